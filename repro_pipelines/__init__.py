@@ -1,0 +1,47 @@
+"""Provably reproducible training runs, native to Dagster."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from repro_pipelines.errors import ReproError
+from repro_pipelines.pipeline import Command, Compute, Csv, DeltaSource, FileSource, Gate, Pipeline, Split
+
+if TYPE_CHECKING:
+    from repro_pipelines.data.fingerprint import fingerprint
+    from repro_pipelines.orchestration.definitions import build_definitions
+    from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource
+    from repro_pipelines.project import load_pipelines
+
+__all__ = [
+    "Command",
+    "Compute",
+    "Csv",
+    "DeltaSource",
+    "FileSource",
+    "Gate",
+    "KeysResource",
+    "Pipeline",
+    "ReproError",
+    "RunnerResource",
+    "Split",
+    "StoreResource",
+    "build_definitions",
+    "fingerprint",
+    "load_pipelines",
+]
+
+# Dagster and Polars take a second to import, which commands that only read the store do not pay.
+_LAZY = {
+    "fingerprint": "data.fingerprint",
+    "build_definitions": "orchestration.definitions",
+    "KeysResource": "orchestration.resources",
+    "RunnerResource": "orchestration.resources",
+    "StoreResource": "orchestration.resources",
+    "load_pipelines": "project",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

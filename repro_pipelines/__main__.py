@@ -1,0 +1,3 @@
+from repro_pipelines.cli import main
+
+main()

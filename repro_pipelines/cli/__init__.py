@@ -1,0 +1,37 @@
+"""The `repro` command: parse, call, print. Each command imports Dagster or Polars only if it needs them."""
+
+import sys
+
+import click
+
+from repro_pipelines.cli import inspecting, projects, running
+from repro_pipelines.cli.output import print_failure
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="repro-pipelines")
+def repro() -> None:
+    """Provably reproducible training runs.
+
+    MODEL is an id, the start of one, NAME@production or NAME@latest. Commands exit with 0 when all is well,
+    1 when a check said no, and 2 for bad input or set-up.
+    """
+
+
+for module in (projects, running, inspecting):
+    for value in vars(module).values():
+        if isinstance(value, click.Command):
+            repro.add_command(value)
+
+
+def main() -> None:
+    try:
+        sys.exit(repro.main(prog_name="repro", standalone_mode=False))
+    except click.ClickException as error:
+        if "--json" in sys.argv:
+            print_failure(error.format_message())
+        error.show()
+        sys.exit(2)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.exit(130)

@@ -1,0 +1,105 @@
+"""The main job on real data, told step by step."""
+
+import itertools
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import click
+import polars as pl
+
+from repro_pipelines.cli import demo_data
+from repro_pipelines.cli.inspecting import open_project
+from repro_pipelines.cli.output import Report
+from repro_pipelines.cli.running import launcher, replay_model, run_pipeline
+from repro_pipelines.cli.scaffold import create_project
+from repro_pipelines.data.folds import rows_with_folds
+from repro_pipelines.errors import CheckError
+from repro_pipelines.registry.bundles import open_bundle
+
+_NAME = "late_arrival"
+
+
+def run_demo(folder: Path | None) -> Report:
+    # The demo must not write to a store or an instance that the user works with.
+    set_aside = [name for name in ("REPRO_STORE", "DAGSTER_HOME") if os.environ.pop(name, None)]
+    folder = folder or _unused_folder()
+    _heading(f"A new project in {folder}, with 2013's flights and weather in Delta tables")
+    root = create_project(folder, [_NAME])
+    warehouse, dagster = demo_data.load(root / "warehouse"), launcher(root)
+
+    _heading("Will a flight arrive late?", f"run {_NAME}")
+    first = _shown(run_pipeline(dagster, _NAME, {}, None))
+
+    _heading(
+        f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected", f"run {_NAME}"
+    )
+    warehouse.receive_changes()
+    second = _shown(run_pipeline(dagster, _NAME, {}, None))
+
+    _heading("What changed")
+    before, after = _rows(root, first.data["model"]), _rows(root, second.data["model"])
+    both = before.join(after, on="flight_id")
+    changes = {
+        "added": after.height - both.height,
+        "changed": both.filter(pl.col("late") != pl.col("late_right")).height,
+        "changed_fold": both.filter(pl.col("fold") != pl.col("fold_right")).height,
+    }
+    click.echo(
+        f"The fingerprint went from {first.data['fingerprint'][:12]} to {second.data['fingerprint'][:12]}."
+    )
+    click.echo("{added} rows are new, and {changed} have another label.".format(**changes))
+    click.echo(f"{changes['changed_fold']} of the {both.height:,} old ids changed fold.")
+
+    _heading(
+        "Does the first model still replay, now that its table has moved on?",
+        f"replay {first.data['model'][:12]}",
+    )
+    replayed = _shown(replay_model(dagster, first.data["model"]))
+
+    command = ["env", *(f"-u{name}" for name in set_aside)] if set_aside else []
+    opening = f"cd {shlex.quote(str(folder))} && {shlex.join([*command, _program(), 'ui'])}"
+    data = {
+        "project": str(root),
+        "runs": [first.data, second.data],
+        **changes,
+        "replay": replayed.data,
+        "ui": opening,
+    }
+    error = CheckError("Old ids changed fold.") if changes["changed_fold"] else None
+    return Report(
+        data,
+        f"\nTo see the graph and these runs, open the UI at http://127.0.0.1:3000 with\n  {opening}",
+        error,
+    )
+
+
+def _unused_folder() -> Path:
+    names = (Path("repro-demo" if number == 1 else f"repro-demo-{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _heading(text: str, command: str = "") -> None:
+    click.secho(f"\n{text}", bold=True)
+    if command:
+        click.echo(f"$ repro {command}")
+
+
+def _shown(report: Report) -> Report:
+    click.echo(report.text)
+    if report.error:
+        raise report.error
+    return report
+
+
+def _rows(root: Path, model: str) -> pl.DataFrame:
+    store, keys = open_project(root)
+    return rows_with_folds(store, open_bundle(store, keys, model).provenance.folds_record)
+
+
+def _program() -> str:
+    """`make demo` runs from an environment that is not on the user's PATH."""
+    here = Path(sys.executable).with_name("repro")
+    return "repro" if shutil.which("repro") == str(here) else str(here)

@@ -1,0 +1,56 @@
+"""Commands that make a project, or open one."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from repro_pipelines.cli.output import Report, reporting
+from repro_pipelines.project import current_root, dagster_home
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=_FOLDER)
+@reporting
+def init(folder: Path) -> Report:
+    """Make a committed project with no pipeline yet."""
+    from repro_pipelines.cli.scaffold import create_project
+
+    root = create_project(folder)
+    return Report(
+        {"project": str(root)},
+        f"Made a project in {root}.\n"
+        "Next: write assets/NAME/pipeline.py and assets/NAME/trainer.py, commit them, and `repro run NAME`.",
+    )
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=_FOLDER, required=False)
+@reporting
+def demo(folder: Path | None) -> Report:
+    """Train, replay and promote on real flights, in a new project (by default ./repro-demo)."""
+    from repro_pipelines.cli.demo import run_demo
+
+    return run_demo(folder)
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", default=3000, show_default=True, type=click.IntRange(1, 65535))
+@reporting
+def ui(host: str, port: int) -> Report:
+    """Open Dagster's UI and daemon on the project's instance, until interrupted."""
+    root, url = current_root(), f"http://{host}:{port}"
+    environment = os.environ | {"DAGSTER_HOME": str(dagster_home(root))}
+    click.echo(f"Starting the UI at {url}. Press Ctrl-C to stop it.", err=True)
+    if sys.stdout is sys.stderr:  # --json: the address is the one object, and Dagster's output is progress.
+        click.echo(json.dumps({"url": url}), file=sys.__stdout__)
+        os.dup2(2, 1)
+    os.chdir(root)
+    os.execve(
+        sys.executable, [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)], environment
+    )

@@ -1,0 +1,143 @@
+"""Commands that write to the store. Each is a Dagster run on the project's instance."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from repro_pipelines.cli.inspecting import metrics_text, open_project
+from repro_pipelines.cli.output import Report, columns, reporting
+from repro_pipelines.errors import CheckError
+from repro_pipelines.project import current_root
+
+if TYPE_CHECKING:
+    from repro_pipelines.orchestration.launch import Launcher
+
+
+def launcher(root: Path | None = None) -> "Launcher":
+    root = root or current_root()
+    from repro_pipelines.orchestration.launch import Launcher
+
+    return Launcher(root)
+
+
+@click.command()
+@click.argument("name")
+@reporting
+def snapshot(name: str) -> Report:
+    """Snapshot a pipeline's rows, without training."""
+    outcome = launcher().pipeline(name, {"snapshot": {}})
+    if not (made := outcome.made.get("snapshot")):
+        return Report({}, "", outcome.error)
+    data = {"snapshot": made["record"], "rows": made["dagster/row_count"]}
+    data |= {field: made[field] for field in ("fingerprint", "table", "version")}
+    text = columns([_snapshot_line(made), ("table", f"{made['table']}, version {made['version']}")])
+    return Report(data, text, outcome.error)
+
+
+def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
+    return "fingerprint", f"{made['fingerprint'][:12]}  {made['dagster/row_count']:,} rows"
+
+
+def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    parsed = {}
+    for name, equals, text in (assignment.partition("=") for assignment in given):
+        if not equals:
+            raise click.BadParameter(f"expected PARAM=VALUE; found {name!r}.")
+        try:
+            parsed[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except ValueError:
+            parsed[name] = text
+    return parsed
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--set",
+    "params",
+    multiple=True,
+    metavar="PARAM=VALUE",
+    callback=_assignments,
+    help="Override a parameter.",
+)
+@click.option("--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint.")
+@reporting
+def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
+    """Snapshot, train, replay and promote.
+
+    A run with --set or --snapshot is an experiment: it is recorded and replayed, and never promoted.
+    """
+    return run_pipeline(launcher(), name, params, snapshot)
+
+
+def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], snapshot: str | None) -> Report:
+    from repro_pipelines.stages.gate import EXPERIMENT
+
+    outcome = launcher.pipeline(
+        name, {"snapshot": {"snapshot": snapshot}, "folds": {}, "model": {"params": params}, "replay": {}}
+    )
+    made, error = outcome.made, outcome.error
+    data: dict[str, Any] = dict.fromkeys(("fingerprint", "rows", "model", "verdict"))
+    data |= {"pipeline": name, "run": outcome.run_id, "promoted": False}
+    lines = []
+    if rows := made.get("snapshot"):
+        data |= {"fingerprint": rows["fingerprint"], "rows": rows["dagster/row_count"]}
+        lines.append(_snapshot_line(rows))
+    if folds := made.get("folds"):
+        data["folds"] = {
+            key.removesuffix("_rows"): count for key, count in folds.items() if key.endswith("_rows")
+        }
+        lines.append(("folds", "  ".join(f"{fold} {count:,}" for fold, count in data["folds"].items())))
+    if model := made.get("model"):
+        metrics = {
+            key.removeprefix("metric/"): value for key, value in model.items() if key.startswith("metric/")
+        }
+        data |= {"model": model["model"], "metrics": metrics}
+        data |= {"trained": not model["reused"], "experiment": model["experiment"]}
+        lines.append(("model", f"{model['model'][:12]}  {'reused' if model['reused'] else 'trained'}"))
+        lines.append(("metrics", metrics_text(metrics)))
+    if verdict := made.get("replay"):
+        data |= {"verdict": verdict["verdict"], "match": verdict["match"]}
+        lines.append(("verdict", f"{verdict['verdict']}  {verdict['match'] or ''}"))
+
+    if error:
+        lines += [("promoted", "no")] if model else []
+    elif data["experiment"]:
+        data["reason"] = EXPERIMENT
+        lines.append(("promoted", f"no  {EXPERIMENT}"))
+    else:
+        gated = launcher.gate(name, data["model"], outcome.run_id)
+        error, decision = gated.error, gated.made.get("gate", {})
+        data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
+        if decision.get("outcome") == "refused":
+            error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
+        lines.append(
+            ("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}")
+        )
+    return Report(data, columns(lines), error)
+
+
+@click.command()
+@click.argument("model")
+@reporting
+def replay(model: str) -> Report:
+    """Train a model again from the store alone, and compare."""
+    return replay_model(launcher(), model)
+
+
+def replay_model(launcher: "Launcher", wanted: str) -> Report:
+    from repro_pipelines.registry import models
+
+    store, keys = open_project(launcher.root)
+    model = models.resolve(store, keys, wanted)
+    outcome = launcher.replay(models.pipeline_of(store, keys, model), model)
+    if not (made := outcome.made.get("replay")):
+        return Report({"model": model, "verdict": "ERROR"}, "", outcome.error)
+    rows = [dict(record.data) for record in made["comparison"].records]
+    data = {field: made[field] for field in ("verdict", "match", "reason", "confinement", "self_verified")}
+    table = [columns([list(rows[0]), *(list(row.values()) for row in rows)]), ""] if rows else []
+    text = "\n".join([*table, f"{made['verdict']}  {'' if outcome.error else made['reason']}".rstrip()])
+    return Report({"model": model, **data, "comparison": rows}, text, outcome.error)

@@ -1,0 +1,1 @@
+"""From sources to stored rows: reading, querying, fingerprinting, snapshots and folds."""

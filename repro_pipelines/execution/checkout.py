@@ -1,0 +1,132 @@
+"""What a clean commit says about a pipeline: its code and its lock. The working tree is never trained on."""
+
+import inspect
+import io
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from repro_pipelines.errors import DeclarationError, SetupError, listed
+from repro_pipelines.execution.programs import git
+from repro_pipelines.pipeline import Command, Pipeline
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import save_blob
+from repro_pipelines.store.records.model import Tree, TreeFile
+
+_LOCK = "uv.lock"
+
+
+@dataclass(frozen=True)
+class Export:
+    commit: str
+    code: str
+    lock: str
+
+
+@dataclass(frozen=True)
+class _Committed:
+    mode: str
+    object: str
+
+
+def export(store: Store, pipeline: Pipeline) -> Export:
+    """Copy the pipeline's code and lock from HEAD into the store, unless they have uncommitted changes."""
+    root, code = pipeline.root, _code_paths(pipeline)
+    declaration = [*_declaration_files(pipeline), "pyproject.toml", _LOCK]
+    commit = _head(root)
+    _require_clean(root, [*code, *declaration])
+
+    declared = _listing(root, commit, declaration)
+    if missing := [path for path in declaration if path not in declared]:
+        remedy = "Run `uv lock`, and commit" if _LOCK in missing else "Commit"
+        raise SetupError(f"Training needs {listed(missing)} in git. {remedy} what is missing.")
+    files = _listing(root, commit, code)
+    _require_trainable(pipeline, code, files)
+
+    lock, *contents = _contents(root, [declared[_LOCK], *files.values()])
+    saved = [
+        TreeFile(path=path, sha256=save_blob(store, content), executable=file.mode == "100755")
+        for (path, file), content in zip(files.items(), contents, strict=True)
+    ]
+    return Export(commit=commit, code=Tree(files=tuple(saved)).save(store), lock=save_blob(store, lock))
+
+
+def _module_files(module: str) -> tuple[str, str]:
+    return f"{module.replace('.', '/')}.py", f"{module.replace('.', '/')}/__init__.py"
+
+
+def _code_paths(pipeline: Pipeline) -> list[str]:
+    if pipeline.code:
+        return [_relative(pipeline, path) for path in pipeline.code]
+    if isinstance(pipeline.trainer, Command):
+        return [_relative(pipeline, pipeline.declared_in.parent)]
+    file, package = map(Path, _module_files(pipeline.trainer))
+    return [str((package if (pipeline.root / package).exists() else file).parent)]
+
+
+def _declaration_files(pipeline: Pipeline) -> list[str]:
+    """The file that declares the pipeline, and those of the project that define its query and its schema."""
+    files = {pipeline.declared_in}
+    for part in (pipeline.query, pipeline.schema):
+        if (inspect.isfunction(part) or inspect.isclass(part)) and (module := inspect.getmodule(part)):
+            file = Path(getattr(module, "__file__", None) or "/").resolve()
+            if file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
+                files.add(file)
+    return sorted(_relative(pipeline, file) for file in files)
+
+
+def _relative(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
+    full = Path(os.path.normpath(pipeline.root / path))
+    if not full.is_relative_to(pipeline.root):
+        raise DeclarationError(f"Pipeline {pipeline.name}: {path} is outside the project at {pipeline.root}.")
+    return str(full.relative_to(pipeline.root))
+
+
+def _head(root: Path) -> str:
+    try:
+        return git(root, "rev-parse", "--verify", "HEAD").decode().strip()
+    except SetupError as error:
+        raise SetupError(
+            f"Training runs from a git commit, and {root} has none. Commit the project. ({error})"
+        ) from None
+
+
+def _require_clean(root: Path, paths: list[str]) -> None:
+    status = git(root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths)
+    changed = {os.fsdecode(line[3:]) for line in status.split(b"\0") if line and b"__pycache__/" not in line}
+    if changed:
+        raise SetupError(
+            f"Training runs from a commit, but these files have uncommitted changes: {listed(sorted(changed), 20)}. "
+            "Commit or undo them."
+        )
+
+
+def _listing(root: Path, commit: str, paths: list[str]) -> dict[str, _Committed]:
+    """From git's objects, as `git archive` would drop or rewrite files by their attributes."""
+    files = {}
+    for line in filter(None, git(root, "ls-tree", "-r", "-z", commit, "--", *paths).split(b"\0")):
+        about, _, path = os.fsdecode(line).partition("\t")
+        mode, _, object = about.split()
+        files[path] = _Committed(mode, object)
+    return files
+
+
+def _require_trainable(pipeline: Pipeline, code: list[str], files: dict[str, _Committed]) -> None:
+    if absent := [path for path in code if not any(Path(file).is_relative_to(path) for file in files)]:
+        raise DeclarationError(
+            f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}."
+        )
+    if links := [path for path, file in files.items() if not file.mode.startswith("100")]:
+        raise SetupError(
+            f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
+        )
+    if isinstance(pipeline.trainer, str) and not files.keys() & (expected := _module_files(pipeline.trainer)):
+        raise DeclarationError(
+            f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."
+        )
+
+
+def _contents(root: Path, files: list[_Committed]) -> list[bytes]:
+    stream = io.BytesIO(git(root, "cat-file", "--batch", input="\n".join(f.object for f in files).encode()))
+    # Each answer is a line that ends with the size, then the content and a newline.
+    return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in files]

@@ -1,0 +1,34 @@
+"""What this machine is, as observed here."""
+
+import os
+import platform
+from pathlib import Path
+
+import psutil
+
+from repro_pipelines.store.records.model import Hardware
+
+# The features by which numerical libraries choose their kernels.
+_NUMERIC_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
+
+
+def this_platform() -> str:
+    return f"{platform.system()}-{platform.machine()}".lower()
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def observe() -> Hardware:
+    report = Path("/proc/cpuinfo")
+    lines = report.read_text().splitlines() if report.exists() else []
+    cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    features = (cpu.get("flags") or cpu.get("Features", "")).split()
+    return Hardware(
+        platform=this_platform(),
+        cpu=cpu.get("model name") or platform.processor() or platform.machine(),
+        cpu_features=tuple(sorted(name for name in features if name.startswith(_NUMERIC_FEATURES))),
+        cpu_count=usable_cpus(),
+        memory_bytes=psutil.virtual_memory().total,
+    )

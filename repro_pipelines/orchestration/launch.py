@@ -1,0 +1,140 @@
+"""Running assets in this process, on the project's own Dagster instance, so that the UI shows the run."""
+
+import fcntl
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dotenv import load_dotenv
+
+from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed
+from repro_pipelines.orchestration.definitions import resources_of
+from repro_pipelines.orchestration.model_assets import replay_asset
+from repro_pipelines.orchestration.resources import KEYS, STORE
+from repro_pipelines.orchestration.sensors import GATED_TAG
+from repro_pipelines.orchestration.steps import EXIT_CODE, Stage, key_of, step_of, values
+from repro_pipelines.project import blamed_on_project, dagster_home, import_from
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run_id: str
+    made: dict[str, dict[str, Any]]
+    """The metadata of each stage that materialized, and of each check under its own name."""
+    error: ReproError | None
+
+
+@dataclass(frozen=True)
+class Launcher:
+    root: Path
+
+    def pipeline(self, name: str, stages: Mapping[Stage, Mapping[str, Any]]) -> Outcome:
+        """Run these stages of the pipeline's job, each with its config."""
+        if name not in self._declared:
+            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(self._declared)}.")
+        return self._execute(self._definitions.resolve_job_def(name), name, stages)
+
+    def gate(self, name: str, model: str, replayed_in: str) -> Outcome:
+        job = self._definitions.resolve_implicit_global_asset_job_def()
+        return self._execute(job, name, {"production": {"model": model}}, {GATED_TAG: replayed_in})
+
+    def replay(self, name: str, model: str) -> Outcome:
+        """The store has all that a replay needs, so it also works where the pipeline is gone or broken."""
+        try:
+            return self.pipeline(name, {"replay": {"model": model}})
+        except (NotFoundError, DeclarationError):
+            alone = dg.Definitions([replay_asset(name, None)], resources=resources_of(self.root))
+            return self._execute(
+                alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}}
+            )
+
+    @cached_property
+    def _definitions(self) -> dg.Definitions:
+        load_dotenv(self.root / ".env")
+        module = import_from(self.root, _definitions_module(self.root))
+        found = getattr(module, "defs", None)
+        with blamed_on_project(self.root, module.__name__):
+            definitions = found() if callable(found) else found
+        if not isinstance(definitions, dg.Definitions):
+            raise DeclarationError(
+                f"{module.__name__} must hold the project's Dagster Definitions as `defs`."
+            )
+        # Commands that only read take the store and the keys from the environment, without loading Dagster.
+        for name, expected in resources_of(self.root).items():
+            if name in (STORE, KEYS) and (definitions.resources or {}).get(name, expected) != expected:
+                variable = name.upper()
+                raise SetupError(
+                    f"The project binds {name} to another place than {variable} does. Set {variable}."
+                )
+        return definitions
+
+    @cached_property
+    def _declared(self) -> list[str]:
+        keys = self._definitions.resolve_all_asset_keys()
+        return sorted(key.path[0] for key in keys if key == key_of(key.path[0], "replay"))
+
+    @cached_property
+    def _instance(self) -> dg.DagsterInstance:
+        home = dagster_home(self.root)
+        # A new instance makes its tables without a lock of its own.
+        with (home / ".opening").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            # Capturing would reroute this terminal's output. The run's log has all that trainers print.
+            logs = {
+                "module": "dagster._core.storage.noop_compute_log_manager",
+                "class": "NoOpComputeLogManager",
+            }
+            return dg.DagsterInstance.local_temp(os.fspath(home), overrides={"compute_logs": logs})
+
+    def _execute(
+        self,
+        job: dg.JobDefinition,
+        name: str,
+        stages: Mapping[Stage, Mapping[str, Any]],
+        tags: Mapping[str, str] | None = None,
+    ) -> Outcome:
+        result = job.execute_in_process(
+            run_config={
+                "ops": {
+                    step_of(name, stage): {"config": config} for stage, config in stages.items() if config
+                },
+                "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+            },
+            instance=self._instance,
+            asset_selection=[key_of(name, stage) for stage in stages],
+            tags=tags,
+            raise_on_error=False,
+        )
+        materializations = (
+            event.step_materialization_data.materialization
+            for event in result.get_asset_materialization_events()
+        )
+        made = {found.asset_key.path[-1]: values(found.metadata) for found in materializations}
+        made |= {check.check_name: values(check.metadata) for check in result.get_asset_check_evaluations()}
+        return Outcome(result.run_id, made, None if result.success else _error(result))
+
+
+def _error(result: dg.ExecuteInProcessResult) -> ReproError:
+    for event in result.get_step_failure_events():
+        failure, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
+        if failure and EXIT_CODE in failure.metadata:
+            kind = CheckError if failure.metadata[EXIT_CODE].value == CheckError.exit_code else ReproError
+            return kind(failure.description)
+        if error:
+            return ReproError(f"{event.step_key} failed: {(error.cause or error).message.strip()}")
+    return ReproError(f"Run {result.run_id} did not finish. Its log in `repro ui` says why.")
+
+
+def _definitions_module(root: Path) -> str:
+    """Where `dg dev` looks."""
+    project = (
+        tomllib.loads((root / "pyproject.toml").read_text()).get("tool", {}).get("dg", {}).get("project", {})
+    )
+    return str(
+        project.get("code_location_target_module") or f"{project.get('root_module', 'assets')}.definitions"
+    )

@@ -1,0 +1,97 @@
+"""What the UI shows of each record. Users' text goes in text and table entries, never in Markdown."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import dagster as dg
+
+from repro_pipelines.data import types
+from repro_pipelines.registry import bundles
+from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.data import Folds, Snapshot, Table, Validation
+from repro_pipelines.store.records.trust import Verdict
+
+Metadata = dict[str, Any]
+
+
+def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> dg.TableMetadataValue:
+    names = list(columns)
+    records = [dg.TableRecord(dict(zip(names, row, strict=True))) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def _of_table(store: Store, id: str) -> Metadata:
+    stored = Table.load(store, id)
+    columns = [dg.TableColumn(name, str(dtype)) for name, dtype in types.schema_of(stored.columns).items()]
+    return {
+        "table": dg.MetadataValue.path(store.url(stored.path)),
+        "version": stored.version,
+        "dagster/column_schema": dg.TableSchema(columns),
+    }
+
+
+def of_snapshot(store: Store, snapshot: Snapshot) -> Metadata:
+    return {
+        "fingerprint": snapshot.fingerprint,
+        "dagster/row_count": snapshot.rows,
+        **_of_table(store, snapshot.table),
+        "sources": table(
+            ("source", "location", "version"),
+            ((s.name, s.location, short(s.version)) for s in snapshot.sources),
+        ),
+    }
+
+
+def of_validation(validation: Validation) -> Metadata:
+    rows = ((failure.key, failure.column, failure.check, failure.value) for failure in validation.failures)
+    shown = {"failing_rows": table(("key", "column", "check", "value"), rows)} if validation.failures else {}
+    return {"failures": validation.failure_count, **shown}
+
+
+def of_folds(store: Store, folds: Folds, snapshot: Snapshot) -> Metadata:
+    return {
+        "fingerprint": snapshot.fingerprint,
+        "folds_fingerprint": folds.fingerprint,
+        "dagster/row_count": snapshot.rows,
+        **{f"{fold}_rows": count for fold, count in folds.counts.items()},
+        **_of_table(store, folds.table),
+    }
+
+
+def of_model(store: Store, bundle: Bundle) -> Metadata:
+    provenance = bundle.provenance
+    return {
+        "model": bundle.id,
+        "fingerprint": provenance.snapshot.fingerprint,
+        **_plotted(provenance.metrics),
+        "dagster/row_count": provenance.folds.counts["train"],
+        "params": dg.MetadataValue.json(provenance.spec.params),
+        "weights": provenance.weights,
+        "commit": provenance.commit,
+        "trained_in": dg.MetadataValue.dagster_run(provenance.run.id),
+        "training_seconds": (provenance.finished - provenance.started).total_seconds(),
+        "bundle": dg.MetadataValue.path(store.url(bundles.folder_of(bundle.id))),
+    }
+
+
+def _plotted(metrics: Mapping[str, float]) -> Metadata:
+    # The prefix keeps a metric called "model" or "record" from replacing that entry.
+    return {f"metric/{name}": value for name, value in metrics.items()}
+
+
+def of_verdict(verdict: Verdict) -> Metadata:
+    rows = (
+        (row.what, row.recorded, row.replayed, "same" if row.same else "DIFFERS")
+        for row in verdict.comparison
+    )
+    return {
+        "model": verdict.model,
+        "verdict": verdict.verdict,
+        "match": verdict.match,
+        "reason": verdict.reason,
+        "comparison": table(("what", "recorded", "replayed", "result"), rows),
+        "confinement": verdict.runtime.confinement if verdict.runtime else None,
+        "self_verified": verdict.self_verified,
+    }

@@ -1,0 +1,116 @@
+"""What every asset's step shares: finding its one upstream record, logging, and failing clearly."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import dagster as dg
+
+from repro_pipelines.errors import ReproError, SetupError, listed
+from repro_pipelines.store.records.model import Run
+
+Stage = Literal["snapshot", "folds", "model", "replay", "production"]
+STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production")
+
+RECORD = "record"
+"""The metadata entry by which a materialization names what it made."""
+EXIT_CODE = "exit_code"
+
+
+def key_of(pipeline: str, stage: Stage) -> dg.AssetKey:
+    return dg.AssetKey([pipeline, stage])
+
+
+def step_of(pipeline: str, stage: Stage) -> str:
+    return key_of(pipeline, stage).to_python_identifier()
+
+
+def values(metadata: Any) -> dict[str, Any]:
+    """Dagster's metadata as plain values."""
+    return {name: entry.value for name, entry in metadata.items()}
+
+
+def consumed(key: dg.AssetKey, data_version: str) -> dict[str, str]:
+    """Tags that record the input that was really used. Dagster's own record the latest one."""
+    return {f"dagster/input_data_version/{key.to_user_string()}": data_version}
+
+
+class _ToDagster(logging.Handler):
+    def __init__(self, context: dg.AssetExecutionContext) -> None:
+        super().__init__()
+        self._context = context
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._context.log.log(record.levelno, record.getMessage())
+
+
+@contextmanager
+def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
+    """Send the library's progress to the run's log, and show its errors as messages."""
+    logger, handler = logging.getLogger("repro_pipelines"), _ToDagster(context)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(handler)
+    try:
+        yield
+    except ReproError as error:
+        raise dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+@dataclass(frozen=True)
+class Step:
+    context: dg.AssetExecutionContext
+    pipeline: str
+    stage: Stage
+
+    def upstream(self, newest: Callable[[], str | None]) -> str:
+        """The record to work from: this run's, else its parent runs', else `newest`."""
+        position = STAGES.index(self.stage)
+        parent, earlier = STAGES[position - 1], STAGES[:position]
+        selected = [stage for stage in earlier if self._is_selected(stage)]
+        if selected and parent not in selected:
+            skipped = earlier[earlier.index(selected[-1]) + 1 :]
+            raise SetupError(
+                f"This run makes a new {self._name(selected[-1])}, which {self._name(self.stage)} would not use. "
+                f"Select {listed(map(self._name, skipped))} too."
+            )
+        if made := self._made(parent):
+            return str(values(made[1].metadata)[RECORD])
+        if record := newest():
+            return record
+        raise SetupError(f"{self._name(self.stage)} needs {self._name(parent)}. Materialize that first.")
+
+    @property
+    def run(self) -> Run:
+        """A re-execution keeps the start of the run whose data it uses, so it cannot pass for a newer one."""
+        made = self._made("snapshot")
+        record = self.context.instance.get_run_record_by_id(made[0] if made else self.context.run.run_id)
+        assert record
+        began = record.start_time or record.create_timestamp.timestamp()
+        return Run(id=self.context.run.run_id, began=datetime.fromtimestamp(began, UTC))
+
+    def _name(self, stage: Stage) -> str:
+        return key_of(self.pipeline, stage).to_user_string()
+
+    def _is_selected(self, stage: Stage) -> bool:
+        steps = self.context.run.step_keys_to_execute
+        in_job = key_of(self.pipeline, stage) in self.context.job_def.asset_layer.executable_asset_keys
+        return in_job and (not steps or step_of(self.pipeline, stage) in steps)
+
+    def _made(self, stage: Stage) -> tuple[str, dg.AssetMaterialization] | None:
+        instance = self.context.instance
+        run: dg.DagsterRun | None = self.context.run
+        while run:
+            events = instance.get_records_for_run(
+                run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION
+            )
+            for event in reversed(events.records):
+                if event.asset_materialization and event.asset_key == key_of(self.pipeline, stage):
+                    return run.run_id, event.asset_materialization
+            run = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
+        return None

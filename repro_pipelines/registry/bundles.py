@@ -1,0 +1,156 @@
+"""A model's files: naming them by their content, publishing them, and opening them again."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from repro_pipelines.errors import IntegrityError
+from repro_pipelines.registry import manifests
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.objects import Store, sha256
+from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, short
+from repro_pipelines.store.records.model import Provenance, TrainingSpec
+
+SPEC, METRICS, PROVENANCE, INDEX = "training-spec.json", "metrics.json", "_provenance.json", "files.json"
+MANIFEST_SUFFIX = ".sigstore.json"
+_WEIGHTS = "model/"
+_ROLES = {SPEC: "spec", METRICS: "metrics", PROVENANCE: "provenance"}
+
+
+def folder_of(model: str) -> str:
+    return f"models/{model}"
+
+
+def manifest_of(model: str) -> str:
+    return f"models/{model}{MANIFEST_SUFFIX}"
+
+
+def digest_of_files(files: Mapping[str, str]) -> str:
+    return sha256(canonical(sorted(files.items())))
+
+
+def id_of(files: Mapping[str, str]) -> str:
+    """Provenance tells of one run, so it is left out: the same spec, weights and metrics are the same model."""
+    return digest_of_files(
+        {path: digest for path, digest in files.items() if path not in (PROVENANCE, INDEX)}
+    )
+
+
+def _readable(value: object) -> str:
+    return json.dumps(value, indent=2, sort_keys=True, allow_nan=False) + "\n"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A trained model that is not in the store yet."""
+
+    spec: TrainingSpec
+    metrics: dict[str, float]
+    folder: Path
+    weights: dict[str, str]
+
+    @property
+    def documents(self) -> dict[str, bytes]:
+        return {SPEC: canonical(self.spec.as_json()), METRICS: _readable(self.metrics).encode()}
+
+    @property
+    def files(self) -> dict[str, str]:
+        weights = {_WEIGHTS + path: digest for path, digest in self.weights.items()}
+        return weights | {path: sha256(data) for path, data in self.documents.items()}
+
+
+class _Publication(Value, frozen=True):
+    """Claims a training key. It carries the files that differ between two runs that made the same model."""
+
+    model: Digest
+    provenance: str
+    index: str
+    manifest: str
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A model whose manifest and provenance have been verified. `registry.verify` checks the rest."""
+
+    provenance: Provenance
+    manifest: str
+    files: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return self.provenance.model
+
+    @property
+    def weights(self) -> dict[str, str]:
+        return {path.removeprefix(_WEIGHTS): d for path, d in self.files.items() if path.startswith(_WEIGHTS)}
+
+    def references(self) -> list[Reference]:
+        own = [Reference(f"{folder_of(self.id)}/{path}", digest) for path, digest in self.files.items()]
+        return [*own, *self.provenance.references()]
+
+    def copy_weights(self, store: Store, folder: Path) -> None:
+        for path, digest in self.weights.items():
+            Reference(f"{folder_of(self.id)}/{_WEIGHTS}{path}", digest).check(store, copy_to=folder / path)
+
+
+def open_bundle(store: Store, keys: Keys, model: str) -> Bundle:
+    manifest, path = store.get(manifest_of(model)), f"{folder_of(model)}/{PROVENANCE}"
+    files = manifests.signed_files(keys, manifest, f"The manifest {manifest_of(model)}")
+    if id_of(files) != model:
+        raise IntegrityError(f"{manifest_of(model)} is the manifest of another model, {short(id_of(files))}.")
+    provenance = Provenance.parse(Reference(path, files[PROVENANCE]).read(store), path)
+    return Bundle(provenance, sha256(manifest), files)
+
+
+def _publication_path(spec: TrainingSpec) -> str:
+    return f"pipelines/{spec.pipeline}/trained/{spec.key}.json"
+
+
+def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
+    """The model that this training key has. A publication that was interrupted is completed."""
+    path = _publication_path(spec)
+    if not store.exists(path):
+        return None
+    found = _Publication.parse(store.get(path), path)
+    if not store.exists(manifest_of(found.model)):
+        store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
+        store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
+        # A model is listed from the moment that it has a manifest, so that comes last.
+        store.put(manifest_of(found.model), found.manifest.encode())
+    bundle = open_bundle(store, keys, found.model)
+    if bundle.provenance.training_key != spec.key:
+        raise IntegrityError(f"{path} was altered: it names a model that was trained from other inputs.")
+    return bundle
+
+
+def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> Bundle:
+    """Store the draft. If another run has published this training key meanwhile, return its model instead."""
+    folder, told = folder_of(provenance.model), _readable(provenance.as_json())
+    contents: dict[str, bytes | Path] = {_WEIGHTS + path: draft.folder / path for path in draft.weights}
+    contents |= draft.documents
+    files = draft.files | {PROVENANCE: sha256(told.encode())}
+    index = _readable(
+        [
+            {"path": path, "role": _ROLES.get(path, "weights"), "size": _size(content), "sha256": files[path]}
+            for path, content in sorted((contents | {PROVENANCE: told.encode()}).items())
+        ]
+    )
+    manifest = manifests.sign(keys, provenance, files | {INDEX: sha256(index.encode())})
+
+    for path, content in contents.items():
+        store.put(f"{folder}/{path}", content)
+    publication = _Publication(
+        model=provenance.model, provenance=told, index=index, manifest=manifest.decode()
+    )
+    store.create(_publication_path(draft.spec), canonical(publication.as_json()))
+    bundle = trained(store, keys, draft.spec)
+    assert bundle
+    if bundle.id != provenance.model:
+        for path in contents:
+            store.delete(f"{folder}/{path}")
+    return bundle
+
+
+def _size(content: bytes | Path) -> int:
+    return len(content) if isinstance(content, bytes) else content.stat().st_size

@@ -1,0 +1,58 @@
+"""The manifest: the builder's signed SLSA provenance statement about every file of a bundle."""
+
+from dataclasses import asdict
+from typing import Any
+
+from repro_pipelines.store import signing
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.records.model import Provenance
+
+SLSA_PROVENANCE = "https://slsa.dev/provenance/v1"
+
+
+def sign(keys: Keys, provenance: Provenance, files: dict[str, str]) -> bytes:
+    return signing.sign(keys, "builder", files, SLSA_PROVENANCE, _predicate(provenance))
+
+
+def signed_files(keys: Keys, manifest: bytes, path: str) -> dict[str, str]:
+    """The digest that the builder signed for each file of the bundle."""
+    return signing.verify(keys, "builder", SLSA_PROVENANCE, manifest, path)[0]
+
+
+def _predicate(provenance: Provenance) -> dict[str, Any]:
+    spec, recorded = provenance.spec, provenance.as_json()
+
+    def described(**digests: str) -> list[dict[str, Any]]:
+        return [{"name": name, "digest": {"sha256": digest}} for name, digest in digests.items()]
+
+    return {
+        "buildDefinition": {
+            "buildType": signing.predicate_type("training"),
+            "externalParameters": spec.as_json(),
+            "internalParameters": {**recorded["runtime"], "compute": asdict(provenance.compute)},
+            "resolvedDependencies": [
+                {"name": "commit", "digest": {"gitCommit": provenance.commit}},
+                *described(
+                    code=spec.code,
+                    lock=provenance.lock,
+                    snapshot=spec.snapshot_fingerprint,
+                    folds=spec.folds_fingerprint,
+                ),
+            ],
+        },
+        "runDetails": {
+            "builder": {
+                "id": "urn:repro-pipelines:builder",
+                "version": {"repro-pipelines": provenance.built_with},
+            },
+            "metadata": {
+                "invocationId": provenance.run.id,
+                "startedOn": recorded["started"],
+                "finishedOn": recorded["finished"],
+            },
+            "byproducts": [
+                *described(model=provenance.model, weights=provenance.weights),
+                {"name": "metrics", "uri": "metrics.json", "annotations": provenance.metrics},
+            ],
+        },
+    }

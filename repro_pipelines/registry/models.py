@@ -1,0 +1,84 @@
+"""Finding models: by id, by prefix, or as NAME@production and NAME@latest."""
+
+from dataclasses import dataclass
+
+from repro_pipelines.errors import IntegrityError, NotFoundError, listed
+from repro_pipelines.registry import bundles, candidates
+from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.log import Log
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.trust import Verdict
+
+
+def pipelines(store: Store) -> list[str]:
+    return store.children("pipelines")
+
+
+def resolve(store: Store, keys: Keys, wanted: str) -> str:
+    """The id that MODEL stands for."""
+    name, at, alias = wanted.partition("@")
+    if not at:
+        ids = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in store.children("models")}
+        found = sorted(id for id in ids if wanted and id.startswith(wanted))
+        if len(found) == 1:
+            return found[0]
+        raise NotFoundError(
+            f"Expected one model whose id starts with {wanted!r}; found {listed(map(short, found))}. "
+            "Give an id from `repro list`, NAME@production or NAME@latest."
+        )
+    if name not in pipelines(store):
+        raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
+    if alias not in ("production", "latest"):
+        raise NotFoundError(f"Expected {name}@production or {name}@latest; found {wanted!r}.")
+    entry = (
+        Log.read(store, keys, name).production
+        if alias == "production"
+        else candidates.newest(store, keys, name)
+    )
+    if entry is None:
+        raise NotFoundError(f"{name} has no {alias} model yet. `repro list` shows what there is.")
+    return entry.model
+
+
+def pipeline_of(store: Store, keys: Keys, model: str) -> str:
+    """From the candidates, so that it is known even when the model's own files are damaged."""
+    for name in pipelines(store):
+        if any(candidates.newest_first(store, keys, name, model=model)):
+            return name
+    raise NotFoundError(f"The run that trained model {short(model)} did not finish. Run its pipeline again.")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A model, and what has been decided about it."""
+
+    bundle: Bundle
+    verdict: Verdict | None
+    promoted: bool
+    experiment: bool
+
+
+def standing(bundle: Bundle, log: Log) -> Standing:
+    return Standing(
+        bundle=bundle,
+        verdict=log.verdict_on(bundle.id, bundle.provenance.training_key),
+        promoted=log.production is not None and log.production.model == bundle.id,
+        experiment=candidates.newest(log.store, log.keys, log.pipeline, model=bundle.id) is None,
+    )
+
+
+def standings(store: Store, keys: Keys, pipeline: str | None) -> tuple[list[Standing], list[str]]:
+    """The models of one pipeline or all, newest first, and what is wrong with those that do not open."""
+    found, problems, logs = [], [], dict[str, Log]()
+    for entry in store.children("models"):
+        if entry.endswith(bundles.MANIFEST_SUFFIX):
+            try:
+                bundle = bundles.open_bundle(store, keys, entry.removesuffix(bundles.MANIFEST_SUFFIX))
+                if pipeline in (None, name := bundle.provenance.spec.pipeline):
+                    logs[name] = logs.get(name) or Log.read(store, keys, name)
+                    found.append(standing(bundle, logs[name]))
+            except IntegrityError as error:
+                problems.append(str(error))
+    return sorted(found, key=lambda model: model.bundle.provenance.started, reverse=True), problems

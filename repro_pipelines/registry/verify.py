@@ -1,0 +1,47 @@
+"""Checking a model against its signatures, with the store and the public keys alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from repro_pipelines.errors import IntegrityError
+from repro_pipelines.registry import bundles
+from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.log import Log
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Reference, walk
+
+
+def damage(store: Store, bundle: Bundle) -> list[str]:
+    """What is missing or altered among the bundle's files and all that it was made from, and what is extra."""
+
+    def problem(reference: Reference) -> str | None:
+        try:
+            reference.check(store)
+        except IntegrityError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        problems = sorted(filter(None, pool.map(problem, walk(store, bundle.references()))))
+    folder = bundles.folder_of(bundle.id)
+    extra = [path for path in store.paths(folder) if path.removeprefix(f"{folder}/") not in bundle.files]
+    return problems + [
+        f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra
+    ]
+
+
+def verify(store: Store, keys: Keys, model: str) -> list[str]:
+    """Every problem with the model, what it was made from, and its pipeline's log."""
+    problems = []
+    try:
+        bundle = bundles.open_bundle(store, keys, model)
+        problems += damage(store, bundle)
+        log = Log.read(store, keys, bundle.provenance.spec.pipeline)
+    except IntegrityError as error:
+        return [*problems, str(error)]
+    verdict = log.verdict_on(model, bundle.provenance.training_key)
+    if verdict and verdict.verdict == "FAIL":
+        problems.append(f"Its replay's verdict is FAIL: {verdict.reason}")
+    elif verdict and verdict.manifest not in (None, bundle.manifest):
+        problems.append("Its verdict is about another manifest than the one in the store.")
+    return problems

@@ -1,0 +1,1 @@
+"""The steps that decide things: train, replay and gate."""

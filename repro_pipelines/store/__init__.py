@@ -1,0 +1,1 @@
+"""Where everything is kept: objects, records, signatures and logs."""

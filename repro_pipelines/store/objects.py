@@ -1,0 +1,93 @@
+"""The store as paths and bytes, and the numbered sequences that concurrent writers agree on."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from obstore.exceptions import AlreadyExistsError, BaseError
+from obstore.store import LocalStore
+
+from repro_pipelines.errors import IntegrityError, SetupError, summary
+
+
+def sha256(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def sha256_of_file(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class Store:
+    """Each write is atomic: a reader sees all of an object or none of it."""
+
+    def __init__(self, location: Path) -> None:
+        self.location = location
+        with self._explained("open", ""):
+            self._objects = LocalStore(location, mkdir=True)
+
+    def url(self, path: str) -> str:
+        """The path as other programs take it."""
+        return str(self.location / path)
+
+    def get(self, path: str) -> bytes:
+        with self._explained("read", path):
+            return self._objects.get(path).bytes().to_bytes()
+
+    def stream(self, path: str) -> Iterator[bytes]:
+        with self._explained("read", path):
+            yield from map(bytes, self._objects.get(path).stream())
+
+    def exists(self, path: str) -> bool:
+        with self._explained("read", path), suppress(FileNotFoundError):
+            self._objects.head(path)
+            return True
+        return False
+
+    def paths(self, folder: str) -> list[str]:
+        """Every object under `folder`, sorted."""
+        with self._explained("list", folder):
+            return sorted(item["path"] for item in self._objects.list(folder).collect())
+
+    def children(self, folder: str) -> list[str]:
+        """The names of the objects and folders directly in `folder`, sorted."""
+        with self._explained("list", folder):
+            found = self._objects.list_with_delimiter(folder)
+        paths = [*found["common_prefixes"], *(item["path"] for item in found["objects"])]
+        return sorted(path.rpartition("/")[2] for path in paths)
+
+    def put(self, path: str, content: bytes | Path) -> None:
+        with self._explained("write", path):
+            self._objects.put(path, content)
+
+    def create(self, path: str, content: bytes) -> bool:
+        """Put if absent. False means that another writer was first."""
+        with self._explained("write", path), suppress(AlreadyExistsError):
+            self._objects.put(path, content, mode="create")
+            return True
+        return False
+
+    def delete(self, path: str) -> None:
+        with self._explained("delete", path), suppress(FileNotFoundError):
+            self._objects.delete(path)
+
+    @contextmanager
+    def _explained(self, action: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError, ValueError) as error:
+            if action == "read" and isinstance(error, FileNotFoundError):
+                raise IntegrityError(f"{path} is missing from the store. Restore it from a backup.") from None
+            raise SetupError(f"Cannot {action} {self.url(path)}: {summary(error)}") from error
+
+
+def numbered(folder: str, number: int) -> str:
+    return f"{folder}/{number:08d}.json"
+
+
+def numbers(store: Store, folder: str) -> list[int]:
+    """The numbers taken in a sequence, in order. A writer takes the next one with `Store.create`."""
+    stems = (name.removesuffix(".json") for name in store.children(folder))
+    return [int(stem) for stem in stems if stem.isascii() and stem.isdigit()]

@@ -1,0 +1,1 @@
+"""Everything stored as JSON, as frozen values. docs/formats.md describes them for other readers."""

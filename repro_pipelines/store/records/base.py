@@ -1,0 +1,182 @@
+"""What all records share: one canonical form, an id that is its digest, and references."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
+
+from repro_pipelines.errors import IntegrityError, SetupError
+from repro_pipelines.store.objects import Store, numbered, numbers, sha256, sha256_of_file
+
+FORMAT = 1
+
+Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+def _stays_inside(path: str) -> str:
+    if {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"{path!r} leaves its folder")
+    return path
+
+
+RelativePath = Annotated[str, pydantic.AfterValidator(_stays_inside)]
+
+
+def canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def digest_of(*values: Any) -> str:
+    return sha256(canonical(values))
+
+
+def short(digest: str) -> str:
+    """As much of a digest as people are shown."""
+    return digest[:12]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Value(pydantic.BaseModel, frozen=True, defer_build=True):
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def parse(cls, data: bytes, path: str) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except pydantic.ValidationError as error:
+            problems = error.errors()
+        if any(problem["loc"][-1:] == ("format",) for problem in problems):
+            raise SetupError(
+                f"{path} is in a newer format than {FORMAT}. Upgrade repro_pipelines to read it."
+            )
+        where = ".".join(map(str, problems[0]["loc"])) or "content"
+        raise IntegrityError(f"{path} is not a valid {cls.__name__} ({where}: {problems[0]['msg']}).")
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A stored object and the digest that it must have. It has a `kind` if it is a record."""
+
+    path: str
+    sha256: str
+    kind: "type[Record] | None" = None
+
+    def read(self, store: Store) -> bytes:
+        data = store.get(self.path)
+        self._expect(sha256(data))
+        return data
+
+    def check(self, store: Store, copy_to: Path | None = None) -> None:
+        """Verify the object without holding it in memory."""
+        digest = hashlib.sha256()
+        if copy_to:
+            copy_to.parent.mkdir(parents=True, exist_ok=True)
+        with (copy_to or Path("/dev/null")).open("wb") as copy:
+            for chunk in store.stream(self.path):
+                digest.update(chunk)
+                copy.write(chunk)
+        self._expect(digest.hexdigest())
+
+    def _expect(self, found: str) -> None:
+        if found != self.sha256:
+            raise IntegrityError(
+                f"{self.path} was altered: its SHA-256 starts {short(found)}, not {short(self.sha256)}. "
+                "Restore it from a backup."
+            )
+
+
+def blob(digest: str) -> Reference:
+    return Reference(f"blobs/{digest}", digest)
+
+
+def save_blob(store: Store, content: bytes | Path) -> str:
+    digest = sha256(content) if isinstance(content, bytes) else sha256_of_file(content)
+    try:
+        blob(digest).check(store)
+    except IntegrityError:
+        store.put(blob(digest).path, content)
+    return digest
+
+
+class Record(Value, frozen=True):
+    """An immutable value, stored under the digest of its canonical form."""
+
+    folder: ClassVar[str]
+
+    format: int = pydantic.Field(default=FORMAT, le=FORMAT)
+
+    def references(self) -> Iterable[Reference]:
+        """Every stored object that this record needs."""
+        return ()
+
+    @classmethod
+    def reference(cls, id: str) -> Reference:
+        return Reference(f"records/{cls.folder}/{id}.json", id, cls)
+
+    @classmethod
+    def load(cls, store: Store, id: str) -> Self:
+        reference = cls.reference(id)
+        return cls.parse(reference.read(store), reference.path)
+
+    def save(self, store: Store) -> str:
+        """Store the record, and return its id."""
+        data = canonical(self.as_json())
+        store.put(self.reference(sha256(data)).path, data)
+        return sha256(data)
+
+
+def walk(store: Store, references: Iterable[Reference]) -> Iterator[Reference]:
+    """These references and all they lead to, each once. A damaged record is yielded but not followed."""
+    pending, seen = list(references), set()
+    while pending:
+        reference = pending.pop()
+        if reference in seen:
+            continue
+        seen.add(reference)
+        yield reference
+        if reference.kind:
+            try:
+                pending += reference.kind.load(store, reference.sha256).references()
+            except IntegrityError:
+                continue
+
+
+class Pointer(Value, frozen=True):
+    record: Digest
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """Record ids in the order in which they were committed, as they stood when it was opened."""
+
+    store: Store
+    folder: str
+    taken: list[int]
+
+    @classmethod
+    def open(cls, store: Store, folder: str) -> Self:
+        return cls(store, folder, numbers(store, folder))
+
+    def newest_first(self) -> Iterator[str]:
+        for number in reversed(self.taken):
+            path = numbered(self.folder, number)
+            yield Pointer.parse(self.store.get(path), path).record
+
+    def newest(self) -> str | None:
+        return next(self.newest_first(), None)
+
+    def commit(self, id: str) -> bool:
+        """False means that another writer has committed since this was opened: open it again and recompute."""
+        if id == self.newest():
+            return True
+        path = numbered(self.folder, max(self.taken, default=0) + 1)
+        return self.store.create(path, canonical(Pointer(record=id).as_json()))

@@ -1,0 +1,130 @@
+"""Records of rows: source versions, table versions, snapshots and folds."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import pydantic
+
+from repro_pipelines.pipeline import Split
+from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, digest_of
+
+
+class SourceVersion(Value, frozen=True):
+    """One state of a source. A recreated Delta table reuses version numbers, so its id is kept too."""
+
+    name: str
+    connector: Literal["delta", "file"]
+    location: str
+    version: str
+    version_kind: Literal["delta-version", "content-digest"]
+    table_id: str | None = None
+    files: dict[str, Digest] | None = None
+    options: dict[str, Any] | None = None
+
+    @property
+    def data_version(self) -> str:
+        return f"{self.version}@{self.table_id}" if self.table_id else self.version
+
+
+class Column(Value, frozen=True):
+    name: str
+    type: Any
+
+
+class DataFile(Value, frozen=True):
+    sha256: Digest
+    size: int
+    rows: int
+    content: Digest
+    """Digest of the file's rows, in any order. It shows whether the next version can share the file."""
+
+    @property
+    def name(self) -> str:
+        # VACUUM does not look in a folder whose name starts with an underscore.
+        return f"_data/{self.sha256}.parquet"
+
+
+class Table(Record, frozen=True):
+    """One version of a Delta table, readable without the Delta log."""
+
+    folder = "tables"
+
+    path: RelativePath
+    version: int
+    key: tuple[str, ...]
+    columns: tuple[Column, ...]
+    fingerprint: Digest
+    files: tuple[DataFile, ...]
+
+    def reference_to(self, file: DataFile) -> Reference:
+        return Reference(f"{self.path}/{file.name}", file.sha256)
+
+    def references(self) -> Iterable[Reference]:
+        return map(self.reference_to, self.files)
+
+
+class Query(Value, frozen=True):
+    language: Literal["sql", "python"]
+    text: str
+    polars: str
+
+
+class SchemaFailure(Value, frozen=True):
+    column: str | None
+    check: str
+    value: str | None
+    key: str | None
+
+
+class Validation(Value, frozen=True):
+    """What the pandera schema said of the rows. `failures` holds the first few of `failure_count`."""
+
+    schema_digest: Digest
+    failure_count: int
+    failures: tuple[SchemaFailure, ...]
+
+
+class Snapshot(Record, frozen=True):
+    """One sighting: this query gave these rows from these source versions."""
+
+    folder = "snapshots"
+
+    pipeline: str
+    sources: tuple[SourceVersion, ...]
+    query: Query
+    key: tuple[str, ...]
+    columns: tuple[Column, ...]
+    fingerprint: Digest
+    rows: int
+    validation: Validation | None
+    table: Digest
+    pinned: bool = False
+    """A run asked for this snapshot by id, which makes all that follows from it an experiment."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two snapshots that a trainer cannot tell apart."""
+        return digest_of(self.fingerprint, self.key, [column.as_json() for column in self.columns])
+
+    def references(self) -> Iterable[Reference]:
+        return [Table.reference(self.table)]
+
+
+class Folds(Record, frozen=True):
+    """The fold of each row of one snapshot. The table also remembers the ids that have left."""
+
+    folder = "folds"
+
+    snapshot: Digest
+    split: Split
+    fingerprint: Digest
+    counts: dict[str, int]
+    table: Digest
+
+    @pydantic.field_validator("counts")
+    @classmethod
+    def _in_reading_order(cls, counts: dict[str, int]) -> dict[str, int]:
+        return {fold: counts[fold] for fold in sorted(counts, key=lambda fold: (fold != "train", fold == "test"))}
+
+    def references(self) -> Iterable[Reference]:
+        return [Snapshot.reference(self.snapshot), Table.reference(self.table)]
