@@ -30,8 +30,7 @@ def _require_name(what: str, name: object) -> None:
     """Names become asset keys, SQL tables and folders in the store, so they must be safe as all three."""
     _require(
         isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name),
-        f"A {what} name is up to 64 ASCII letters, digits and underscores, and starts with a letter; "
-        f"found {name!r}.",
+        f"A {what} name is up to 64 ASCII letters, digits and underscores, and starts with a letter; found {name!r}.",
     )
 
 
@@ -207,13 +206,9 @@ class Pipeline:
             ("inputs", isinstance(self.inputs, Mapping), "a dict of names and paths"),
             ("compute", isinstance(self.compute, Compute), "a Compute"),
         ):
-            _require(
-                valid, f"Pipeline {self.name}: {name} must be {expected}; found {getattr(self, name)!r}."
-            )
+            _require(valid, f"Pipeline {self.name}: {name} must be {expected}; found {getattr(self, name)!r}.")
         for what, names in (("sources", [source.name for source in sources]), ("key", self.key_columns)):
-            _require(
-                len(set(names)) == len(names), f"Pipeline {self.name}: a name repeats in {what}: {names}."
-            )
+            _require(len(set(names)) == len(names), f"Pipeline {self.name}: a name repeats in {what}: {names}.")
         _require(self.target not in self.key_columns, f"Pipeline {self.name}: the target is part of the key.")
         for name in self.inputs:
             _require_name("pipeline input", name)

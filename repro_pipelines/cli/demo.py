@@ -33,9 +33,7 @@ def run_demo(folder: Path | None) -> Report:
     _heading("Will a flight arrive late?", f"run {_NAME}")
     first = _shown(run_pipeline(dagster, _NAME, {}, None))
 
-    _heading(
-        f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected", f"run {_NAME}"
-    )
+    _heading(f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected", f"run {_NAME}")
     warehouse.receive_changes()
     second = _shown(run_pipeline(dagster, _NAME, {}, None))
 
@@ -47,9 +45,7 @@ def run_demo(folder: Path | None) -> Report:
         "changed": both.filter(pl.col("late") != pl.col("late_right")).height,
         "changed_fold": both.filter(pl.col("fold") != pl.col("fold_right")).height,
     }
-    click.echo(
-        f"The fingerprint went from {first.data['fingerprint'][:12]} to {second.data['fingerprint'][:12]}."
-    )
+    click.echo(f"The fingerprint went from {first.data['fingerprint'][:12]} to {second.data['fingerprint'][:12]}.")
     click.echo("{added} rows are new, and {changed} have another label.".format(**changes))
     click.echo(f"{changes['changed_fold']} of the {both.height:,} old ids changed fold.")
 

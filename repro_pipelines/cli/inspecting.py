@@ -153,9 +153,7 @@ def rows(model: str, out: Path) -> Report:
     found = rows_with_folds(store, provenance.folds_record)
     found.write_parquet(out, mkdir=True)
     data = {"model": provenance.model, "fingerprint": provenance.snapshot.fingerprint, "rows": found.height}
-    return Report(
-        data | {"folds": provenance.folds.counts, "out": str(out)}, f"Wrote {found.height:,} rows to {out}."
-    )
+    return Report(data | {"folds": provenance.folds.counts, "out": str(out)}, f"Wrote {found.height:,} rows to {out}.")
 
 
 @click.command()
@@ -172,6 +170,4 @@ def verify(model: str) -> Report:
     data = {"model": model, "ok": not problems, "problems": problems}
     if problems:
         return Report(data, "", IntegrityError("\n  ".join([f"{len(problems)} problem(s):", *problems])))
-    return Report(
-        data, f"Model {short(model)} is intact: its bundle, code, lock, rows, folds and log all verify."
-    )
+    return Report(data, f"Model {short(model)} is intact: its bundle, code, lock, rows, folds and log all verify.")

@@ -51,6 +51,4 @@ def ui(host: str, port: int) -> Report:
         click.echo(json.dumps({"url": url}), file=sys.__stdout__)
         os.dup2(2, 1)
     os.chdir(root)
-    os.execve(
-        sys.executable, [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)], environment
-    )
+    os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)], environment)

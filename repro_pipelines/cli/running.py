@@ -87,14 +87,10 @@ def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], sna
         data |= {"fingerprint": rows["fingerprint"], "rows": rows["dagster/row_count"]}
         lines.append(_snapshot_line(rows))
     if folds := made.get("folds"):
-        data["folds"] = {
-            key.removesuffix("_rows"): count for key, count in folds.items() if key.endswith("_rows")
-        }
+        data["folds"] = {key.removesuffix("_rows"): count for key, count in folds.items() if key.endswith("_rows")}
         lines.append(("folds", "  ".join(f"{fold} {count:,}" for fold, count in data["folds"].items())))
     if model := made.get("model"):
-        metrics = {
-            key.removeprefix("metric/"): value for key, value in model.items() if key.startswith("metric/")
-        }
+        metrics = {key.removeprefix("metric/"): value for key, value in model.items() if key.startswith("metric/")}
         data |= {"model": model["model"], "metrics": metrics}
         data |= {"trained": not model["reused"], "experiment": model["experiment"]}
         lines.append(("model", f"{model['model'][:12]}  {'reused' if model['reused'] else 'trained'}"))
@@ -114,9 +110,7 @@ def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], sna
         data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
         if decision.get("outcome") == "refused":
             error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
-        lines.append(
-            ("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}")
-        )
+        lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}"))
     return Report(data, columns(lines), error)
 
 

@@ -15,7 +15,8 @@ from repro_pipelines.pipeline import Csv
 
 _MAYBE_NULL = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"]
 _NOT_A_QUANTITY = r"^\s*[+-]?(0[0-9xX]|\d{19,}\s*$)"  # Leading zeros, or an integer that a float would round.
-_FORMATTED_NUMBER = r"^\s*[$€£(+\-−]*\s*\d[\d.,' \u00a0\u202f]*\s*[%$€£)]?\s*$"  # noqa: RUF001
+_FORMATTED_NUMBER = r"^\s*[$€£(+\-\u2212]*\s*\d[\d.,' \u00a0\u202f]*\s*[%$€£)]?\s*$"
+_FORMATTED_DATE = r"^\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})\b"
 
 
 def read_csv(file: Path, options: Csv) -> pl.DataFrame:
@@ -31,45 +32,54 @@ def read_csv(file: Path, options: Csv) -> pl.DataFrame:
 
 
 def _read(file: Path, options: Csv) -> pl.DataFrame:
-    separator, names = _header(file, options)
+    separator, names, quotes_everything = _header(file, options)
     nulls = ["", *(_MAYBE_NULL if options.nulls is None else options.nulls)]
 
-    def parse(as_text: list[str], nulls: list[str]) -> pl.DataFrame:
+    def parse(as_text: list[str], nulls: list[str], *, quoted_too: bool) -> pl.DataFrame:
         table = arrow_csv.read_csv(
             file,
             arrow_csv.ReadOptions(skip_rows=options.skip_rows, block_size=2**24),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(as_text, pa.string()),
                 null_values=nulls,
                 strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
+                quoted_strings_can_be_null=quoted_too,
                 decimal_point=options.decimal,
             ),
         )
         return pl.DataFrame(table)
 
     # Arrow infers each type from the whole file. The text beside it shows what that would lose.
-    typed, text = parse(list(options.text), nulls), parse(names, ["", *(options.nulls or ())])
+    typed = parse(list(options.text), nulls, quoted_too=True)
+    text = parse(names, ["", *(options.nulls or ())], quoted_too=quotes_everything)
     rows = pl.DataFrame([_column(file, *pair, options) for pair in zip(typed, text, strict=True)])
     rows.columns = [name.strip() for name in names]
     return rows.filter(~pl.all_horizontal(pl.all().is_null())) if rows.width > 1 else rows
 
 
-def _header(file: Path, options: Csv) -> tuple[str, list[str]]:
+def _header(file: Path, options: Csv) -> tuple[str, list[str], bool]:
+    """The separator, the column names, and whether the first row is all in quotes, as a null then is too."""
     with file.open(encoding="utf-8-sig", newline="") as stream:
         lines = (line for number, line in enumerate(stream) if number >= options.skip_rows and line.strip())
         line, separator = next(lines, ""), ","
         with suppress(csv.Error):
             separator = csv.Sniffer().sniff(line, ",;\t|").delimiter
         names = next(csv.reader(chain([line], lines), delimiter=separator), [])
+        first_row = next(lines, "")
+    if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
+        raise DataError(f"{file} has a space after each separator, which would become part of the values.")
     repeated = [name for name, count in Counter(map(str.strip, names)).items() if count > 1 or not name]
     if not names or repeated:
         raise DataError(
             f"{file} needs a header with one distinct name for each column; found {line.strip()[:200]!r}. "
             "If lines stand above the header, remove them or declare Csv(skip_rows=N)."
         )
-    return separator, names
+    return separator, names, first_row.startswith('"') and first_row.count(f'"{separator}"') == len(names) - 1
 
 
 def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.Series:
@@ -80,16 +90,20 @@ def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.S
             return typed
     elif typed.dtype != pl.String:
         return typed
-    if unclear := text.filter(typed.is_null()).drop_nulls().unique().sort().to_list():
+    if options.nulls is None and (unclear := sorted(text.filter(text.is_in(_MAYBE_NULL)).unique())):
         raise DataError(
             f"{file}: text column {text.name!r} holds {listed(unclear)}, which may be a value or a missing one. "
             f"Declare Csv(nulls={unclear}) if it is missing, or Csv(nulls=[]) if it is a value."
         )
-    numbers = text.drop_nulls()
-    if typed.dtype == pl.String and len(numbers) and numbers.str.contains(_FORMATTED_NUMBER).all():
-        example = numbers.filter(numbers.cast(pl.Float64, strict=False).is_null()).first()
-        raise DataError(
-            f"{file}: column {text.name!r} holds formatted numbers such as {example!r}. Save them plainly, or "
-            f'declare Csv(decimal=",") for decimal commas or Csv(text=[{text.name!r}]) to keep them as text.'
-        )
+    values = text.drop_nulls()
+    not_numbers = values.filter(values.str.strip_chars().cast(pl.Float64, strict=False).is_null())
+    for pattern, kind, plainly in (
+        (_FORMATTED_DATE, "dates", "as YYYY-MM-DD"),
+        (_FORMATTED_NUMBER, "numbers", 'plainly (for decimal commas, declare Csv(decimal=","))'),
+    ):
+        if len(not_numbers) and values.str.contains(pattern).sum() * 2 >= len(values):
+            raise DataError(
+                f"{file}: column {text.name!r} looks like {kind}, but {not_numbers[0]!r} does not read as one. "
+                f"Save them {plainly}, or declare Csv(text=[{text.name!r}]) to keep the column as text."
+            )
     return text

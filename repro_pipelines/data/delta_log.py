@@ -33,9 +33,7 @@ def commit(store: Store, path: str, schema: pl.Schema, files: Sequence[DataFile]
 
 def _commit_once(url: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties) -> int:
     now = int(time.time() * 1000)
-    wanted = {
-        f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows})) for f in files
-    }
+    wanted = {f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows})) for f in files}
     actions: list[AddAction | RemoveAction] = [*wanted.values()]
     try:
         table = DeltaTable(url)
@@ -52,9 +50,7 @@ def _commit_once(url: str, schema: Schema, files: Sequence[DataFile], properties
         actions += [RemoveAction(name, True, now) for name in present - wanted.keys()]
         if not actions:
             return table.version()
-    elif "timestamp_ntz" in schema.to_json() and "timestampNtz" not in (
-        table.protocol().reader_features or ()
-    ):
+    elif "timestamp_ntz" in schema.to_json() and "timestampNtz" not in (table.protocol().reader_features or ()):
         table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True)
     version = table.version() + 1
     table.create_write_transaction(actions, mode, schema, commit_properties=properties)

@@ -78,12 +78,8 @@ def _extended(store: Store, pipeline: Pipeline, snapshot_id: str, previous: Fold
         )
     log.info("%s ids keep their folds; %s are new.", f"{kept.height:,}", f"{drawn.height:,}")
     path = f"tables/{pipeline.name}/folds-{split.lineage}"
-    table = tables.write(
-        store, path, pl.concat([known, drawn]), snapshot.key, previous.table if previous else None
-    )
-    return Folds(
-        snapshot=snapshot_id, split=split, fingerprint=fingerprint(present), counts=counts, table=table
-    )
+    table = tables.write(store, path, pl.concat([known, drawn]), snapshot.key, previous.table if previous else None)
+    return Folds(snapshot=snapshot_id, split=split, fingerprint=fingerprint(present), counts=counts, table=table)
 
 
 def _comparable(ids: pl.DataFrame) -> pl.DataFrame:
@@ -109,9 +105,7 @@ def _draw(new: pl.DataFrame, split: Split, held: Mapping[str, int]) -> pl.DataFr
     quotas = np.floor(exact).astype(int)
     quotas[np.argsort(quotas - exact, kind="stable")[: new.height - quotas.sum()]] += 1
 
-    salted = tables.keys_of(new, new.columns).with_columns(
-        salt=pl.lit(digest_of(split.seed, split.lineage)[:16])
-    )
+    salted = tables.keys_of(new, new.columns).with_columns(salt=pl.lit(digest_of(split.seed, split.lineage)[:16]))
     numbers = np.empty(new.height, np.uint32)
     numbers[ascending(row_digests(salted))] = np.repeat(np.arange(len(quotas)), quotas)
     return new.with_columns(pl.Series(FOLD_COLUMN, list(split.shares)).gather(numbers))
@@ -133,7 +127,5 @@ def rows_with_folds(store: Store, folds_id: str) -> pl.DataFrame:
     present = _comparable(rows[key]).join(known, on=key, how="left", maintain_order="left")
     # The files match their digests. This shows that they also hold what the fingerprints promise.
     if (fingerprint(rows), fingerprint(present)) != (snapshot.fingerprint, folds.fingerprint):
-        raise IntegrityError(
-            f"The stored rows of {snapshot.pipeline} do not have their recorded fingerprints."
-        )
+        raise IntegrityError(f"The stored rows of {snapshot.pipeline} do not have their recorded fingerprints.")
     return rows.with_columns(present[FOLD_COLUMN])

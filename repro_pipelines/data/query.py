@@ -51,9 +51,7 @@ def run(pipeline: Pipeline, versions: Sequence[SourceVersion]) -> pl.DataFrame:
 def _collect(pipeline: Pipeline, frames: dict[str, pl.LazyFrame]) -> pl.DataFrame:
     query = pipeline.query
     if isinstance(query, str) and (call := _READS_A_FILE.search(query)):
-        raise DataError(
-            f"The query reads a file with read_{call[1]}. Declare the file as a FileSource instead."
-        )
+        raise DataError(f"The query reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
     try:
         result = pl.SQLContext(frames).execute(query) if isinstance(query, str) else query(**frames)
         if isinstance(result, pl.LazyFrame | pl.DataFrame):
@@ -71,9 +69,7 @@ def _check_columns(pipeline: Pipeline, rows: pl.DataFrame) -> None:
             raise DataError(f"The query has no {role} column {name!r}. It has: {listed(rows.columns, 30)}.")
     spellings = Counter(name.lower() for name in rows.columns)
     if FOLD_COLUMN in spellings:
-        raise DataError(
-            f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query."
-        )
+        raise DataError(f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query.")
     if clashing := [name for name in rows.columns if spellings[name.lower()] > 1]:
         raise DataError(f"Delta ignores case in column names, so {listed(clashing)} clash. Rename one.")
 

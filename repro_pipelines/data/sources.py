@@ -78,9 +78,7 @@ def read_path(path: Path) -> pl.DataFrame:
 def _files(source: FileSource, root: Path) -> list[str]:
     pattern = str(Path(source.path).expanduser())
     if (root / pattern).is_dir():
-        raise DataError(
-            f"Source {source.name}: {source.path} is a folder. Name a file, or a glob such as *.csv."
-        )
+        raise DataError(f"Source {source.name}: {source.path} is a folder. Name a file, or a glob such as *.csv.")
     names = [pattern] if (root / pattern).exists() else glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
     if files := sorted(name for name in names if (root / name).is_file()):
         return files

@@ -50,9 +50,7 @@ def _describe(column: str, dtype: DataType) -> Any:
         case pl.Struct():
             arguments = [[[field.name, _describe(column, field.dtype)] for field in dtype.fields]]
         case pl.Object() | pl.BaseExtension():
-            raise DataError(
-                f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it."
-            )
+            raise DataError(f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it.")
         case _:
             return dtype.base_type().__name__
     return [dtype.base_type().__name__, *arguments]
@@ -111,7 +109,7 @@ def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
         case pl.Struct():
             fields = (_normalized(pl.field(field.name), field.dtype) for field in dtype.fields)
             return column.struct.with_fields(fields)
-    return (column + pl.lit(0.0, dtype)).fill_nan(pl.lit(float("nan"), dtype))
+    return pl.when(column == 0).then(column.abs()).otherwise(column.fill_nan(pl.lit(float("nan"), dtype)))
 
 
 def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
@@ -122,7 +120,8 @@ def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
 def _restored(column: pl.Expr, dtype: DataType) -> pl.Expr:
     # Polars ignores a cast to Null inside a nested type, so such a column is rebuilt from its parts.
     if not _holds(dtype, lambda leaf: leaf == pl.Null):
-        return column.cast(dtype)
+        # Its strict cast takes a null in a column of matrices for a failure.
+        return column.cast(dtype, strict=False)
     match plain(dtype):
         case pl.List(inner=inner):
             column = column.list.eval(_restored(pl.element(), inner))

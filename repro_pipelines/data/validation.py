@@ -40,9 +40,7 @@ def schema_digest(pipeline: Pipeline) -> str | None:
 
     # A check's `error` prints sets, in an order that differs between processes.
     ignored = {"checks", "error", "strategy"}
-    return digest_of(
-        [text({k: v for k, v in vars(part).items() if k not in ignored}) for part in _parts(pipeline)]
-    )
+    return digest_of([text({k: v for k, v in vars(part).items() if k not in ignored}) for part in _parts(pipeline)])
 
 
 def is_repeatable(pipeline: Pipeline) -> bool:
@@ -90,9 +88,7 @@ def _require_checks_only(pipeline: Pipeline) -> None:
     if not type(_schema(pipeline)).__module__.startswith("pandera.api.polars"):
         raise DeclarationError(f"Pipeline {pipeline.name}: its schema must come from pandera.polars.")
     for part in _parts(pipeline):
-        repairs = [
-            name for name in ("drop_invalid_rows", "add_missing_columns", "parsers") if vars(part).get(name)
-        ]
+        repairs = [name for name in ("drop_invalid_rows", "add_missing_columns", "parsers") if vars(part).get(name)]
         if repairs or vars(part).get("default") is not None:
             raise DeclarationError(
                 f"Pipeline {pipeline.name}: its schema changes rows with {listed(repairs or ['default'])}, but a "

@@ -113,13 +113,9 @@ def _listing(root: Path, commit: str, paths: list[str]) -> dict[str, _Committed]
 
 def _require_trainable(pipeline: Pipeline, code: list[str], files: dict[str, _Committed]) -> None:
     if absent := [path for path in code if not any(Path(file).is_relative_to(path) for file in files)]:
-        raise DeclarationError(
-            f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}."
-        )
+        raise DeclarationError(f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}.")
     if links := [path for path, file in files.items() if not file.mode.startswith("100")]:
-        raise SetupError(
-            f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
-        )
+        raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
     if isinstance(pipeline.trainer, str) and not files.keys() & (expected := _module_files(pipeline.trainer)):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."

@@ -75,9 +75,7 @@ def _restrict_files(abi: int, readable: list[str], writable: list[str]) -> None:
     ruleset = _call(_libc.syscall, _CREATE_RULESET, attributes, len(attributes), 0)
     for paths, rights in ((readable, _EXECUTE | _READ_FILE | _READ_DIR), (writable, everything)):
         for path in filter(Path.exists, map(Path, paths)):
-            applicable = (
-                everything if path.is_dir() else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
-            )
+            applicable = everything if path.is_dir() else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
             handle = os.open(path, os.O_PATH)
             _call(_libc.syscall, _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights & applicable, handle), 0)
     _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
@@ -119,9 +117,7 @@ def _restrict_syscalls(abi: int) -> None:
             when(0x40000000, answer(errno.ENOSYS), test=0x35),  # x32 has the same calls under other numbers.
             when(number["socket"], *unix, no_network),
             # A datagram pair could be pointed at any other socket.
-            when(
-                number["socketpair"], load(24), step(0x54, 0xF), when(socket.SOCK_STREAM, allow), no_network
-            ),
+            when(number["socketpair"], load(24), step(0x54, 0xF), when(socket.SOCK_STREAM, allow), no_network),
             # These report success and do nothing, so one signal to the process group ends everything.
             *(when(number[name], answer(0)) for name in ("setsid", "setpgid")),
             *(when(number[name], answer(errno.ENOSYS)) for name in shared_state),

@@ -43,9 +43,7 @@ def metrics(output: Path) -> dict[str, float]:
     except (ValueError, RecursionError) as error:
         raise TrainerError(f"The trainer's metrics.json is not JSON: {error}") from None
     if not isinstance(found, dict) or not found:
-        raise TrainerError(
-            f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}."
-        )
+        raise TrainerError(f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}.")
     for name, value in found.items():
         if not isinstance(value, float) or not math.isfinite(value):
             raise TrainerError(f"Metric {name} must be a finite number; found {json.dumps(value):.200}.")

@@ -20,16 +20,12 @@ _UV_OVERRIDES = (
 
 
 def git(root: Path, *arguments: str | Path, input: bytes | None = None) -> bytes:
-    return _call(
-        ["git", "--literal-pathspecs", "--no-optional-locks", *arguments], root, dict(os.environ), input
-    )
+    return _call(["git", "--literal-pathspecs", "--no-optional-locks", *arguments], root, dict(os.environ), input)
 
 
 def uv(folder: Path, *arguments: str | Path) -> bytes:
     environment = {name: value for name, value in os.environ.items() if name not in _UV_OVERRIDES}
-    return _call(
-        [find_uv_bin(), "--color=never", "--no-python-downloads", *arguments], folder, environment, None
-    )
+    return _call([find_uv_bin(), "--color=never", "--no-python-downloads", *arguments], folder, environment, None)
 
 
 def _call(command: list[str | Path], folder: Path, environment: dict[str, str], input: bytes | None) -> bytes:

@@ -46,12 +46,8 @@ _THREAD_VARIABLES = (
 )
 _TICK_S = 0.1
 
-_NO_FILES = (
-    "A trainer can open only its code, rows and inputs. Declare other files in code=[...] or inputs={...}."
-)
-_NO_NETWORK = (
-    "A trainer cannot open a network connection. Declare what it needs as a source or in inputs={...}."
-)
+_NO_FILES = "A trainer can open only its code, rows and inputs. Declare other files in code=[...] or inputs={...}."
+_NO_NETWORK = "A trainer cannot open a network connection. Declare what it needs as a source or in inputs={...}."
 _HINTS = {
     "ModuleNotFoundError": "A trainer can import only the lock's `training` group and what code=[...] names.",
     "Network is unreachable": _NO_NETWORK,
@@ -90,9 +86,7 @@ class LocalRunner:
         """Run the job to its end, logging what it prints. No process of it outlives this call."""
         cpus = max(compute.threads, compute.workers)
         if cpus > hardware.usable_cpus():
-            raise SetupError(
-                f"This training needs {cpus} CPUs, and {hardware.usable_cpus()} are available here."
-            )
+            raise SetupError(f"This training needs {cpus} CPUs, and {hardware.usable_cpus()} are available here.")
         memory = int(compute.memory_gb * 2**30 if compute.memory_gb else psutil.virtual_memory().total * 0.8)
         writable = [job.folder / name for name in ("code", "output", "home", "tmp")]
         for folder in writable:
@@ -190,9 +184,7 @@ class _Relay:
         self.last_lines: deque[str] = deque(maxlen=20)
 
     def add(self, chunk: bytes) -> None:
-        self._pending = (self._pending + self._decode(chunk).replace("\r", "\n").replace("\0", ""))[
-            -(2**20) :
-        ]
+        self._pending = (self._pending + self._decode(chunk).replace("\r", "\n").replace("\0", ""))[-(2**20) :]
 
     def flush(self) -> None:
         text, _, self._pending = self._pending.rpartition("\n")

@@ -14,16 +14,12 @@ def save_input(store: Store, name: str, path: Path) -> Input:
     files = (
         [path]
         if path.is_file()
-        else sorted(
-            Path(folder, file) for folder, _, names in os.walk(path, followlinks=True) for file in names
-        )
+        else sorted(Path(folder, file) for folder, _, names in os.walk(path, followlinks=True) for file in names)
     )
     if not files:
         raise SetupError(f"Input {name} is missing: there is no file at or under {path}.")
     try:
-        saved = [
-            TreeFile(path=str(file.relative_to(path.parent)), sha256=save_blob(store, file)) for file in files
-        ]
+        saved = [TreeFile(path=str(file.relative_to(path.parent)), sha256=save_blob(store, file)) for file in files]
     except OSError as error:
         raise SetupError(f"Input {name} does not read: {error}") from error
     return Input(tree=Tree(files=tuple(saved)).save(store), entry=path.name)

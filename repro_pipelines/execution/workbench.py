@@ -69,9 +69,7 @@ class Workbench:
         output = self._run([*WORKER, "score", *self.spec.command[len(WORKER) + 1 :]], folds, model)
         files = {fold: outputs.plain_file(output / f"{fold}.parquet", "predictions") for fold in folds}
         try:
-            predictions = {
-                fold: pl.read_parquet(file, glob=False).to_series() for fold, file in files.items()
-            }
+            predictions = {fold: pl.read_parquet(file, glob=False).to_series() for fold, file in files.items()}
         except pl.exceptions.PolarsError as error:
             raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error
         return Scores(outputs.metrics(output), predictions)

@@ -73,9 +73,7 @@ def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str) -> N
         if fold != "train":
             found = trainer.evaluate(rows, predictions)
             if not isinstance(found, Mapping) or not found:
-                sys.exit(
-                    f"evaluate must return a dict of metrics that is not empty; for {fold} it gave {found!r}"
-                )
+                sys.exit(f"evaluate must return a dict of metrics that is not empty; for {fold} it gave {found!r}")
             metrics |= {f"{fold}_{name}": value for name, value in found.items()}
     (output / "metrics.json").write_text(json.dumps(metrics, default=_plain))
 
@@ -85,9 +83,7 @@ def _one_per_row(predictions: Any, rows: pl.DataFrame) -> pl.Series:
         sys.exit("predict must return one prediction for each row; it returned None")
     series = predictions if isinstance(predictions, pl.Series) else pl.Series(predictions)
     if len(series) != rows.height:
-        sys.exit(
-            f"predict must return one prediction for each of {rows.height} rows; it returned {len(series)}"
-        )
+        sys.exit(f"predict must return one prediction for each of {rows.height} rows; it returned {len(series)}")
     return series
 
 

@@ -50,9 +50,7 @@ def report_source(instance: dg.DagsterInstance, seen: SourceVersion) -> None:
 
 def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     key = key_of(pipeline.name, "snapshot")
-    check = dg.AssetCheckSpec(
-        "schema", asset=key, blocking=True, description="Every row meets the pandera schema."
-    )
+    check = dg.AssetCheckSpec("schema", asset=key, blocking=True, description="Every row meets the pandera schema.")
 
     @dg.asset(
         key=key,
@@ -64,9 +62,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         check_specs=[] if pipeline.schema is None else [check],
         required_resource_keys={STORE},
     )
-    def snapshot(
-        context: dg.AssetExecutionContext, config: SnapshotConfig
-    ) -> Iterator[dg.MaterializeResult[None]]:
+    def snapshot(context: dg.AssetExecutionContext, config: SnapshotConfig) -> Iterator[dg.MaterializeResult[None]]:
         with reported(context):
             store = open_store(context)
             if config.snapshot is None:
@@ -79,11 +75,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
             yield dg.MaterializeResult(
                 metadata={RECORD: id, **metadata.of_snapshot(store, taken)},
                 data_version=dg.DataVersion(taken.fingerprint),
-                tags={
-                    k: v
-                    for s in taken.sources
-                    for k, v in consumed(dg.AssetKey(s.name), s.data_version).items()
-                },
+                tags={k: v for s in taken.sources for k, v in consumed(dg.AssetKey(s.name), s.data_version).items()},
                 check_results=[] if pipeline.schema is None else [_schema_result(taken)],
             )
             validation.require_passed(taken)
@@ -113,9 +105,7 @@ def folds_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         with reported(context):
             store = open_store(context)
             step = Step(context, pipeline.name, "folds")
-            id = folds.assign(
-                store, pipeline, step.upstream(lambda: snapshots.history(store, pipeline.name).newest())
-            )
+            id = folds.assign(store, pipeline, step.upstream(lambda: snapshots.history(store, pipeline.name).newest()))
             record = Folds.load(store, id)
             snapshot = Snapshot.load(store, record.snapshot)
             return dg.MaterializeResult(

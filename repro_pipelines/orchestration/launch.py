@@ -49,9 +49,7 @@ class Launcher:
             return self.pipeline(name, {"replay": {"model": model}})
         except (NotFoundError, DeclarationError):
             alone = dg.Definitions([replay_asset(name, None)], resources=resources_of(self.root))
-            return self._execute(
-                alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}}
-            )
+            return self._execute(alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}})
 
     @cached_property
     def _definitions(self) -> dg.Definitions:
@@ -61,16 +59,12 @@ class Launcher:
         with blamed_on_project(self.root, module.__name__):
             definitions = found() if callable(found) else found
         if not isinstance(definitions, dg.Definitions):
-            raise DeclarationError(
-                f"{module.__name__} must hold the project's Dagster Definitions as `defs`."
-            )
+            raise DeclarationError(f"{module.__name__} must hold the project's Dagster Definitions as `defs`.")
         # Commands that only read take the store and the keys from the environment, without loading Dagster.
         for name, expected in resources_of(self.root).items():
             if name in (STORE, KEYS) and (definitions.resources or {}).get(name, expected) != expected:
                 variable = name.upper()
-                raise SetupError(
-                    f"The project binds {name} to another place than {variable} does. Set {variable}."
-                )
+                raise SetupError(f"The project binds {name} to another place than {variable} does. Set {variable}.")
         return definitions
 
     @cached_property
@@ -100,9 +94,7 @@ class Launcher:
     ) -> Outcome:
         result = job.execute_in_process(
             run_config={
-                "ops": {
-                    step_of(name, stage): {"config": config} for stage, config in stages.items() if config
-                },
+                "ops": {step_of(name, stage): {"config": config} for stage, config in stages.items() if config},
                 "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
             },
             instance=self._instance,
@@ -111,8 +103,7 @@ class Launcher:
             raise_on_error=False,
         )
         materializations = (
-            event.step_materialization_data.materialization
-            for event in result.get_asset_materialization_events()
+            event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
         )
         made = {found.asset_key.path[-1]: values(found.metadata) for found in materializations}
         made |= {check.check_name: values(check.metadata) for check in result.get_asset_check_evaluations()}
@@ -132,9 +123,5 @@ def _error(result: dg.ExecuteInProcessResult) -> ReproError:
 
 def _definitions_module(root: Path) -> str:
     """Where `dg dev` looks."""
-    project = (
-        tomllib.loads((root / "pyproject.toml").read_text()).get("tool", {}).get("dg", {}).get("project", {})
-    )
-    return str(
-        project.get("code_location_target_module") or f"{project.get('root_module', 'assets')}.definitions"
-    )
+    project = tomllib.loads((root / "pyproject.toml").read_text()).get("tool", {}).get("dg", {}).get("project", {})
+    return str(project.get("code_location_target_module") or f"{project.get('root_module', 'assets')}.definitions")

@@ -82,10 +82,7 @@ def _plotted(metrics: Mapping[str, float]) -> Metadata:
 
 
 def of_verdict(verdict: Verdict) -> Metadata:
-    rows = (
-        (row.what, row.recorded, row.replayed, "same" if row.same else "DIFFERS")
-        for row in verdict.comparison
-    )
+    rows = ((row.what, row.recorded, row.replayed, "same" if row.same else "DIFFERS") for row in verdict.comparison)
     return {
         "model": verdict.model,
         "verdict": verdict.verdict,

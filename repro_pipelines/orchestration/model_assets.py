@@ -72,14 +72,10 @@ def replay_asset(name: str, limits: Compute | None) -> dg.AssetsDefinition:
         description="The verifier trains again from the store alone, compares, and signs a verdict.",
         kinds={"python"},
         code_version="1",
-        check_specs=[
-            dg.AssetCheckSpec("reproduced", asset=key, blocking=True, description="The verdict is PASS.")
-        ],
+        check_specs=[dg.AssetCheckSpec("reproduced", asset=key, blocking=True, description="The verdict is PASS.")],
         required_resource_keys={STORE, KEYS, RUNNER},
     )
-    def replayed(
-        context: dg.AssetExecutionContext, config: ReplayConfig
-    ) -> Iterator[dg.MaterializeResult[None]]:
+    def replayed(context: dg.AssetExecutionContext, config: ReplayConfig) -> Iterator[dg.MaterializeResult[None]]:
         with reported(context):
             candidate = _candidate(Step(context, name, "replay"), config.model)
             verdict = replay.replay(
@@ -99,9 +95,7 @@ def replay_asset(name: str, limits: Compute | None) -> dg.AssetsDefinition:
                 check_results=[dg.AssetCheckResult(passed=verdict.verdict == "PASS", metadata=shown)],
             )
             if verdict.verdict != "PASS":
-                raise CheckError(
-                    f"The verdict on {short(candidate.model)} is {verdict.verdict}. {verdict.reason}"
-                )
+                raise CheckError(f"The verdict on {short(candidate.model)} is {verdict.verdict}. {verdict.reason}")
 
     return replayed
 

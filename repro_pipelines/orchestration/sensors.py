@@ -33,9 +33,7 @@ def promotion_sensor(name: str) -> dg.SensorDefinition:
                 requests.append(
                     dg.RunRequest(
                         run_key=str(event.storage_id),
-                        run_config={
-                            "ops": {step_of(name, "production"): {"config": {"model": found["model"]}}}
-                        },
+                        run_config={"ops": {step_of(name, "production"): {"config": {"model": found["model"]}}}},
                         tags={GATED_TAG: event.run_id},
                     )
                 )
@@ -45,9 +43,7 @@ def promotion_sensor(name: str) -> dg.SensorDefinition:
     return promotion
 
 
-def _materializations(
-    instance: dg.DagsterInstance, key: dg.AssetKey, after: int
-) -> Iterator[dg.EventLogRecord]:
+def _materializations(instance: dg.DagsterInstance, key: dg.AssetKey, after: int) -> Iterator[dg.EventLogRecord]:
     """All of them, oldest first. Dagster's asset sensor sees only the newest in each tick."""
     while page := instance.fetch_materializations(
         dg.AssetRecordsFilter(key, after_storage_id=after), limit=_PAGE, ascending=True
@@ -60,8 +56,6 @@ def _gated(instance: dg.DagsterInstance, name: str, run_id: str) -> bool:
     """Whether `repro run`, or the run itself, already takes this replay to the gate."""
     runs = [instance.get_run_by_id(run_id), *instance.get_runs(dg.RunsFilter(tags={GATED_TAG: run_id}))]
     return any(
-        run
-        and not run.is_failure_or_canceled
-        and step_of(name, "production") in (run.step_keys_to_execute or ())
+        run and not run.is_failure_or_canceled and step_of(name, "production") in (run.step_keys_to_execute or ())
         for run in runs
     )

@@ -106,9 +106,7 @@ class Step:
         instance = self.context.instance
         run: dg.DagsterRun | None = self.context.run
         while run:
-            events = instance.get_records_for_run(
-                run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION
-            )
+            events = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
             for event in reversed(events.records):
                 if event.asset_materialization and event.asset_key == key_of(self.pipeline, stage):
                     return run.run_id, event.asset_materialization

@@ -32,9 +32,7 @@ def digest_of_files(files: Mapping[str, str]) -> str:
 
 def id_of(files: Mapping[str, str]) -> str:
     """Provenance tells of one run, so it is left out: the same spec, weights and metrics are the same model."""
-    return digest_of_files(
-        {path: digest for path, digest in files.items() if path not in (PROVENANCE, INDEX)}
-    )
+    return digest_of_files({path: digest for path, digest in files.items() if path not in (PROVENANCE, INDEX)})
 
 
 def _readable(value: object) -> str:
@@ -140,9 +138,7 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
 
     for path, content in contents.items():
         store.put(f"{folder}/{path}", content)
-    publication = _Publication(
-        model=provenance.model, provenance=told, index=index, manifest=manifest.decode()
-    )
+    publication = _Publication(model=provenance.model, provenance=told, index=index, manifest=manifest.decode())
     store.create(_publication_path(draft.spec), canonical(publication.as_json()))
     bundle = trained(store, keys, draft.spec)
     assert bundle

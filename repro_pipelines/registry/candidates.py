@@ -24,24 +24,16 @@ def load(store: Store, keys: Keys, pipeline: str, name: str) -> Candidate:
     path = f"{_folder(pipeline)}/{name}.json"
     candidate = Candidate.parse(signing.verify(keys, "builder", _CANDIDATE, store.get(path), path)[1], path)
     if (candidate.pipeline, candidate.name) != (pipeline, name):
-        raise IntegrityError(
-            f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}."
-        )
+        raise IntegrityError(f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}.")
     return candidate
 
 
-def newest_first(
-    store: Store, keys: Keys, pipeline: str, *, model: str = "", after: str = ""
-) -> Iterator[Candidate]:
+def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "", after: str = "") -> Iterator[Candidate]:
     """The pipeline's candidates: all, or those for one model, or those that began after the one named."""
-    names = [
-        name.removesuffix(".json") for name in store.children(_folder(pipeline)) if name.endswith(".json")
-    ]
+    names = [name.removesuffix(".json") for name in store.children(_folder(pipeline)) if name.endswith(".json")]
     return (load(store, keys, pipeline, name) for name in reversed(names) if model in name and name > after)
 
 
 def newest(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Candidate | None:
     """The newest candidate that is not an experiment."""
-    return next(
-        (found for found in newest_first(store, keys, pipeline, model=model) if not found.experiment), None
-    )
+    return next((found for found in newest_first(store, keys, pipeline, model=model) if not found.experiment), None)

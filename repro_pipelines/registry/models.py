@@ -32,11 +32,7 @@ def resolve(store: Store, keys: Keys, wanted: str) -> str:
         raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
     if alias not in ("production", "latest"):
         raise NotFoundError(f"Expected {name}@production or {name}@latest; found {wanted!r}.")
-    entry = (
-        Log.read(store, keys, name).production
-        if alias == "production"
-        else candidates.newest(store, keys, name)
-    )
+    entry = Log.read(store, keys, name).production if alias == "production" else candidates.newest(store, keys, name)
     if entry is None:
         raise NotFoundError(f"{name} has no {alias} model yet. `repro list` shows what there is.")
     return entry.model

@@ -25,9 +25,7 @@ def damage(store: Store, bundle: Bundle) -> list[str]:
         problems = sorted(filter(None, pool.map(problem, walk(store, bundle.references()))))
     folder = bundles.folder_of(bundle.id)
     extra = [path for path in store.paths(folder) if path.removeprefix(f"{folder}/") not in bundle.files]
-    return problems + [
-        f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra
-    ]
+    return problems + [f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra]
 
 
 def verify(store: Store, keys: Keys, model: str) -> list[str]:

@@ -23,9 +23,7 @@ def files(recorded: Mapping[str, str], replayed: Mapping[str, str]) -> Iterator[
         yield Compared(what=f"model/{path}", recorded=then, replayed=now, same=False)
 
 
-def metrics(
-    recorded: Mapping[str, float], replayed: Mapping[str, float], label: str = ""
-) -> Iterator[Compared]:
+def metrics(recorded: Mapping[str, float], replayed: Mapping[str, float], label: str = "") -> Iterator[Compared]:
     for name in sorted(recorded.keys() | replayed.keys()):
         then, now = recorded.get(name, math.nan), replayed.get(name, math.nan)
         yield Compared(

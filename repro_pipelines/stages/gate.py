@@ -14,9 +14,7 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now, short
 from repro_pipelines.store.records.trust import Candidate, Promotion, Verdict
 
-EXPERIMENT = (
-    "It is an experiment, made with overridden parameters or a pinned snapshot, and is never promoted."
-)
+EXPERIMENT = "It is an experiment, made with overridden parameters or a pinned snapshot, and is never promoted."
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,7 @@ def _admit(log: Log, candidate: Candidate, bundle: Bundle, gate: Gate) -> Verdic
     # 2. The verifier has judged exactly this model and manifest.
     verdict = log.verdict_on(bundle.id, bundle.provenance.training_key)
     if verdict is None:
-        other = (
-            f" The newest is about another model, {short(log.verdicts[-1].model)}." if log.verdicts else ""
-        )
+        other = f" The newest is about another model, {short(log.verdicts[-1].model)}." if log.verdicts else ""
         raise CheckError(f"There is no verdict on model {short(bundle.id)}.{other} Replay it.")
     if verdict.verdict != "PASS":
         raise CheckError(f"Its verdict is {verdict.verdict}: {verdict.reason}")

@@ -88,9 +88,7 @@ def _retrain(store: Store, runner: LocalRunner, bundle: Bundle, limits: Compute)
     if problems := verify.damage(store, bundle):
         raise IntegrityError(listed(problems, 3))
     if (trained_on := provenance.spec.environment.platform) != this_platform():
-        raise SetupError(
-            f"The model was trained on {trained_on}, and this is {this_platform()}. Replay it there."
-        )
+        raise SetupError(f"The model was trained on {trained_on}, and this is {this_platform()}. Replay it there.")
     with workbench(store, runner, "verifier", provenance.spec, provenance.folds_record, limits) as bench:
         log.info("Replaying model %s from the store.", short(bundle.id))
         return _compare(bench, bundle)
@@ -108,9 +106,7 @@ def _compare(bench: Workbench, bundle: Bundle) -> _Finding:
     else:
         log.info("The files differ, so both models predict every row.")
         bundle.copy_weights(bench.store, bench.folder / "shipped")
-        shipped, retrained = (
-            bench.score(model, bench.folds) for model in (bench.folder / "shipped", fitted.folder)
-        )
+        shipped, retrained = (bench.score(model, bench.folds) for model in (bench.folder / "shipped", fitted.folder))
         behaviour = [
             *comparison.predictions(shipped.predictions, retrained.predictions),
             *comparison.metrics(recorded, retrained.metrics),
@@ -120,21 +116,15 @@ def _compare(bench: Workbench, bundle: Bundle) -> _Finding:
     table = (*files[:_MOST_FILES_SHOWN], *behaviour)
     behaves_the_same = all(row.same for row in behaviour)
     if behaves_the_same and identical:
-        return _Finding(
-            "PASS", "The weights are identical, and so are the metrics.", "identical", table, bench.runtime
-        )
+        return _Finding("PASS", "The weights are identical, and so are the metrics.", "identical", table, bench.runtime)
     if behaves_the_same and not fitted.metrics:
         reason = "The files differ, but every prediction and metric is the same."
         return _Finding("PASS", reason, "equivalent", table, bench.runtime)
 
-    differing = (
-        f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same
-    )
+    differing = (f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same)
     cause = (
         "A Command has no predict, so its files must be identical."
         if behaves_the_same
         else "Look for randomness that does not come from the run's seed, or for use of the clock."
     )
-    return _Finding(
-        "FAIL", f"The replay differs in {listed(differing, 5)}. {cause}", None, table, bench.runtime
-    )
+    return _Finding("FAIL", f"The replay differs in {listed(differing, 5)}. {cause}", None, table, bench.runtime)

@@ -56,9 +56,7 @@ def train(
     else:
         started = now()
         with workbench(store, runner, "builder", spec, folds_id, pipeline.compute) as bench:
-            log.info(
-                "Training on %s rows, from commit %s.", f"{folds.counts['train']:,}", short(export.commit)
-            )
+            log.info("Training on %s rows, from commit %s.", f"{folds.counts['train']:,}", short(export.commit))
             fitted = bench.fit()
             metrics = fitted.metrics or bench.score(fitted.folder, bench.held_out).metrics
             draft = Draft(spec, metrics, fitted.folder, fitted.files)
@@ -83,9 +81,7 @@ def train(
             bundle = bundles.publish(store, keys, draft, provenance)
 
     experiment = bool(overrides) or snapshot.pinned
-    candidate = Candidate(
-        pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment
-    )
+    candidate = Candidate(pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment)
     candidates.save(store, keys, candidate)
     return Trained(candidate, bundle, reused=existing is not None)
 
@@ -103,31 +99,22 @@ def _spec(
             f"{pipeline.name} has no parameter {listed(unknown)}. It declares: {listed(pipeline.params, 30)}."
         )
     if not is_json(dict(overrides)):
-        raise DeclarationError(
-            f"Parameters must be JSON values with finite numbers; found {dict(overrides)}."
-        )
+        raise DeclarationError(f"Parameters must be JSON values with finite numbers; found {dict(overrides)}.")
     if pipeline.target and pipeline.target not in (column.name for column in snapshot.columns):
-        raise DeclarationError(
-            f"Snapshot {short(snapshot.fingerprint)} has no target column {pipeline.target!r}."
-        )
+        raise DeclarationError(f"Snapshot {short(snapshot.fingerprint)} has no target column {pipeline.target!r}.")
     trainer, inputs = pipeline.trainer, pipeline.inputs.items()
     return TrainingSpec(
         pipeline=pipeline.name,
         code=code,
         module=None if isinstance(trainer, Command) else trainer,
-        command=(*trainer.argv,)
-        if isinstance(trainer, Command)
-        else (*WORKER, "fit", trainer, pipeline.target or ""),
+        command=(*trainer.argv,) if isinstance(trainer, Command) else (*WORKER, "fit", trainer, pipeline.target or ""),
         params={**pipeline.params, **overrides},
         seed=pipeline.seed,
         target=pipeline.target,
         snapshot=snapshot.identity,
         snapshot_fingerprint=snapshot.fingerprint,
         folds_fingerprint=folds.fingerprint,
-        inputs={
-            name: trees.save_input(store, name, pipeline.root / Path(path).expanduser())
-            for name, path in inputs
-        },
+        inputs={name: trees.save_input(store, name, pipeline.root / Path(path).expanduser()) for name, path in inputs},
         environment=environments.locked(store, pipeline.root),
         threads=pipeline.compute.threads,
         workers=pipeline.compute.workers,

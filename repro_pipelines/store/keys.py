@@ -59,9 +59,7 @@ class Keys:
                 )
             key = pem.load_pem_private_key(file.read_bytes(), password=None)
             if not self.knows(role):
-                public = key.public_key().public_bytes(
-                    pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo
-                )
+                public = key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
                 self._create(f"{role}.pub", public)
         except (OSError, TypeError, ValueError) as error:
             raise SetupError(f"Cannot sign as the {role} with {file}: {error}") from error

@@ -64,9 +64,7 @@ class Log:
         """False means that the log has grown since it was read: read it again and decide again."""
         if not self.entries:
             self.store.create(_head_path(self.pipeline), self._head(0, None))
-        link = Link(
-            pipeline=self.pipeline, number=len(self.entries) + 1, previous=self.last_digest, entry=entry
-        )
+        link = Link(pipeline=self.pipeline, number=len(self.entries) + 1, previous=self.last_digest, entry=entry)
         bundle = signing.sign(self.keys, "verifier", {"model": entry.model}, ENTRY, link.as_json())
         if not self.store.create(numbered(_folder(self.pipeline), link.number), bundle):
             return False

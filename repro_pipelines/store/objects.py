@@ -1,6 +1,7 @@
 """The store as paths and bytes, and the numbered sequences that concurrent writers agree on."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +10,8 @@ from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore
 
 from repro_pipelines.errors import IntegrityError, SetupError, summary
+
+_DRAFT = re.compile(r"(.+)#\d+")
 
 
 def sha256(data: bytes | memoryview) -> str:
@@ -48,8 +51,10 @@ class Store:
 
     def paths(self, folder: str) -> list[str]:
         """Every object under `folder`, sorted."""
-        with self._explained("list", folder):
-            return sorted(item["path"] for item in self._objects.list(folder).collect())
+        # obstore's own listing hides broken links, and every name that ends as its drafts do.
+        found = (path for path in (self.location / folder).rglob("*") if path.is_symlink() or not path.is_dir())
+        paths = {str(path.relative_to(self.location)) for path in found}
+        return sorted(path for path in paths if not (draft := _DRAFT.fullmatch(path)) or draft[1] not in paths)
 
     def children(self, folder: str) -> list[str]:
         """The names of the objects and folders directly in `folder`, sorted."""

@@ -55,9 +55,7 @@ class Value(pydantic.BaseModel, frozen=True, defer_build=True):
         except pydantic.ValidationError as error:
             problems = error.errors()
         if any(problem["loc"][-1:] == ("format",) for problem in problems):
-            raise SetupError(
-                f"{path} is in a newer format than {FORMAT}. Upgrade repro_pipelines to read it."
-            )
+            raise SetupError(f"{path} is in a newer format than {FORMAT}. Upgrade repro_pipelines to read it.")
         where = ".".join(map(str, problems[0]["loc"])) or "content"
         raise IntegrityError(f"{path} is not a valid {cls.__name__} ({where}: {problems[0]['msg']}).")
 

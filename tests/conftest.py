@@ -1,0 +1,78 @@
+"""Fixtures: real projects, with real git repositories, Delta tables, keys and training environments."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from projects import Project
+
+from repro_pipelines.cli.scaffold import create_project
+from repro_pipelines.store.objects import Store
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test sees the user's store, keys, Dagster instance or git settings. All share one environment cache."""
+    base = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("REPRO_", "DAGSTER_")):
+                patch.delenv(name)
+        patch.setenv("REPRO_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
+        patch.setenv("REPRO_KEYS", str(base / "keys"))
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def _template(_isolated, tmp_path_factory):
+    project = Project(create_project(tmp_path_factory.mktemp("template") / "project"))
+    project.write_source(project.some_rows())
+    project.declare()
+    return project
+
+
+@pytest.fixture(scope="session")
+def _trained_template(_template, tmp_path_factory):
+    project = _template.copy_to(tmp_path_factory.mktemp("trained") / "project")
+    assert project.repro("run", "toy")["promoted"]
+    return project
+
+
+@pytest.fixture
+def project(_template, tmp_path):
+    """A committed project with the pipeline `toy`, which has never run."""
+    return _template.copy_to(tmp_path / "my project")
+
+
+@pytest.fixture
+def trained(_trained_template, tmp_path):
+    """The same project, with one model in production."""
+    return _trained_template.copy_to(tmp_path / "my project")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def need():
+    """Find a program. Without it, a user's test is skipped and CI's fails."""
+
+    def find(*names):
+        if not (found := next(filter(None, map(shutil.which, names)), None)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+        return found
+
+    return find
+
+
+@pytest.fixture
+def outside_data():
+    folder = Path(__file__).parents[2] / "shared/data"
+    if not folder.is_dir():
+        pytest.skip(f"{folder} has public test files that are not part of this repository")
+    return folder

@@ -1,0 +1,88 @@
+"""Dagster's real webserver and daemon, and a real browser, for the slow tests."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+SCREENSHOTS = Path(__file__).parents[1] / "test-results"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def eventually(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not true after {seconds} s"
+        time.sleep(0.5)
+    return result
+
+
+@dataclass
+class Server:
+    url: str
+
+    def graphql(self, query, **variables):
+        body = json.dumps({"query": query, "variables": variables}).encode()
+        request = urllib.request.Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
+        with urllib.request.urlopen(request, timeout=60) as response:
+            answer = json.load(response)
+        assert "errors" not in answer, answer
+        return answer["data"]
+
+    def assets(self):
+        with suppress(OSError):
+            nodes = self.graphql("{ assetNodes { assetKey { path } staleStatus } }")["assetNodes"]
+            return {"/".join(node["assetKey"]["path"]): node["staleStatus"] for node in nodes}
+        return {}
+
+
+@contextmanager
+def serving(project, *command):
+    """Run a command that serves the project's UI, and end it with all that it started."""
+    port = free_port()
+    with (project.root.parent / "server.log").open("a") as log:
+        process = subprocess.Popen(
+            [*command, "--port", str(port)], cwd=project.root, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        server = Server(f"http://127.0.0.1:{port}")
+        eventually(lambda: process.poll() is not None or server.assets())
+        assert process.poll() is None, (project.root.parent / "server.log").read_text()
+        yield server
+    finally:
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            started = psutil.Process(process.pid).children(recursive=True)
+            os.kill(process.pid, signal.SIGINT)
+            for straggler in psutil.wait_procs([psutil.Process(process.pid), *started], timeout=20)[1]:
+                straggler.kill()
+        process.wait()
+
+
+@contextmanager
+def browser(chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        with playwright.chromium.launch(executable_path=chromium, args=[only_loopback]) as launched:
+            page = launched.new_page(viewport={"width": 1900, "height": 950})
+            page.set_default_timeout(60_000)
+            yield page
+
+
+def screenshot(page, name):
+    page.wait_for_timeout(1000)
+    page.screenshot(path=SCREENSHOTS / f"{name}.png")

@@ -1,0 +1,117 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from projects import Project, finish
+
+from repro_pipelines import Command, Compute, DeltaSource, Gate, Pipeline, ReproError, Split
+
+
+def test_init_makes_a_committed_project_with_no_pipeline(tmp_path):
+    assert Project(tmp_path).repro("init", "My Projé").code == 0
+    project = Project(tmp_path / "My Projé")
+    project.write("warehouse/table", "")
+    project.repro("run", "nothing").failed(2, "no pipeline 'nothing'")
+    assert project.repro("list") == {"models": []}
+    assert project.git("status", "--porcelain") == ""
+    lock = (project.root / "uv.lock").read_text()
+    assert '"scikit-learn"' in lock and '"polars"' in lock and "repro-pipelines" not in lock
+
+
+def test_init_replaces_no_file(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("mine")
+    Project(tmp_path).repro("init", ".").failed(2, "already has pyproject.toml")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_outside_a_project_a_command_says_so(tmp_path):
+    Project(tmp_path).repro("list").failed(2, "not in a project", "repro init")
+
+
+def test_commands_work_from_a_subfolder_and_print_only_json(project):
+    project.declare(above="print('loading')")
+    answer = finish(Project(project.root / "assets/toy").start("snapshot", "toy", "--json"))
+    assert answer["rows"] == 100 and "loading" in answer.stderr
+    finish(project.start("run", "toy", "--set", "ridge", "--json")).failed(2, "PARAM=VALUE")
+
+
+def test_reading_needs_only_the_store_and_the_public_keys_and_imports_no_dagster(trained, tmp_path):
+    shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key"))
+    environment = os.environ | {
+        "REPRO_STORE": str(trained.store.location),
+        "REPRO_KEYS": str(tmp_path / "public"),
+    }
+    (model,) = trained.models()
+    for arguments in (["list"], ["show", model[:6]], ["verify", "toy@production"]):
+        command = [sys.executable, "-X", "importtime", "-m", "repro_pipelines", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+        assert model[:12] in done.stdout
+        assert " dagster" not in done.stderr and " polars" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ("zzz", "found none"),
+        ("", "found none"),
+        ("../x@latest", "no pipeline"),
+        ("toy@best", "toy@production or"),
+    ],
+)
+def test_a_model_that_is_not_there_is_named(trained, model, cause):
+    trained.repro("show", model).failed(2, cause)
+
+
+def test_the_store_follows_a_dotenv_file(project):
+    project.write(".env", "REPRO_STORE=../elsewhere")
+    assert project.repro("snapshot", "toy")["table"].startswith(str(project.root.parent / "elsewhere"))
+    assert project.store.location == project.root.parent / "elsewhere"
+
+
+def test_a_store_bound_only_in_code_is_refused_as_reading_commands_would_miss_it(project):
+    with (project.root / "resources/__init__.py").open("a") as file:
+        file.write("store = StoreResource(location=str(ROOT / 'other'))\n")
+    project.repro("snapshot", "toy").failed(2, "REPRO_STORE")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"split": "Split(train=0.5, test=0.4)"}, ["assets/toy/pipeline.py, line", "add up to 1"]),
+        ({"above": "import nowhere"}, ["assets/toy/pipeline.py, line 3", "No module named 'nowhere'"]),
+        ({"above": "def broken(:"}, ["SyntaxError", "pipeline.py, line 3"]),
+    ],
+)
+def test_a_declaration_that_does_not_load_is_blamed_by_line(project, change, words):
+    project.declare(**change)
+    project.repro("run", "toy").failed(2, *words)
+
+
+def pipeline(name="p", **changes):
+    fields = {"sources": [DeltaSource("t", "t")], "query": "", "key": "id", "trainer": "t"}
+    return Pipeline(name, **fields | {"split": Split(train=0.5, test=0.5)} | changes)
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [
+        (lambda: pipeline("../up"), "pipeline name"),
+        (lambda: pipeline(sources=[]), "list of sources"),
+        (lambda: pipeline(sources=[DeltaSource("t", "a"), DeltaSource("t", "b")]), "repeats in sources"),
+        (lambda: pipeline(target="id"), "target is part of the key"),
+        (lambda: pipeline(trainer="assets/p/trainer.py"), "module's name"),
+        (lambda: pipeline(params={"weights": {0: 1}}), "JSON"),
+        (lambda: pipeline(params={"rate": float("nan")}), "JSON"),
+        (lambda: pipeline(seed=-1), "seed"),
+        (lambda: pipeline(code="assets"), "list of paths"),
+        (lambda: Split(train=1), "val or test"),
+        (lambda: Gate(at_least={"auc": float("nan")}), "finite"),
+        (lambda: Compute(threads=0), "count from 1"),
+        (lambda: Command("python train.py"), "list of strings"),
+    ],
+)
+def test_a_declaration_that_cannot_work_is_refused_at_once(declare, cause):
+    with pytest.raises(ReproError, match=cause):
+        declare()
