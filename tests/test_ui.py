@@ -15,12 +15,12 @@ def test_the_ui_shows_the_graph_and_command_line_runs_and_materializes_everythin
     trained.write_source(trained.some_rows(range(120)))
     with serving(trained, BIN / "repro", "ui") as server, browser(need("chromium", "chromium-browser")) as page:
         page.goto(f"{server.url}/runs")
-        page.get_by_text(trained.repro("show", first)["provenance"]["run"]["id"][:8]).wait_for()
+        page.get_by_text(trained.repro("show", first)["provenance"]["run"]["id"][:8]).last.wait_for()
         screenshot(page, "runs")
 
         page.goto(f"{server.url}/locations/pipelines/asset-groups/toy")
         for name in ("points", "snapshot", "folds", "model", "replay", "production"):
-            page.locator("svg").get_by_text(name, exact=True).first.wait_for()
+            page.get_by_text(name, exact=True).last.wait_for()
         screenshot(page, "graph")
 
         page.get_by_role("button", name=re.compile("Materialize all")).click()

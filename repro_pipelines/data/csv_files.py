@@ -88,6 +88,8 @@ def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.S
     if typed.dtype.is_numeric():
         if not text.str.contains(_NOT_A_QUANTITY).any() or (typed.cast(pl.String) == text).all():
             return typed
+    elif typed.dtype == pl.Null:
+        return text if (text == "").any() else typed
     elif typed.dtype != pl.String:
         return typed
     if options.nulls is None and (unclear := sorted(text.filter(text.is_in(_MAYBE_NULL)).unique())):
