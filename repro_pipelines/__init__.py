@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from repro_pipelines.errors import ReproError
-from repro_pipelines.pipeline import Command, Compute, Csv, DeltaSource, FileSource, Gate, Pipeline, Split
+from repro_pipelines.pipeline import Command, Compute, Csv, DeltaSource, FileSource, Gate, Pipeline, Schedule, Split
 
 if TYPE_CHECKING:
     from repro_pipelines.data.fingerprint import fingerprint
+    from repro_pipelines.orchestration.component import PipelineComponent
     from repro_pipelines.orchestration.definitions import build_definitions
     from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource
     from repro_pipelines.project import load_pipelines
@@ -21,8 +22,10 @@ __all__ = [
     "Gate",
     "KeysResource",
     "Pipeline",
+    "PipelineComponent",
     "ReproError",
     "RunnerResource",
+    "Schedule",
     "Split",
     "StoreResource",
     "build_definitions",
@@ -34,6 +37,7 @@ __all__ = [
 _LAZY = {
     "fingerprint": "data.fingerprint",
     "build_definitions": "orchestration.definitions",
+    "PipelineComponent": "orchestration.component",
     "KeysResource": "orchestration.resources",
     "RunnerResource": "orchestration.resources",
     "StoreResource": "orchestration.resources",

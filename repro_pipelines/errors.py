@@ -17,6 +17,10 @@ class SetupError(ReproError):
     """The project, its git repository, its lock, its keys or this machine is not ready."""
 
 
+class TransientError(SetupError):
+    """The same step may well succeed a moment later, so Dagster retries it."""
+
+
 class DataError(ReproError):
     """A source cannot be read, or the query's rows cannot be trained on."""
 

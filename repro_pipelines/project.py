@@ -1,6 +1,8 @@
 """A user's project: its root, its pipelines, and the settings that come from the environment."""
 
+import getpass
 import os
+import platform
 import sys
 import traceback
 from collections.abc import Iterator
@@ -55,6 +57,10 @@ def dagster_home(root: Path) -> Path:
             elif not (home / "dagster.yaml").exists():
                 (home / "dagster.yaml").write_text("telemetry:\n  enabled: false\n")
     return home
+
+
+def user_name() -> str:
+    return os.environ.get("REPRO_USER") or f"{getpass.getuser()}@{platform.node()}"
 
 
 def current_root() -> Path:

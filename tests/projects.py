@@ -171,6 +171,16 @@ class Project:
     def stored(self, pattern):
         return sorted(self.store.location.glob(pattern))
 
+    def production(self, name="toy"):
+        return (entry := self.log(name).production) and entry.model
+
+    def tick(self, sensor, cursor=None):
+        """One tick of a sensor."""
+        with self.dagster() as (definitions, instance):
+            repository = definitions.get_repository_def()
+            with dg.build_sensor_context(instance=instance, cursor=cursor, repository_def=repository) as context:
+                return repository.get_sensor_def(sensor).evaluate_tick(context)
+
     def models(self):
         return [model["model"] for model in self.repro("list")["models"]]
 

@@ -42,6 +42,27 @@ class Server:
         assert "errors" not in answer, answer
         return answer["data"]
 
+    def runs(self, tag, value):
+        """The statuses of the runs with this tag."""
+        query = "query($f: RunsFilter) { runsOrError(filter: $f) { ... on Runs { results { status } } } }"
+        found = self.graphql(query, f={"tags": [{"key": tag, "value": value}]})["runsOrError"]["results"]
+        return [run["status"] for run in found]
+
+    def backfills(self):
+        found = self.graphql("{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }")
+        return [backfill["status"] for backfill in found["partitionBackfillsOrError"]["results"]]
+
+    def launch(self, page, job, config):
+        """Type this config into the job's Launchpad, launch it, and wait on the run's page for its success."""
+        page.goto(f"{self.url}/locations/pipelines/jobs/{job}/playground")
+        page.locator(".CodeMirror").first.click()
+        page.keyboard.press("Control+A")
+        page.keyboard.insert_text(json.dumps(config))
+        screenshot(page, f"launchpad-{job}")
+        page.get_by_role("button", name="Launch Run").click()
+        page.wait_for_url("**/runs/*")
+        page.get_by_text("Success", exact=True).wait_for()
+
     def assets(self):
         with suppress(OSError):
             nodes = self.graphql("{ assetNodes { assetKey { path } staleStatus } }")["assetNodes"]

@@ -14,9 +14,7 @@ STAGES = ("snapshot", "folds", "model", "replay", "production")
 
 def tick(project, cursor=None):
     """One tick of the promotion sensor, and the runs that it asks for."""
-    with project.dagster() as (definitions, instance):
-        context = dg.build_sensor_context(instance=instance, cursor=cursor, definitions=definitions)
-        data = definitions.resolve_sensor_def("toy_promotion").evaluate_tick(context)
+    data = project.tick("repro_promotion", cursor)
     configs = [request.run_config["ops"]["toy__production"]["config"] for request in data.run_requests]
     return [project.materialize("production", config={"production": config}) for config in configs], data.cursor
 
@@ -59,7 +57,7 @@ def test_a_model_is_not_trained_on_the_rows_of_an_earlier_query(trained):
     assert "changed its query" in failure(trained.materialize("model"))
 
 
-def test_the_sensor_sends_every_pass_to_the_gate_once_and_no_experiment(project):
+def test_the_sensor_sends_every_verdict_to_the_gate_once_and_no_experiment(project):
     passes = []
     for count in (100, 110):
         project.write_source(project.some_rows(range(count)))

@@ -39,6 +39,10 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert first["fingerprint"] != second["fingerprint"] and second["metrics"]["test_auc"] > 0.7
     assert (demo["added"], demo["changed"], demo["changed_fold"]) == (340, 12, 0)
     assert (demo["replay"]["model"], demo["replay"]["verdict"]) == (first["model"], "PASS")
+    (affected,) = demo["impact"]["models"]
+    assert (affected["model"], affected["promoted"], affected["affected"]) == (demo["runs"][2]["model"], True, "yes")
+    listed = json.loads(output(demo["project"], programs / "repro", "list", "--json"))["models"]
+    assert [(model["promoted"], model["recalled"]) for model in listed[:2]] == [(True, False), (False, True)]
     assert demo["ui"].endswith("repro ui")
     importable = "import importlib.util as u; print(u.find_spec('assets'), u.find_spec('resources'))"
     assert output(tmp_path, programs / "python", "-c", importable) == "None None\n"

@@ -11,6 +11,7 @@ import click
 import polars as pl
 
 from repro_pipelines.cli import demo_data
+from repro_pipelines.cli.incidents import SCOPE, impact_of, recall_source
 from repro_pipelines.cli.inspecting import open_project
 from repro_pipelines.cli.output import Report
 from repro_pipelines.cli.running import launcher, replay_model, run_pipeline
@@ -55,11 +56,28 @@ def run_demo(folder: Path | None) -> Report:
     )
     replayed = _shown(replay_model(dagster, first.data["model"]))
 
+    _heading("A faulty load gives one carrier's December distances in kilometres", f"run {_NAME}")
+    warehouse.receive_wrong_distances()
+    third = _shown(run_pipeline(dagster, _NAME, {}, None))
+    scope = SCOPE | {"from_version": warehouse.version, "to_version": warehouse.version, "where": demo_data.WRONG_ROWS}
+    options = f'flights --from-version {warehouse.version} --to-version {warehouse.version} --where "{scope["where"]}"'
+
+    _heading(
+        "It replayed, and was promoted. Later, someone notices. Which models have those rows?", f"impact {options}"
+    )
+    reached = _shown(impact_of(root, "flights", scope))
+
+    _heading("The table is put right, and the models are recalled and replaced", f"recall {options} --yes")
+    warehouse.restore_distances()
+    recalled = _shown(recall_source(dagster, "flights", scope, "Distances in kilometres", corrected=False, yes=True))
+
     command = ["env", *(f"-u{name}" for name in set_aside)] if set_aside else []
     opening = f"cd {shlex.quote(str(folder))} && {shlex.join([*command, _program(), 'ui'])}"
     data = {
         "project": str(root),
-        "runs": [first.data, second.data],
+        "runs": [first.data, second.data, third.data],
+        "impact": reached.data,
+        "recall": recalled.data,
         **changes,
         "replay": replayed.data,
         "ui": opening,

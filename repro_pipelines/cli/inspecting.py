@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.errors import DataError, IntegrityError, NotFoundError, SetupError, listed
+from repro_pipelines.errors import DataError, IntegrityError, SetupError
 from repro_pipelines.pipeline import nearest_project
 from repro_pipelines.project import Settings, current_root
 from repro_pipelines.registry import bundles, models
@@ -39,7 +39,12 @@ def metrics_text(metrics: Mapping[str, float]) -> str:
 
 
 def _state(model: Standing) -> str:
-    return "production" if model.promoted else "experiment" if model.experiment else ""
+    states = {
+        "production": model.promoted,
+        "experiment": model.experiment and not model.promoted,
+        "RECALLED": model.recalled,
+    }
+    return ", ".join(state for state, holds in states.items() if holds)
 
 
 def _summary(model: Standing) -> dict[str, Any]:
@@ -55,6 +60,7 @@ def _summary(model: Standing) -> dict[str, Any]:
         "verdict": model.verdict and model.verdict.verdict,
         "promoted": model.promoted,
         "experiment": model.experiment,
+        "recalled": model.recalled,
     }
 
 
@@ -76,8 +82,8 @@ def fingerprint(path: Path) -> Report:
 def list_models(name: str | None) -> Report:
     """List the models of one pipeline or all, newest first."""
     store, keys = open_project()
-    if name and name not in models.pipelines(store):
-        raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(models.pipelines(store))}.")
+    if name:
+        models.require_pipeline(store, name)
     found, problems = models.standings(store, keys, name)
     lines = [
         (

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -50,5 +51,7 @@ def ui(host: str, port: int) -> Report:
     if sys.stdout is sys.stderr:  # --json: the address is the one object, and Dagster's output is progress.
         click.echo(json.dumps({"url": url}), file=sys.__stdout__)
         os.dup2(2, 1)
+    # A shell starts background commands deaf to Ctrl-C, and Dagster would then ignore SIGTERM too.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(root)
     os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)], environment)

@@ -68,7 +68,7 @@ def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
 def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
     """Snapshot, train, replay and promote.
 
-    A run with --set or --snapshot is an experiment: it is recorded and replayed, and never promoted.
+    A run with --set or --snapshot is an experiment: it is recorded and replayed, and only a person promotes it.
     """
     return run_pipeline(launcher(), name, params, snapshot)
 
@@ -99,17 +99,15 @@ def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], sna
         data |= {"verdict": verdict["verdict"], "match": verdict["match"]}
         lines.append(("verdict", f"{verdict['verdict']}  {verdict['match'] or ''}"))
 
-    if error:
-        lines += [("promoted", "no")] if model else []
-    elif data["experiment"]:
+    if verdict and data["experiment"]:
         data["reason"] = EXPERIMENT
-        lines.append(("promoted", f"no  {EXPERIMENT}"))
-    else:
-        gated = launcher.gate(name, data["model"], outcome.run_id)
-        error, decision = gated.error, gated.made.get("gate", {})
+    elif verdict:
+        gated = launcher.gate(name, {"model": data["model"]}, replayed_in=outcome.run_id)
+        error, decision = error or gated.error, gated.made.get("gate", {})
         data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
-        if decision.get("outcome") == "refused":
+        if decision.get("outcome") == "refused" and not error:
             error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
+    if model:
         lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}"))
     return Report(data, columns(lines), error)
 

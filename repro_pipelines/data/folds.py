@@ -111,6 +111,30 @@ def _draw(new: pl.DataFrame, split: Split, held: Mapping[str, int]) -> pl.DataFr
     return new.with_columns(pl.Series(FOLD_COLUMN, list(split.shares)).gather(numbers))
 
 
+def without_ids(rows: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> pl.DataFrame:
+    """The rows whose ids are not among `others`."""
+    mine, theirs = (tables.keys_of(_comparable(frame[key]), key) for frame in (rows, others))
+    if mine.schema != theirs.schema:
+        raise DataError(
+            f"Ids of type {listed(mine.dtypes)} cannot be matched with ids of type {listed(theirs.dtypes)}."
+        )
+    return rows[mine.with_row_index().join(theirs, on=mine.columns, how="anti")["index"].sort()]
+
+
+def ids_with_folds(store: Store, folds_id: str) -> pl.DataFrame:
+    """The key and the fold of each of the snapshot's rows, without reading the other columns."""
+    folds = Folds.load(store, folds_id)
+    snapshot = Snapshot.load(store, folds.snapshot)
+    ids = _comparable(tables.read(store, Table.load(store, snapshot.table), snapshot.key))
+    return tables.read(store, Table.load(store, folds.table)).join(ids, on=snapshot.key, how="semi")
+
+
+def count_by_fold(store: Store, folds: Folds, rows: pl.DataFrame, key: list[str]) -> dict[str, int]:
+    """How many of these rows' ids are in each fold."""
+    known = tables.read(store, Table.load(store, folds.table))
+    return _counts(known.join(_comparable(rows[key]), on=key, how="semi"), folds.split)
+
+
 def key_order(rows: pl.DataFrame, key: list[str]) -> pl.Series:
     keys = tables.keys_of(_comparable(rows[key]), key)
     return keys.select(pl.arg_sort_by(keys.columns)).to_series()

@@ -1,13 +1,15 @@
 """Taking, reusing and finding a pipeline's snapshots."""
 
 import logging
+from collections.abc import Mapping
 
 from repro_pipelines.data import query, sources, tables, validation
 from repro_pipelines.errors import NotFoundError, SetupError, listed
 from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.store import index
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Sequence, short
-from repro_pipelines.store.records.data import Snapshot, Table
+from repro_pipelines.store.records.data import Snapshot, SourceVersion, Table, Upstream
 
 log = logging.getLogger(__name__)
 
@@ -16,19 +18,40 @@ def history(store: Store, pipeline: str) -> Sequence:
     return Sequence.open(store, f"pipelines/{pipeline}/snapshots")
 
 
-def take(store: Store, pipeline: Pipeline) -> str:
+def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | None = None) -> str:
     """Snapshot the sources as they are now, and return the record's id."""
-    versions = tuple(sources.version(source, pipeline.root) for source in pipeline.sources)
-    asked = query.describe(pipeline)
+    versions = tuple(
+        sources.version(source, pipeline.root).model_copy(update={"upstream": (upstreams or {}).get(source.name)})
+        for source in pipeline.sources
+    )
     previous_id = history(store, pipeline.name).newest()
     previous = Snapshot.load(store, previous_id) if previous_id else None
-
-    repeatable = query.is_repeatable(asked) and validation.is_repeatable(pipeline)
-    unchanged = previous and (previous.sources, previous.query) == (versions, asked)
-    if previous_id and previous and repeatable and unchanged and not _differences(previous, pipeline):
+    if previous and _still_holds(previous, pipeline, versions):
         log.info("No source has changed: snapshot %s stands.", short(previous.fingerprint))
-        return previous_id
+        snapshot = previous.model_copy(update={"sources": versions})
+    else:
+        snapshot = _queried(store, pipeline, versions, previous)
+    id = snapshot.save(store)
+    index.note_sightings(store, snapshot, id)
+    # A snapshot does not depend on the one before it, so a lost race only needs the next number.
+    while not history(store, pipeline.name).commit(id):
+        continue
+    return id
 
+
+def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]) -> bool:
+    return (
+        [(seen.state, seen.options) for seen in snapshot.sources] == [(now.state, now.options) for now in versions]
+        and snapshot.query == query.describe(pipeline)
+        and not _differences(snapshot, pipeline)
+        and query.is_repeatable(snapshot.query)
+        and validation.is_repeatable(pipeline)
+    )
+
+
+def _queried(
+    store: Store, pipeline: Pipeline, versions: tuple[SourceVersion, ...], previous: Snapshot | None
+) -> Snapshot:
     log.info("Querying %s.", listed(f"{seen.name} at version {short(seen.version)}" for seen in versions))
     rows = query.run(pipeline, versions)
     log.info("Checking, fingerprinting and storing %s rows.", f"{rows.height:,}")
@@ -36,21 +59,17 @@ def take(store: Store, pipeline: Pipeline) -> str:
     path = f"tables/{pipeline.name}/snapshots"
     table_id = tables.write(store, path, rows, pipeline.key_columns, previous.table if previous else None)
     table = Table.load(store, table_id)
-    id = Snapshot(
+    return Snapshot(
         pipeline=pipeline.name,
         sources=versions,
-        query=asked,
+        query=query.describe(pipeline),
         key=table.key,
         columns=table.columns,
         fingerprint=table.fingerprint,
         rows=rows.height,
         validation=checked,
         table=table_id,
-    ).save(store)
-    # A snapshot does not depend on the one before it, so a lost race only needs the next number.
-    while not history(store, pipeline.name).commit(id):
-        continue
-    return id
+    )
 
 
 def pin(store: Store, pipeline: str, wanted: str) -> str:

@@ -2,8 +2,11 @@
 
 import glob
 import json
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -11,11 +14,12 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from polars.io.plugins import register_io_source
 
+from repro_pipelines.data import delta_commits
 from repro_pipelines.data.csv_files import read_csv
-from repro_pipelines.errors import DataError, summary
+from repro_pipelines.errors import DataError, TransientError, summary
 from repro_pipelines.pipeline import Csv, DeltaSource, FileSource, Source
 from repro_pipelines.store.objects import sha256_of_file
-from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.base import digest_of, short
 from repro_pipelines.store.records.data import SourceVersion
 
 READ_ERRORS = (DeltaError, OSError, pl.exceptions.PolarsError)
@@ -25,18 +29,24 @@ def version(source: Source, root: Path) -> SourceVersion:
     """The source's state now. This reads no rows of a Delta table."""
     location = str(source.path)
     if isinstance(source, FileSource):
-        files = {name: sha256_of_file(root / name) for name in _files(source, root)}
+        files = {name: _digest(root / name) for name in _files(source, root)}
+        digest = digest_of(list(files.values()))
         return SourceVersion(
             name=source.name,
             connector="file",
             location=location,
-            version=digest_of(list(files.values())),
+            version=digest,
+            changed_in=digest,
+            changed_at=datetime.fromtimestamp(max((root / name).stat().st_mtime for name in files), UTC),
             version_kind="content-digest",
             files=files,
             options=None if source.csv == Csv() else json.loads(json.dumps(asdict(source.csv))),
         )
     table = _delta_table(source, root)
+    change = delta_commits.last_change(table)
     return SourceVersion(
+        changed_in=str(change.version),
+        changed_at=change.at,
         name=source.name,
         connector="delta",
         location=location,
@@ -44,6 +54,33 @@ def version(source: Source, root: Path) -> SourceVersion:
         version_kind="delta-version",
         table_id=table.metadata().id,
     )
+
+
+def declared(seen: SourceVersion) -> Source:
+    """The source that this version is of, for when its pipeline is not at hand."""
+    if seen.connector == "file":
+        return FileSource(seen.name, seen.location, csv=Csv(**seen.options or {}))
+    return DeltaSource(seen.name, seen.location)
+
+
+def rows_at(seen: SourceVersion, root: Path, condition: pl.Expr) -> pl.DataFrame:
+    """The rows that met the condition at a version from the past, if the source can still show it."""
+    source = declared(seen)
+    now = version(source, root)
+    if now.state != seen.state and (seen.connector != "delta" or now.place != seen.place):
+        raise DataError(f"{seen.name} has been replaced since version {short(seen.version)}.")
+    try:
+        return scan(source, root, now if now.state == seen.state else seen).filter(condition).collect()
+    except READ_ERRORS as error:
+        raise DataError(f"Version {short(seen.version)} of {seen.name} does not read: {summary(error)}") from error
+
+
+def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool:
+    """Whether rows may have changed or gone between two versions, rather than only been added."""
+    if then.place != now.place or then.files is not None:
+        return then.place != now.place or not set((then.files or {}).values()) <= set((now.files or {}).values())
+    table = _delta_table(declared(now), root)
+    return delta_commits.removes_rows(table, range(int(then.version) + 1, int(now.version) + 1))
 
 
 def scan(source: Source, root: Path, seen: SourceVersion) -> pl.LazyFrame:
@@ -61,7 +98,7 @@ def confirm(source: Source, root: Path, seen: SourceVersion) -> None:
     """Files have no history, and a table can be recreated: rows read meanwhile would be misattributed."""
     now = version(source, root)
     if (now.table_id, now.files) != (seen.table_id, seen.files):
-        raise DataError(f"Source {source.name} was replaced while it was being read. Run again.")
+        raise TransientError(f"Source {source.name} was replaced while it was being read. Run again.")
 
 
 def read_path(path: Path) -> pl.DataFrame:
@@ -73,6 +110,19 @@ def read_path(path: Path) -> pl.DataFrame:
         return scan(source, Path.cwd(), version(source, Path.cwd())).collect()
     except READ_ERRORS as error:
         raise DataError(f"{path} does not read: {summary(error)}") from error
+
+
+def _digest(file: Path) -> str:
+    """Sensors ask every few seconds. A file's times cannot show a write in the instant after the last one."""
+    found = file.stat()
+    if time.time() - found.st_ctime < 2:
+        return sha256_of_file(file)
+    return _remembered_digest(file, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+@lru_cache(maxsize=2**16)
+def _remembered_digest(file: Path, *_: int) -> str:
+    return sha256_of_file(file)
 
 
 def _files(source: FileSource, root: Path) -> list[str]:

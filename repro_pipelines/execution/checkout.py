@@ -3,6 +3,9 @@
 import inspect
 import io
 import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +13,7 @@ from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.programs import git
 from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import save_blob
+from repro_pipelines.store.records.base import digest_of, save_blob
 from repro_pipelines.store.records.model import Tree, TreeFile
 
 _LOCK = "uv.lock"
@@ -49,6 +52,18 @@ def export(store: Store, pipeline: Pipeline) -> Export:
         for (path, file), content in zip(files.items(), contents, strict=True)
     ]
     return Export(commit=commit, code=Tree(files=tuple(saved)).save(store), lock=save_blob(store, lock))
+
+
+def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
+    """For each pipeline, a digest that changes with its committed code. One call to git serves a whole project."""
+    committed: dict[Path, dict[str, list[str]]] = {}
+    for root in {pipeline.root for pipeline in pipelines}:
+        under = committed[root] = defaultdict(list)
+        with suppress(SetupError):  # Training explains a missing repository.
+            for path, file in _listing(root, "HEAD", []).items():
+                for folder in (path, *map(str, Path(path).parents)):
+                    under[folder].append(file.object)
+    return {p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines}
 
 
 def _module_files(module: str) -> tuple[str, str]:

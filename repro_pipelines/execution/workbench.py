@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,21 +64,31 @@ class Workbench:
         files = outputs.model_files(output / "model")
         return Fitted(output / "model", files, None if self.spec.module else outputs.metrics(output))
 
-    def score(self, model: Path, folds: Sequence[str]) -> Scores:
-        """Predict these folds with the files in `model`, and evaluate the held-out ones."""
-        output = self._run([*WORKER, "score", *self.spec.command[len(WORKER) + 1 :]], folds, model)
-        files = {fold: outputs.plain_file(output / f"{fold}.parquet", "predictions") for fold in folds}
+    def add_rows(self, name: str, rows: pl.DataFrame, predictions: pl.Series | None = None) -> None:
+        """Make other rows available to `score`. With `predictions`, it evaluates those instead of predicting."""
+        _write_rows(rows, self.folder / f"data/{name}.parquet")
+        if predictions is not None:
+            _write_rows(predictions.to_frame(), self.folder / f"data/{name}.predictions")
+
+    def score(self, model: Path, sets: Sequence[str], evaluated: Sequence[str] | None = None) -> Scores:
+        """Predict these sets of rows with the files in `model`, and evaluate some: by default the held-out folds."""
+        assert self.spec.module
+        evaluated = self.held_out if evaluated is None else evaluated
+        output = self._run([*WORKER, "score", self.spec.module, self.spec.target or "", *evaluated], sets, model)
+        files = {name: outputs.plain_file(output / f"{name}.parquet", "predictions") for name in sets}
         try:
-            predictions = {fold: pl.read_parquet(file, glob=False).to_series() for fold, file in files.items()}
+            predictions = {name: pl.read_parquet(file, glob=False).to_series() for name, file in files.items()}
         except pl.exceptions.PolarsError as error:
             raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error
-        return Scores(outputs.metrics(output), predictions)
+        return Scores(outputs.metrics(output) if evaluated else {}, predictions)
 
-    def _run(self, command: Sequence[str], folds: Iterable[str], model: Path | None = None) -> Path:
+    def _run(self, command: Sequence[str], sets: Collection[str], model: Path | None = None) -> Path:
         """Lay out a fresh folder with only what this step may read, run the step, and return its output."""
         job = Path(tempfile.mkdtemp(dir=self.folder))
         trees.unpack(self.store, self.spec.code, job / "code")
-        _link(self.folder / "data", job / "data", (f"{fold}.parquet" for fold in folds))
+        _link(
+            self.folder / "data", job / "data", [file.name for file in self.folder.glob("data/*") if file.stem in sets]
+        )
         _link(self.folder / "inputs", job / "inputs")
         if model:
             _link(model, job / "model")
@@ -112,12 +122,13 @@ def _link(source: Path, target: Path, names: Iterable[str | Path] | None = None)
 
 @contextmanager
 def workbench(
-    store: Store, runner: LocalRunner, role: Role, spec: TrainingSpec, folds_id: str, limits: Compute
+    store: Store, runner: LocalRunner, role: Role, spec: TrainingSpec, folds_id: str | None, limits: Compute
 ) -> Iterator[Workbench]:
     """Everything that the spec names, freshly read from the store and verified, in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="repro-") as name:
         folder = Path(name).resolve()
-        folds = _write_folds(store, folds_id, folder / "data")
+        (folder / "data").mkdir()
+        folds = _write_folds(store, folds_id, folder / "data") if folds_id else ()
         for input_name, item in spec.inputs.items():
             trees.unpack(store, item.tree, folder / "inputs" / input_name)
         installation = environments.install(store, spec.environment, runner.cache / "environments" / role)
@@ -126,11 +137,13 @@ def workbench(
 
 
 def _write_folds(store: Store, folds_id: str, folder: Path) -> tuple[str, ...]:
-    folder.mkdir()
     rows = rows_with_folds(store, folds_id)
     folds = tuple(sorted(rows[FOLD_COLUMN].unique()))
     for fold in folds:
-        part = rows.filter(pl.col(FOLD_COLUMN) == fold).drop(FOLD_COLUMN).rechunk()
-        # Row groups of a fixed size reach every trainer as the same chunks, and so sum in the same order.
-        part.write_parquet(folder / f"{fold}.parquet", compression="lz4", row_group_size=2**18)
+        _write_rows(rows.filter(pl.col(FOLD_COLUMN) == fold).drop(FOLD_COLUMN), folder / f"{fold}.parquet")
     return folds
+
+
+def _write_rows(rows: pl.DataFrame, file: Path) -> None:
+    # Row groups of a fixed size reach every trainer as the same chunks, and so sum in the same order.
+    rows.rechunk().write_parquet(file, compression="lz4", row_group_size=2**18)

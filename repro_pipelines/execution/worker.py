@@ -62,15 +62,18 @@ def _fit(trainer: Any, folds: dict[str, Path], output: Path) -> None:
     trainer.fit(rows, run)
 
 
-def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str) -> None:
+def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, evaluated: tuple[str, ...]) -> None:
     metrics: dict[str, Any] = {}
     for fold, file in folds.items():
         rows = pl.read_parquet(file)
         _seed()
-        features = pl.DataFrame([column for column in rows if column.name != target])
-        predictions = _one_per_row(trainer.predict(features, Path(_setting("MODEL"))), rows)
+        if (given := file.with_suffix(".predictions")).exists():
+            predictions = pl.read_parquet(given).to_series()
+        else:
+            features = pl.DataFrame([column for column in rows if column.name != target])
+            predictions = _one_per_row(trainer.predict(features, Path(_setting("MODEL"))), rows)
         pl.DataFrame({"prediction": predictions}).write_parquet(output / f"{fold}.parquet")
-        if fold != "train":
+        if fold in evaluated:
             found = trainer.evaluate(rows, predictions)
             if not isinstance(found, Mapping) or not found:
                 sys.exit(f"evaluate must return a dict of metrics that is not empty; for {fold} it gave {found!r}")
@@ -95,7 +98,7 @@ def _plain(value: Any) -> Any:
         return repr(value)
 
 
-def main(step: str, module: str, target: str) -> None:
+def main(step: str, module: str, target: str, *evaluated: str) -> None:
     sys.path[0] = str(Path.cwd())
     _seed()
     trainer = importlib.import_module(module)
@@ -105,7 +108,7 @@ def main(step: str, module: str, target: str) -> None:
     if step == "fit":
         _fit(trainer, folds, Path(_setting("OUTPUT")))
     else:
-        _score(trainer, folds, Path(_setting("OUTPUT")), target)
+        _score(trainer, folds, Path(_setting("OUTPUT")), target, evaluated)
 
 
 def _report(error: Exception) -> None:

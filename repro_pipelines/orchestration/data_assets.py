@@ -1,19 +1,18 @@
 """The assets that hold rows: sources, NAME/snapshot and NAME/folds."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.data import folds, query, snapshots, validation
 from repro_pipelines.orchestration import metadata
-from repro_pipelines.orchestration.resources import STORE, open_store
-from repro_pipelines.orchestration.steps import RECORD, Step, consumed, key_of, reported
+from repro_pipelines.orchestration.stage_assets import Check, Results, stage_asset
+from repro_pipelines.orchestration.steps import RECORD, Step, consumed
 from repro_pipelines.pipeline import DeltaSource, Pipeline, Source
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion
+from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion, Upstream
 
 DATA_VERSION = "dagster/data_version"
 
@@ -40,47 +39,63 @@ def report_source(instance: dg.DagsterInstance, seen: SourceVersion) -> None:
     """Tell the graph of a version that it has not heard of. An observation would leave children stale for ever."""
     event = instance.get_latest_materialization_event(dg.AssetKey(seen.name))
     last = event.asset_materialization if event else None
-    if not last or (last.tags or {}).get(DATA_VERSION) != seen.data_version:
+    if not last or (last.tags or {}).get(DATA_VERSION) != seen.state:
+        shown: metadata.Metadata = {"version": seen.version, "changed_at": dg.MetadataValue.timestamp(seen.changed_at)}
         instance.report_runless_asset_event(
-            dg.AssetMaterialization(
-                seen.name, metadata={"version": seen.version}, tags={DATA_VERSION: seen.data_version}
-            )
+            dg.AssetMaterialization(seen.name, metadata=shown, tags={DATA_VERSION: seen.state})
         )
 
 
-def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
-    key = key_of(pipeline.name, "snapshot")
-    check = dg.AssetCheckSpec("schema", asset=key, blocking=True, description="Every row meets the pandera schema.")
+def _upstreams(instance: dg.DagsterInstance, pipeline: Pipeline) -> dict[str, Upstream]:
+    found = {}
+    for source in (source for source in pipeline.sources if source.upstream):
+        event = instance.get_latest_materialization_event(key_of_source(source))
+        tags = (event and event.asset_materialization and event.asset_materialization.tags) or {}
+        found[source.name] = Upstream(
+            asset=key_of_source(source).to_user_string(),
+            run=event.run_id or None if event else None,
+            code_version=tags.get("dagster/code_version"),
+            data_version=tags.get(DATA_VERSION),
+        )
+    return found
 
-    @dg.asset(
-        key=key,
-        deps=[source.name for source in pipeline.sources],
-        group_name=pipeline.name,
+
+def key_of_source(source: Source) -> dg.AssetKey:
+    return dg.AssetKey.from_user_string(source.upstream or source.name)
+
+
+def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
+    def body(step: Step, config: SnapshotConfig) -> Results:
+        if config.snapshot is None:
+            id = snapshots.take(step.store, pipeline, _upstreams(step.context.instance, pipeline))
+        else:
+            id = snapshots.pin(step.store, pipeline.name, config.snapshot)
+        taken, tags = Snapshot.load(step.store, id), dict[str, str]()
+        for seen in (seen for seen in taken.sources if not seen.upstream):
+            tags |= consumed(dg.AssetKey(seen.name), seen.state)
+            if not taken.pinned:
+                report_source(step.context.instance, seen)
+        yield dg.MaterializeResult(
+            metadata={RECORD: id, **metadata.of_snapshot(step.store, taken)},
+            data_version=dg.DataVersion(taken.fingerprint),
+            tags=tags,
+            check_results=[] if pipeline.schema is None else [_schema_result(taken)],
+        )
+        validation.require_passed(taken)
+
+    return stage_asset(
+        pipeline.name,
+        "snapshot",
+        body,
         description="The training query's rows, fingerprinted and kept as a version of a Delta table.",
         kinds={"polars", "deltalake"},
-        code_version=digest_of(query.describe(pipeline).text, pipeline.key_columns)[:12],
-        check_specs=[] if pipeline.schema is None else [check],
-        required_resource_keys={STORE},
+        code_version=digest_of(query.describe(pipeline).text, pipeline.key_columns),
+        declared_in=pipeline.declared_in,
+        config=SnapshotConfig,
+        checks=[] if pipeline.schema is None else [Check("schema", "Every row meets the pandera schema.", True)],
+        sources={key_of_source(source) for source in pipeline.sources},
+        condition=pipeline.automation_condition,
     )
-    def snapshot(context: dg.AssetExecutionContext, config: SnapshotConfig) -> Iterator[dg.MaterializeResult[None]]:
-        with reported(context):
-            store = open_store(context)
-            if config.snapshot is None:
-                id = snapshots.take(store, pipeline)
-            else:
-                id = snapshots.pin(store, pipeline.name, config.snapshot)
-            taken = Snapshot.load(store, id)
-            for seen in () if taken.pinned else taken.sources:
-                report_source(context.instance, seen)
-            yield dg.MaterializeResult(
-                metadata={RECORD: id, **metadata.of_snapshot(store, taken)},
-                data_version=dg.DataVersion(taken.fingerprint),
-                tags={k: v for s in taken.sources for k, v in consumed(dg.AssetKey(s.name), s.data_version).items()},
-                check_results=[] if pipeline.schema is None else [_schema_result(taken)],
-            )
-            validation.require_passed(taken)
-
-    return snapshot
 
 
 def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
@@ -91,30 +106,28 @@ def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(passed=passed, metadata=metadata.of_validation(snapshot.validation))
 
 
-def folds_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
-    @dg.asset(
-        key=key_of(pipeline.name, "folds"),
-        deps=[key_of(pipeline.name, "snapshot")],
-        group_name=pipeline.name,
+def folds_asset(pipeline: Pipeline, condition: Any) -> dg.AssetsDefinition:
+    def body(step: Step, _: None) -> Results:
+        store = step.store
+        id = folds.assign(store, pipeline, step.upstream(lambda: snapshots.history(store, pipeline.name).newest()))
+        record = Folds.load(store, id)
+        snapshot = Snapshot.load(store, record.snapshot)
+        yield dg.MaterializeResult(
+            metadata={RECORD: id, **metadata.of_folds(store, record, snapshot)},
+            data_version=dg.DataVersion(folds_version(store, id)),
+            tags=step.consumed(snapshot.fingerprint),
+        )
+
+    return stage_asset(
+        pipeline.name,
+        "folds",
+        body,
         description="The fold of every id. An id keeps its fold when rows come, change and go.",
         kinds={"polars", "deltalake"},
-        code_version=digest_of(asdict(pipeline.split))[:12],
-        required_resource_keys={STORE},
+        code_version=digest_of(repr(pipeline.split)),
+        declared_in=pipeline.declared_in,
+        condition=condition,
     )
-    def assigned(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
-        with reported(context):
-            store = open_store(context)
-            step = Step(context, pipeline.name, "folds")
-            id = folds.assign(store, pipeline, step.upstream(lambda: snapshots.history(store, pipeline.name).newest()))
-            record = Folds.load(store, id)
-            snapshot = Snapshot.load(store, record.snapshot)
-            return dg.MaterializeResult(
-                metadata={RECORD: id, **metadata.of_folds(store, record, snapshot)},
-                data_version=dg.DataVersion(folds_version(store, id)),
-                tags=consumed(key_of(pipeline.name, "snapshot"), snapshot.fingerprint),
-            )
-
-    return assigned
 
 
 def folds_version(store: Store, id: str) -> str:

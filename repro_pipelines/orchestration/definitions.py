@@ -3,12 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
 from repro_pipelines.errors import DeclarationError, listed
+from repro_pipelines.execution.checkout import code_versions
 from repro_pipelines.orchestration.data_assets import folds_asset, snapshot_asset, source_spec
-from repro_pipelines.orchestration.model_assets import model_asset, production_asset, replay_asset
+from repro_pipelines.orchestration.model_assets import model_asset, replay_asset
+from repro_pipelines.orchestration.production_asset import production_asset
+from repro_pipelines.orchestration.promotion_sensor import promotion_sensor
+from repro_pipelines.orchestration.recall_job import recall_job
 from repro_pipelines.orchestration.resources import (
     KEYS,
     RUNNER,
@@ -17,9 +22,9 @@ from repro_pipelines.orchestration.resources import (
     RunnerResource,
     StoreResource,
 )
-from repro_pipelines.orchestration.sensors import promotion_sensor
-from repro_pipelines.orchestration.steps import STAGES, key_of
-from repro_pipelines.pipeline import Pipeline, Source
+from repro_pipelines.orchestration.source_sensor import source_sensor
+from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
+from repro_pipelines.pipeline import Pipeline, Schedule, Source
 
 
 def build_definitions(
@@ -29,38 +34,81 @@ def build_definitions(
     keys: KeysResource | None = None,
     runner: RunnerResource | None = None,
     executor: dg.ExecutorDefinition = dg.in_process_executor,
+    prefix: str = "repro",
+    define_sources: bool = True,
 ) -> dg.Definitions:
-    """Each pipeline's assets, job and sensor, to merge into a project's own definitions.
+    """The pipelines' assets, jobs, schedules and sensors, to merge into a project's own definitions.
 
     A resource that is not given is set by the environment. `executor` applies to the pipelines' jobs only.
+    `prefix` starts the names of the sensors and the recall job, which these pipelines share.
     """
     pipelines = list(pipelines)
     if repeated := [name for name, count in Counter(p.name for p in pipelines).items() if count > 1]:
         raise DeclarationError(f"More than one pipeline is named {listed(repeated)}. Rename all but one.")
-    assets: list[dg.AssetsDefinition | dg.AssetSpec] = [*map(source_spec, _sources(pipelines))]
-    for pipeline in pipelines:
-        assets += [
-            snapshot_asset(pipeline),
-            folds_asset(pipeline),
-            model_asset(pipeline),
-            replay_asset(pipeline.name, pipeline.compute),
-            production_asset(pipeline),
-        ]
-    jobs = [
-        dg.define_asset_job(
-            pipeline.name,
-            selection=[key_of(pipeline.name, stage) for stage in STAGES[:-1]],
-            description="Snapshot, assign folds, train and replay. The promotion sensor takes it from there.",
-            executor_def=executor,
-        )
-        for pipeline in pipelines
+    if not pipelines:
+        return dg.Definitions()
+    external = [source_spec(source) for source in _sources(pipelines) if define_sources and not source.upstream]
+    code = code_versions(pipelines)
+    jobs = {pipeline.name: _job(pipeline, executor) for pipeline in pipelines}
+    resources = resources_of(pipelines[0].root, store, keys, runner)
+    recall = recall_job(f"{prefix}_recall", pipelines[0].root, resources)
+    sensors = [
+        source_sensor(f"{prefix}_sources", pipelines, [*jobs.values(), recall], recall.name),
+        promotion_sensor(f"{prefix}_promotion", list(jobs)),
     ]
+    if automated := [key for p in pipelines if p.automation_condition for key in _job_keys(p)]:
+        running = dg.DefaultSensorStatus.RUNNING
+        sensors.append(
+            dg.AutomationConditionSensorDefinition(f"{prefix}_automation", target=automated, default_status=running)
+        )
     return dg.Definitions(
-        assets=assets,
-        jobs=jobs,
-        sensors=[promotion_sensor(pipeline.name) for pipeline in pipelines],
-        resources=resources_of(pipelines[0].root if pipelines else Path.cwd(), store, keys, runner),
+        assets=[*external, *(asset for p in pipelines for asset in _assets(p, code[p.name]))],
+        jobs=[*jobs.values(), recall],
+        schedules=[_schedule(p.schedule, jobs[p.name]) for p in pipelines if p.schedule],
+        sensors=sensors,
+        resources=resources,
     )
+
+
+def _assets(pipeline: Pipeline, code_version: str) -> list[dg.AssetsDefinition]:
+    # The user's condition starts the snapshot. This one brings the stages after it into the same run.
+    condition = dg.AutomationCondition
+    follows = condition.any_deps_match(condition.will_be_requested()) if pipeline.automation_condition else None
+    return [
+        snapshot_asset(pipeline),
+        folds_asset(pipeline, follows),
+        model_asset(pipeline, code_version, follows),
+        replay_asset(pipeline.name, pipeline, follows),
+        production_asset(pipeline),
+    ]
+
+
+def _job_keys(pipeline: Pipeline) -> list[dg.AssetKey]:
+    return [key_of(pipeline.name, stage) for stage in STAGES[:-1]]
+
+
+def _job(pipeline: Pipeline, executor: dg.ExecutorDefinition) -> Any:
+    return dg.define_asset_job(
+        pipeline.name,
+        selection=_job_keys(pipeline),
+        description="Snapshot, assign folds, train and replay. The promotion sensor takes it from there.",
+        executor_def=executor,
+    )
+
+
+def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
+    when = Schedule(when) if isinstance(when, str) else when
+    try:
+        return dg.ScheduleDefinition(
+            name=f"{job.name}_schedule",
+            job=job,
+            cron_schedule=when.cron,
+            execution_timezone=when.timezone,
+            tags=RETRY_IF_CUT_OFF,
+            default_status=dg.DefaultScheduleStatus.RUNNING,
+        )
+    except dg.DagsterInvalidDefinitionError:
+        raise DeclarationError(f'Pipeline {job.name}: {when.cron!r} is not a cron line, such as "0 3 * * *".') from None
 
 
 def resources_of(
@@ -82,9 +130,9 @@ def _sources(pipelines: list[Pipeline]) -> list[Source]:
     for pipeline in pipelines:
         for source in pipeline.sources:
             first = found.setdefault(source.name, source)
-            if pipeline.root / first.path != pipeline.root / source.path:
+            if (pipeline.root / first.path, first.upstream) != (pipeline.root / source.path, source.upstream):
                 raise DeclarationError(
                     f"Source {source.name} is declared both at {first.path} and, in {pipeline.name}, at "
-                    f"{source.path}. Give different tables different names."
+                    f"{source.path}. Declare one table alike everywhere, and give different tables different names."
                 )
     return list(found.values())

@@ -13,12 +13,16 @@ import dagster as dg
 from dotenv import load_dotenv
 
 from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed
+from repro_pipelines.orchestration import private
 from repro_pipelines.orchestration.definitions import resources_of
 from repro_pipelines.orchestration.model_assets import replay_asset
+from repro_pipelines.orchestration.promotion_sensor import GATED_TAG
+from repro_pipelines.orchestration.recall_job import GRAPH, recall_job
 from repro_pipelines.orchestration.resources import KEYS, STORE
-from repro_pipelines.orchestration.sensors import GATED_TAG
-from repro_pipelines.orchestration.steps import EXIT_CODE, Stage, key_of, step_of, values
+from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
 from repro_pipelines.project import blamed_on_project, dagster_home, import_from
+
+_QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,48 @@ class Launcher:
 
     def pipeline(self, name: str, stages: Mapping[Stage, Mapping[str, Any]]) -> Outcome:
         """Run these stages of the pipeline's job, each with its config."""
-        if name not in self._declared:
-            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(self._declared)}.")
+        self._require(name)
         return self._execute(self._definitions.resolve_job_def(name), name, stages)
 
-    def gate(self, name: str, model: str, replayed_in: str) -> Outcome:
+    def gate(self, name: str, config: Mapping[str, Any], replayed_in: str | None = None) -> Outcome:
+        self._require(name)
         job = self._definitions.resolve_implicit_global_asset_job_def()
-        return self._execute(job, name, {"production": {"model": model}}, {GATED_TAG: replayed_in})
+        return self._execute(job, name, {"production": config}, {GATED_TAG: replayed_in} if replayed_in else None)
+
+    def downstream_of(self, asset: str) -> set[str] | None:
+        return private.downstream_of(self._definitions.resolve_asset_graph(), asset)
+
+    def recall(self, config: Mapping[str, Any]) -> dict[str, str]:
+        """Returns each pipeline's backfill."""
+        result = recall_job("repro_recall", self.root, resources_of(self.root)).execute_in_process(
+            run_config={"ops": {"recall": {"config": config}}, "loggers": _QUIET},
+            instance=self._instance,
+            resources={GRAPH: self._definitions.resolve_asset_graph()},
+            raise_on_error=False,
+        )
+        if not result.success:
+            raise _error(result)
+        return dict(result.output_for_node("recall"))
+
+    def backfill_unless_daemon(self, name: str, id: str) -> Outcome | None:
+        """Execute an open backfill here, if no daemon will."""
+        if private.daemon_is_running(self._instance) or private.backfill_state(self._instance, id) != "open":
+            return None
+        job = self._definitions.resolve_implicit_global_asset_job_def()
+        outcome = self._execute(job, name, {stage: {} for stage in STAGES}, {"dagster/backfill": id})
+        private.close_backfill(self._instance, id, [key_of(name, stage) for stage in STAGES if stage in outcome.made])
+        return outcome
+
+    def _require(self, name: str) -> None:
+        if name not in self._declared:
+            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(self._declared)}.")
 
     def replay(self, name: str, model: str) -> Outcome:
         """The store has all that a replay needs, so it also works where the pipeline is gone or broken."""
         try:
             return self.pipeline(name, {"replay": {"model": model}})
         except (NotFoundError, DeclarationError):
-            alone = dg.Definitions([replay_asset(name, None)], resources=resources_of(self.root))
+            alone = dg.Definitions([replay_asset(name)], resources=resources_of(self.root))
             return self._execute(alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}})
 
     @cached_property
@@ -79,11 +111,7 @@ class Launcher:
         with (home / ".opening").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             # Capturing would reroute this terminal's output. The run's log has all that trainers print.
-            logs = {
-                "module": "dagster._core.storage.noop_compute_log_manager",
-                "class": "NoOpComputeLogManager",
-            }
-            return dg.DagsterInstance.local_temp(os.fspath(home), overrides={"compute_logs": logs})
+            return dg.DagsterInstance.local_temp(os.fspath(home), overrides={"compute_logs": private.NO_COMPUTE_LOGS})
 
     def _execute(
         self,
@@ -95,7 +123,7 @@ class Launcher:
         result = job.execute_in_process(
             run_config={
                 "ops": {step_of(name, stage): {"config": config} for stage, config in stages.items() if config},
-                "loggers": {"console": {"config": {"log_level": "CRITICAL"}}},
+                "loggers": _QUIET,
             },
             instance=self._instance,
             asset_selection=[key_of(name, stage) for stage in stages],

@@ -6,12 +6,13 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.data import types
+from repro_pipelines.lineage.recall import Plan
 from repro_pipelines.registry import bundles
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.data import Folds, Snapshot, Table, Validation
-from repro_pipelines.store.records.trust import Verdict
+from repro_pipelines.store.records.data import Column, Folds, Snapshot, Table, Validation
+from repro_pipelines.store.records.trust import Comparison, Verdict
 
 Metadata = dict[str, Any]
 
@@ -22,13 +23,24 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> dg.TableMeta
     return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
 
 
+def _schema(columns: Iterable[Column]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, str(dtype)) for name, dtype in types.schema_of(columns).items()])
+
+
+def of_rows(snapshot: Snapshot) -> Metadata:
+    return {
+        "fingerprint": snapshot.fingerprint,
+        "dagster/row_count": snapshot.rows,
+        "dagster/column_schema": _schema(snapshot.columns),
+    }
+
+
 def _of_table(store: Store, id: str) -> Metadata:
     stored = Table.load(store, id)
-    columns = [dg.TableColumn(name, str(dtype)) for name, dtype in types.schema_of(stored.columns).items()]
     return {
         "table": dg.MetadataValue.path(store.url(stored.path)),
         "version": stored.version,
-        "dagster/column_schema": dg.TableSchema(columns),
+        "dagster/column_schema": _schema(stored.columns),
     }
 
 
@@ -67,6 +79,7 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
         "fingerprint": provenance.snapshot.fingerprint,
         **_plotted(provenance.metrics),
         "dagster/row_count": provenance.folds.counts["train"],
+        "dagster/column_schema": _schema(provenance.snapshot.columns),
         "params": dg.MetadataValue.json(provenance.spec.params),
         "weights": provenance.weights,
         "commit": provenance.commit,
@@ -79,6 +92,25 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
 def _plotted(metrics: Mapping[str, float]) -> Metadata:
     # The prefix keeps a metric called "model" or "record" from replacing that entry.
     return {f"metric/{name}": value for name, value in metrics.items()}
+
+
+def of_plan(plan: Plan) -> Metadata:
+    rows = (
+        (
+            short(entry.model),
+            entry.pipeline,
+            entry.promoted,
+            "yes" if entry.finding.certain else "possibly",
+            entry.finding.why,
+        )
+        for entry in plan.models
+    )
+    return {"plan": plan.summary, "models": table(("model", "pipeline", "in production", "affected", "why"), rows)}
+
+
+def of_comparison(comparison: Comparison) -> Metadata:
+    rows = ((name, value, comparison.production_metrics.get(name)) for name, value in comparison.metrics.items())
+    return {"unseen_rows": comparison.rows, "comparison": table(("metric", "candidate", "production"), rows)}
 
 
 def of_verdict(verdict: Verdict) -> Metadata:

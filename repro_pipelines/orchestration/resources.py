@@ -1,7 +1,7 @@
 """The three things that a deployment binds: the store, the keys and the runner."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeVar, cast
 
 import dagster as dg
 from pydantic import Field
@@ -11,6 +11,16 @@ from repro_pipelines.project import Settings
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 
+Context = dg.OpExecutionContext | dg.SensorEvaluationContext
+
+_Resource = TypeVar("_Resource")
+_made: dict[str, Any] = {}
+
+
+def _shared(resource: _Resource) -> _Resource:
+    """Dagster merges two sets of definitions only if they bind a key to the very same object."""
+    return cast(_Resource, _made.setdefault(repr(resource), resource))
+
 
 class StoreResource(dg.ConfigurableResource[None]):
     """Where snapshots, folds, bundles and logs are kept."""
@@ -19,7 +29,7 @@ class StoreResource(dg.ConfigurableResource[None]):
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        return cls(location=str(Settings.of(root).store))
+        return _shared(cls(location=str(Settings.of(root).store)))
 
 
 class KeysResource(dg.ConfigurableResource[None]):
@@ -29,7 +39,7 @@ class KeysResource(dg.ConfigurableResource[None]):
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        return cls(folder=str(Settings.of(root).keys))
+        return _shared(cls(folder=str(Settings.of(root).keys)))
 
 
 class RunnerResource(dg.ConfigurableResource[None]):
@@ -41,21 +51,21 @@ class RunnerResource(dg.ConfigurableResource[None]):
     @classmethod
     def from_environment(cls, root: Path) -> Self:
         settings = Settings.of(root)
-        return cls(cache=str(settings.cache), allow_unconfined=settings.allow_unconfined)
+        return _shared(cls(cache=str(settings.cache), allow_unconfined=settings.allow_unconfined))
 
 
 STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
 
 
-def open_store(context: dg.AssetExecutionContext | dg.SensorEvaluationContext) -> Store:
+def open_store(context: Context) -> Store:
     return Store(Path(getattr(context.resources, STORE).location))
 
 
-def open_keys(context: dg.AssetExecutionContext | dg.SensorEvaluationContext) -> Keys:
+def open_keys(context: Context) -> Keys:
     return Keys.apart_from(open_store(context), Path(getattr(context.resources, KEYS).folder))
 
 
-def open_runner(context: dg.AssetExecutionContext) -> LocalRunner:
+def open_runner(context: Context) -> LocalRunner:
     resource: RunnerResource = getattr(context.resources, RUNNER)
     private = (open_store(context).location, open_keys(context).folder)
     return LocalRunner(Path(resource.cache), resource.allow_unconfined, private)

@@ -5,12 +5,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal
 
 import dagster as dg
 
-from repro_pipelines.errors import ReproError, SetupError, listed
+from repro_pipelines.errors import ReproError, SetupError, TransientError, listed
+from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
+from repro_pipelines.project import user_name
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Run
+from repro_pipelines.store.records.trust import Actor
 
 Stage = Literal["snapshot", "folds", "model", "replay", "production"]
 STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production")
@@ -18,6 +25,17 @@ STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production
 RECORD = "record"
 """The metadata entry by which a materialization names what it made."""
 EXIT_CODE = "exit_code"
+
+RETRY_IF_CUT_OFF = {"dagster/max_retries": "2", "dagster/retry_on_asset_or_op_failure": "false"}
+"""Tags for runs that nobody watches. They need `run_retries` enabled in dagster.yaml."""
+
+_STARTERS = {"sensor": "dagster/sensor_name", "schedule": "dagster/schedule_name", "backfill": "dagster/backfill"}
+
+
+def actor_of(context: dg.OpExecutionContext, given: str | None = None) -> Actor:
+    tags = context.run.tags
+    started_by = (f"{kind} {tags[tag]}" for kind, tag in _STARTERS.items() if tag in tags)
+    return Actor(given or next(started_by, None) or user_name(), context.run.run_id)
 
 
 def key_of(pipeline: str, stage: Stage) -> dg.AssetKey:
@@ -39,7 +57,7 @@ def consumed(key: dg.AssetKey, data_version: str) -> dict[str, str]:
 
 
 class _ToDagster(logging.Handler):
-    def __init__(self, context: dg.AssetExecutionContext) -> None:
+    def __init__(self, context: dg.OpExecutionContext) -> None:
         super().__init__()
         self._context = context
 
@@ -48,7 +66,7 @@ class _ToDagster(logging.Handler):
 
 
 @contextmanager
-def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
+def reported(context: dg.OpExecutionContext) -> Iterator[None]:
     """Send the library's progress to the run's log, and show its errors as messages."""
     logger, handler = logging.getLogger("repro_pipelines"), _ToDagster(context)
     logger.setLevel(logging.INFO)
@@ -57,16 +75,33 @@ def reported(context: dg.AssetExecutionContext) -> Iterator[None]:
     try:
         yield
     except ReproError as error:
-        raise dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False) from None
+        transient = isinstance(error, TransientError)
+        raise dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=transient) from None
     finally:
         logger.removeHandler(handler)
 
 
 @dataclass(frozen=True)
 class Step:
-    context: dg.AssetExecutionContext
+    context: dg.OpExecutionContext
     pipeline: str
     stage: Stage
+
+    @cached_property
+    def store(self) -> Store:
+        return open_store(self.context)
+
+    @cached_property
+    def keys(self) -> Keys:
+        return open_keys(self.context)
+
+    @property
+    def runner(self) -> LocalRunner:
+        return open_runner(self.context)
+
+    def consumed(self, data_version: str) -> dict[str, str]:
+        """Tags that record which version of the stage before this one was used."""
+        return consumed(key_of(self.pipeline, STAGES[STAGES.index(self.stage) - 1]), data_version)
 
     def upstream(self, newest: Callable[[], str | None]) -> str:
         """The record to work from: this run's, else its parent runs', else `newest`."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.registry import manifests
+from repro_pipelines.store import index
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, short
@@ -114,6 +115,7 @@ def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
     if not store.exists(manifest_of(found.model)):
         store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
         store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
+        index.note_model(store, spec, found.model)
         # A model is listed from the moment that it has a manifest, so that comes last.
         store.put(manifest_of(found.model), found.manifest.encode())
     bundle = open_bundle(store, keys, found.model)
@@ -128,17 +130,17 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
     contents: dict[str, bytes | Path] = {_WEIGHTS + path: draft.folder / path for path in draft.weights}
     contents |= draft.documents
     files = draft.files | {PROVENANCE: sha256(told.encode())}
-    index = _readable(
+    listing = _readable(
         [
             {"path": path, "role": _ROLES.get(path, "weights"), "size": _size(content), "sha256": files[path]}
             for path, content in sorted((contents | {PROVENANCE: told.encode()}).items())
         ]
     )
-    manifest = manifests.sign(keys, provenance, files | {INDEX: sha256(index.encode())})
+    manifest = manifests.sign(keys, provenance, files | {INDEX: sha256(listing.encode())})
 
     for path, content in contents.items():
         store.put(f"{folder}/{path}", content)
-    publication = _Publication(model=provenance.model, provenance=told, index=index, manifest=manifest.decode())
+    publication = _Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
     store.create(_publication_path(draft.spec), canonical(publication.as_json()))
     bundle = trained(store, keys, draft.spec)
     assert bundle

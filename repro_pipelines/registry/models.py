@@ -6,14 +6,19 @@ from repro_pipelines.errors import IntegrityError, NotFoundError, listed
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
+from repro_pipelines.store.log import INCIDENTS, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.trust import Verdict
+from repro_pipelines.store.records.trust import Candidate, Verdict
 
 
 def pipelines(store: Store) -> list[str]:
-    return store.children("pipelines")
+    return [name for name in store.children("pipelines") if name != INCIDENTS]
+
+
+def require_pipeline(store: Store, name: str) -> None:
+    if name not in pipelines(store):
+        raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
 
 
 def resolve(store: Store, keys: Keys, wanted: str) -> str:
@@ -28,14 +33,21 @@ def resolve(store: Store, keys: Keys, wanted: str) -> str:
             f"Expected one model whose id starts with {wanted!r}; found {listed(map(short, found))}. "
             "Give an id from `repro list`, NAME@production or NAME@latest."
         )
-    if name not in pipelines(store):
-        raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
+    require_pipeline(store, name)
     if alias not in ("production", "latest"):
         raise NotFoundError(f"Expected {name}@production or {name}@latest; found {wanted!r}.")
     entry = Log.read(store, keys, name).production if alias == "production" else candidates.newest(store, keys, name)
     if entry is None:
         raise NotFoundError(f"{name} has no {alias} model yet. `repro list` shows what there is.")
     return entry.model
+
+
+def candidate_for(store: Store, keys: Keys, pipeline: str, model: str) -> Candidate:
+    """The newest run that arrived at this model, preferring those that were not experiments."""
+    regular = candidates.newest(store, keys, pipeline, model=model)
+    if candidate := regular or next(candidates.newest_first(store, keys, pipeline, model=model), None):
+        return candidate
+    raise NotFoundError(f"Model {short(model)} is not one of {pipeline}'s.")
 
 
 def pipeline_of(store: Store, keys: Keys, model: str) -> str:
@@ -54,6 +66,7 @@ class Standing:
     verdict: Verdict | None
     promoted: bool
     experiment: bool
+    recalled: bool
 
 
 def standing(bundle: Bundle, log: Log) -> Standing:
@@ -61,6 +74,7 @@ def standing(bundle: Bundle, log: Log) -> Standing:
         bundle=bundle,
         verdict=log.verdict_on(bundle.id, bundle.provenance.training_key),
         promoted=log.production is not None and log.production.model == bundle.id,
+        recalled=bundle.id in log.recalled,
         experiment=candidates.newest(log.store, log.keys, log.pipeline, model=bundle.id) is None,
     )
 

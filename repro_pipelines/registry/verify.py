@@ -35,9 +35,11 @@ def verify(store: Store, keys: Keys, model: str) -> list[str]:
         bundle = bundles.open_bundle(store, keys, model)
         problems += damage(store, bundle)
         log = Log.read(store, keys, bundle.provenance.spec.pipeline)
+        verdict, recall = log.verdict_on(model, bundle.provenance.training_key), log.recalled.get(model)
     except IntegrityError as error:
         return [*problems, str(error)]
-    verdict = log.verdict_on(model, bundle.provenance.training_key)
+    if recall:
+        problems.append(f"It is recalled: {recall.reason}")
     if verdict and verdict.verdict == "FAIL":
         problems.append(f"Its replay's verdict is FAIL: {verdict.reason}")
     elif verdict and verdict.manifest not in (None, bundle.manifest):

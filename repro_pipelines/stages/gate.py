@@ -1,74 +1,163 @@
-"""The gate: promote a candidate if the signatures and the thresholds allow. It runs no user code."""
+"""The gate: what may go into production, and back. It trusts only signatures, and runs no user code."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from repro_pipelines.errors import CheckError, listed
+from repro_pipelines.errors import CheckError, NotFoundError, listed
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.registry import bundles, candidates, verify
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import now, short
-from repro_pipelines.store.records.trust import Candidate, Promotion, Verdict
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.trust import (
+    Actor,
+    Candidate,
+    Comparison,
+    Promotion,
+    Reinstatement,
+    Verdict,
+    sortable,
+)
 
-EXPERIMENT = "It is an experiment, made with overridden parameters or a pinned snapshot, and is never promoted."
+EXPERIMENT = "It is an experiment, made with overridden parameters or a pinned snapshot, so only a person promotes it."
 
 
 @dataclass(frozen=True)
 class Decision:
-    outcome: Literal["promoted", "unchanged", "superseded", "refused"]
+    model: str
+    outcome: Literal["promoted", "rolled back", "unchanged", "superseded", "awaiting approval", "refused"]
     reason: str
     bundle: Bundle | None = None
-    """The candidate's model, if it is now in production."""
+    """Set if the model is now in production."""
 
 
-def decide(store: Store, keys: Keys, candidate: Candidate, gate: Gate, *, run_id: str, by: str) -> Decision:
-    """Idempotent, and safe beside other gates: whoever loses the race for the log decides again."""
+def decide(
+    store: Store,
+    keys: Keys,
+    candidate: Candidate,
+    gate: Gate,
+    actor: Actor,
+    *,
+    compare_with: Callable[[str], None],
+    approved_for: str | None = None,
+) -> Decision:
+    """Idempotent, and safe beside other gates: whoever loses the race for the log decides again.
+
+    `compare_with` has a comparison with the given model signed into the log. `approved_for` is a person's reason.
+    """
+    model, by_hand = candidate.model, approved_for is not None
     try:
-        bundle = bundles.open_bundle(store, keys, candidate.model)
-        if problems := verify.damage(store, bundle):
-            raise CheckError(listed(problems, 3))
+        bundle = _intact(store, keys, model)
         while True:
             log = Log.read(store, keys, candidate.pipeline)
-            if newer := _newer_in_production(log, candidate):
-                return Decision("superseded", f"Model {short(newer)}, from a later run, is in production.")
-            verdict = _admit(log, candidate, bundle, gate)
-            if log.production and log.production.model == bundle.id:
-                return Decision("unchanged", "It is in production already.", bundle)
+            current = log.production.model if log.production else None
+
+            # 1. Unless a person decides, the model is the pipeline's own and its newest.
+            if not by_hand and candidate.experiment:
+                raise CheckError(EXPERIMENT)
+            if not by_hand and current != model and (overtaken := _overtaken(log, candidate)):
+                return Decision(model, "superseded", overtaken)
+
+            # 2. It replayed, and its rows are not known to be wrong.
+            verdict = _passed(log, bundle)
+            snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
+            Incidents.read(store, keys).require_clear(snapshot)
+            if (recall := log.recalled.get(model)) and candidate.run.began > recall.at:
+                log.append(Reinstatement(model=model, **actor.says("A version that is right gives the same rows.")))
+                continue
+            _require_not_recalled(log, model)
+
+            # 3. It is good enough, by itself and beside production. A recalled model is no yardstick.
+            missed = list(_missed_bounds(gate, bundle.provenance.metrics))
+            if not missed and gate.compares and current and current != model and current not in log.recalled:
+                made = [c for c in log.of(Comparison) if (c.model, c.production) == (model, current)]
+                if not made:
+                    compare_with(current)
+                    continue
+                missed += _missed_margins(gate, made[0])
+            if missed:
+                raise CheckError(f"It misses the gate: {'; '.join(missed)}.")
+
+            if current == model:
+                return Decision(model, "unchanged", "It is in production already.", bundle)
+            if gate.approval and not by_hand:
+                return Decision(model, "awaiting approval", f"It meets the gate. Run `repro promote {short(model)}`.")
             promotion = Promotion(
-                model=bundle.id,
+                kind="promotion",
+                model=model,
                 manifest=bundle.manifest,
-                candidate=candidate.name,
+                replaces=current,
+                candidate=None if by_hand else candidate.name,
                 gate=gate,
-                by=by,
-                reason=f"Its replay was {verdict.match}, and it meets the gate.",
-                run=run_id,
-                at=now(),
+                **actor.says(approved_for or f"Its replay was {verdict.match}, and it meets the gate."),
             )
             if log.append(promotion):
-                return Decision("promoted", promotion.reason, bundle)
+                return Decision(model, "promoted", promotion.reason, bundle)
     except CheckError as error:
-        return Decision("refused", str(error))
+        return Decision(model, "refused", str(error))
 
 
-def _newer_in_production(log: Log, candidate: Candidate) -> str | None:
-    """The production model, if a run that began after this candidate's arrived at it."""
-    current = log.production
-    if current is None or current.model == candidate.model or candidate.experiment:
+def roll_back(store: Store, keys: Keys, pipeline: str, to: str | None, actor: Actor, reason: str) -> Decision:
+    """Return to a model that has been in production: `to`, or else the last one that is not recalled."""
+    while True:
+        log = Log.read(store, keys, pipeline)
+        *earlier, current = _succession(log) or [""]
+        model = to or next((model for model in reversed(earlier) if model not in log.recalled), None)
+        if model is None and not earlier:
+            raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
+        model = model or earlier[-1]
+        try:
+            if model not in (entry.model for entry in log.of(Promotion)):
+                raise CheckError("It has never been in production. `repro promote` takes it through the gate.")
+            bundle = _intact(store, keys, model)
+            _passed(log, bundle)
+            _require_not_recalled(log, model)
+        except CheckError as error:
+            return Decision(model, "refused", str(error))
+        if model == current:
+            return Decision(model, "unchanged", "It is in production already.", bundle)
+        details = {"manifest": bundle.manifest, "replaces": current, "candidate": None, "gate": None}
+        if log.append(Promotion(kind="rollback", model=model, **details, **actor.says(reason))):
+            return Decision(model, "rolled back", reason, bundle)
+
+
+def _succession(log: Log) -> list[str]:
+    """The models that led to the one in production, so that a second rollback goes further back."""
+    models: list[str] = []
+    for entry in log.of(Promotion):
+        if entry.kind == "rollback" and entry.model in models:
+            del models[models.index(entry.model) :]
+        models = [*(model for model in models if model != entry.model), entry.model]
+    return models
+
+
+def _overtaken(log: Log, candidate: Candidate) -> str | None:
+    """Why an automatic promotion would undo something newer."""
+    if (current := log.production) is None:
         return None
+    last = next((e for e in reversed(log.of(Promotion)) if candidate.model in (e.model, e.replaces)), None)
+    if last and last.replaces == candidate.model and last.candidate is None:
+        return f"{last.by} took it out of production ({last.reason}), so only a person puts it back."
     newest = candidates.newest(log.store, log.keys, log.pipeline, model=current.model)
-    return current.model if max(current.candidate, newest.name if newest else "") > candidate.name else None
+    if max(current.candidate or sortable(current.at), newest.name if newest else "") > candidate.name:
+        return f"Model {short(current.model)}, from a later run or decision, is in production."
+    return None
 
 
-def _admit(log: Log, candidate: Candidate, bundle: Bundle, gate: Gate) -> Verdict:
-    # 1. The builder offered this model for production.
-    if candidate.experiment:
-        raise CheckError(EXPERIMENT)
+def _intact(store: Store, keys: Keys, model: str) -> Bundle:
+    bundle = bundles.open_bundle(store, keys, model)
+    if problems := verify.damage(store, bundle):
+        raise CheckError(listed(problems, 3))
+    return bundle
 
-    # 2. The verifier has judged exactly this model and manifest.
+
+def _passed(log: Log, bundle: Bundle) -> Verdict:
+    # 1. The verifier has judged exactly this model and manifest.
     verdict = log.verdict_on(bundle.id, bundle.provenance.training_key)
     if verdict is None:
         other = f" The newest is about another model, {short(log.verdicts[-1].model)}." if log.verdicts else ""
@@ -78,27 +167,39 @@ def _admit(log: Log, candidate: Candidate, bundle: Bundle, gate: Gate) -> Verdic
     if verdict.manifest != bundle.manifest:
         raise CheckError("Its verdict is about another manifest than the one in the store. Replay it.")
 
-    # 3. The verdict is a second opinion.
+    # 2. The verdict is a second opinion.
     if log.keys.public("builder") == log.keys.public("verifier"):
         raise CheckError("Its verdict is signed with the builder's key. Give the verifier a key of its own.")
 
-    # 4. The replay had nothing but the recorded inputs.
+    # 3. The replay had nothing but the recorded inputs.
     if (verdict.runtime is None or verdict.runtime.confinement == "none") and not verdict.allow_unconfined:
         raise CheckError(
             "Its replay ran unconfined, so it may have read anything. Replay on Linux 5.13 or later with "
             "Landlock, or accept that by setting REPRO_ALLOW_UNCONFINED=1 for the verifier."
         )
-
-    # 5. The model is good enough.
-    if missed := list(_missed(gate, bundle.provenance.metrics)):
-        raise CheckError(f"It misses the gate: {'; '.join(missed)}.")
     return verdict
 
 
-def _missed(gate: Gate, metrics: Mapping[str, float]) -> Iterator[str]:
+def _require_not_recalled(log: Log, model: str) -> None:
+    if recall := log.recalled.get(model):
+        raise CheckError(f"It is recalled ({recall.reason}).")
+
+
+def _missed_bounds(gate: Gate, metrics: Mapping[str, float]) -> Iterator[str]:
     for words, bounds, sign in (("at least", gate.at_least, 1), ("at most", gate.at_most, -1)):
         for name, bound in bounds.items():
             if name not in metrics:
                 yield f"metric {name} is missing (the model has {listed(metrics)})"
             elif sign * metrics[name] < sign * bound:
-                yield f"{name} is {metrics[name]:.10g}, and must be {words} {bound:g}"
+                yield f"{name} is {metrics[name]:.10g}, and must be {words} {bound:.10g}"
+
+
+def _missed_margins(gate: Gate, comparison: Comparison) -> Iterator[str]:
+    theirs = comparison.production_metrics
+    bounds = Gate(
+        at_least={name: theirs.get(name, 0) - margin for name, margin in gate.max_drop.items()},
+        at_most={name: theirs.get(name, 0) + margin for name, margin in gate.max_rise.items()},
+    )
+    both = {name: value for name, value in comparison.metrics.items() if name in theirs}
+    for missed in _missed_bounds(bounds, both):
+        yield f"beside production on {comparison.rows:,} unseen rows, {missed}"

@@ -13,11 +13,11 @@ from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.stages import comparison
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
+from repro_pipelines.store.log import Log, record
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import now, short
+from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Runtime
-from repro_pipelines.store.records.trust import Candidate, Compared, Verdict
+from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def replay(
     keys: Keys,
     runner: LocalRunner,
     candidate: Candidate,
-    run_id: str,
+    actor: Actor,
     *,
     limits: Compute | None = None,
     again: bool = False,
@@ -60,15 +60,11 @@ def replay(
         model=candidate.model,
         manifest=bundle.manifest if bundle else None,
         training_key=bundle.provenance.training_key if bundle else None,
-        **vars(finding),
+        **vars(finding) | actor.says(finding.reason),
         allow_unconfined=runner.allow_unconfined,
         self_verified=keys.holds("builder"),
-        run=run_id,
-        at=now(),
     )
-    while not (history := Log.read(store, keys, candidate.pipeline)).append(verdict):
-        continue
-    earlier = history.verdict_on(verdict.model, verdict.training_key)
+    earlier = record(store, keys, candidate.pipeline, verdict).verdict_on(verdict.model, verdict.training_key)
     if earlier and earlier.verdict == "FAIL" and verdict.verdict != "FAIL":
         log.info("This replay gave %s, but a FAIL stays: it is about the same inputs.", verdict.verdict)
         return earlier

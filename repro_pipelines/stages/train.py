@@ -16,6 +16,7 @@ from repro_pipelines.execution.workbench import WORKER, workbench
 from repro_pipelines.pipeline import Command, Pipeline, is_json
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle, Draft
+from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now, short
@@ -46,6 +47,7 @@ def train(
     snapshot = Snapshot.load(store, folds.snapshot)
     snapshots.require_usable(snapshot, pipeline)
     require_same_split(folds, pipeline)
+    Incidents.read(store, keys).require_clear(snapshot)
     keys.private("builder")  # A key that cannot sign should not cost a training first.
     export = checkout.export(store, pipeline)
     spec = _spec(store, pipeline, export.code, snapshot, folds, overrides)

@@ -1,87 +1,111 @@
-"""Each pipeline's hash-chained log of verdicts and promotions, signed by the verifier."""
+"""Each pipeline's hash-chained log of what was decided about its models, signed by the verifier."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self, TypeVar
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.store import signing
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, numbered, numbers, sha256
-from repro_pipelines.store.records.trust import Entry, Head, Link, Promotion, Verdict
+from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.trust import Entry, Head, Link, Promotion, Recall, Reinstatement, Verdict
+
+INCIDENTS = "_incidents"
+"""The log that all pipelines share. No pipeline can have this name."""
 
 ENTRY = signing.predicate_type("log-entry")
 _HEAD = signing.predicate_type("log-head")
 
-
-def _folder(pipeline: str) -> str:
-    return f"pipelines/{pipeline}/log"
+_Kind = TypeVar("_Kind")
 
 
-def _head_path(pipeline: str) -> str:
-    return f"{_folder(pipeline)}/head.json"
-
-
-@dataclass(frozen=True)
 class Log:
-    """A log as it stood when it was read, verified from its first entry to its last."""
+    """A log as it stood when it was read. Entries are verified from the newest back, as far as they are needed."""
 
-    store: Store
-    keys: Keys
-    pipeline: str
-    entries: tuple[Entry, ...]
-    last_digest: str | None
+    def __init__(self, store: Store, keys: Keys, pipeline: str) -> None:
+        self.store, self.keys, self.pipeline = store, keys, pipeline
+        self.length = 0
+        self._folder = f"pipelines/{pipeline}/log"
+        self._head_path = f"{self._folder}/head.json"
+        self._links: dict[int, tuple[Link, str]] = {}
 
     @classmethod
     def read(cls, store: Store, keys: Keys, pipeline: str) -> Self:
-        def verified(path: str, type: str) -> tuple[bytes, str]:
-            bundle = store.get(path)
-            return signing.verify(keys, "verifier", type, bundle, path)[1], sha256(bundle)
-
-        folder, head_path = _folder(pipeline), _head_path(pipeline)
-        if not store.children(folder):
-            return cls(store, keys, pipeline, (), None)
-
+        log = cls(store, keys, pipeline)
+        if not store.exists(log._head_path) and not numbers(store, log._folder):
+            return log
         # The head is written after its entry, so it is read before the entries are listed.
-        head = Head.parse(verified(head_path, _HEAD)[0], head_path)
-        entries: list[Entry] = []
-        digests: list[str | None] = [None]
-        for number in range(1, max([head.number, *numbers(store, folder)]) + 1):
-            path = numbered(folder, number)
-            predicate, digest = verified(path, ENTRY)
+        head = Head.parse(log._verified(log._head_path, _HEAD)[0], log._head_path)
+        log.length = max([head.number, *numbers(store, log._folder)])
+        digests = [log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)]
+        if (head.pipeline, head.digest) != (pipeline, digests[-1] if head.number else None):
+            raise IntegrityError(f"{log._head_path} is the head of another log.")
+        return log
+
+    def _verified(self, path: str, type: str) -> tuple[bytes, str]:
+        bundle = self.store.get(path)
+        return signing.verify(self.keys, "verifier", type, bundle, path)[1], sha256(bundle)
+
+    def _link(self, number: int) -> tuple[Link, str]:
+        if number not in self._links:
+            path = numbered(self._folder, number)
+            predicate, digest = self._verified(path, ENTRY)
             link = Link.parse(predicate, path)
-            if (link.pipeline, link.number, link.previous) != (pipeline, number, digests[-1]):
+            expected = self._link(number + 1)[0].previous if number < self.length else digest
+            if (link.pipeline, link.number, digest) != (self.pipeline, number, expected):
                 raise IntegrityError(
                     f"{path} does not belong in its place: it was signed as entry {link.number} of "
-                    f"{link.pipeline}, about another history."
+                    f"{link.pipeline}, in another history."
                 )
-            entries.append(link.entry)
-            digests.append(digest)
-        if (head.pipeline, head.digest) != (pipeline, digests[head.number]):
-            raise IntegrityError(f"{head_path} is the head of another log.")
-        return cls(store, keys, pipeline, tuple(entries), digests[-1])
+            self._links[number] = link, digest
+        return self._links[number]
+
+    def newest_first(self) -> Iterator[Entry]:
+        return (self._link(number)[0].entry for number in range(self.length, 0, -1))
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return list(self.newest_first())[::-1]
+
+    def of(self, kind: type[_Kind]) -> list[_Kind]:
+        return [entry for entry in self.entries if isinstance(entry, kind)]
 
     def append(self, entry: Entry) -> bool:
         """False means that the log has grown since it was read: read it again and decide again."""
-        if not self.entries:
-            self.store.create(_head_path(self.pipeline), self._head(0, None))
-        link = Link(pipeline=self.pipeline, number=len(self.entries) + 1, previous=self.last_digest, entry=entry)
-        bundle = signing.sign(self.keys, "verifier", {"model": entry.model}, ENTRY, link.as_json())
-        if not self.store.create(numbered(_folder(self.pipeline), link.number), bundle):
+        if not self.length:
+            self.store.create(self._head_path, self._head(0, None))
+        previous = self._link(self.length)[1] if self.length else None
+        link = Link(pipeline=self.pipeline, number=self.length + 1, previous=previous, entry=entry)
+        model = getattr(entry, "model", None)
+        subject: dict[str, str] = {"model": model} if model else {entry.kind: digest_of(entry.as_json())}
+        bundle = signing.sign(self.keys, "verifier", subject, ENTRY, link.as_json())
+        if not self.store.create(numbered(self._folder, link.number), bundle):
             return False
-        self.store.put(_head_path(self.pipeline), self._head(link.number, sha256(bundle)))
+        self.store.put(self._head_path, self._head(link.number, sha256(bundle)))
         return True
 
     def _head(self, number: int, digest: str | None) -> bytes:
         head = Head(pipeline=self.pipeline, number=number, digest=digest)
         return signing.sign(self.keys, "verifier", {"log": digest or sha256(b"")}, _HEAD, head.as_json())
 
-    @property
+    @cached_property
     def verdicts(self) -> list[Verdict]:
-        return [entry for entry in self.entries if isinstance(entry, Verdict)]
+        return self.of(Verdict)
 
-    @property
+    @cached_property
     def production(self) -> Promotion | None:
-        return next((entry for entry in reversed(self.entries) if isinstance(entry, Promotion)), None)
+        return next((entry for entry in self.newest_first() if isinstance(entry, Promotion)), None)
+
+    @cached_property
+    def recalled(self) -> dict[str, Recall]:
+        found: dict[str, Recall] = {}
+        for entry in self.entries:
+            if isinstance(entry, Recall):
+                found |= dict.fromkeys(entry.models, entry)
+            elif isinstance(entry, Reinstatement):
+                found.pop(entry.model, None)
+        return found
 
     def verdict_on(self, model: str, training_key: str | None) -> Verdict | None:
         """The verdict that counts: the first FAIL of this training key, or else this model's newest."""
@@ -89,3 +113,10 @@ class Log:
             if verdict.verdict == "FAIL" and verdict.training_key == training_key:
                 return verdict
         return next((verdict for verdict in reversed(self.verdicts) if verdict.model == model), None)
+
+
+def record(store: Store, keys: Keys, pipeline: str, entry: Entry) -> Log:
+    """Append an entry that holds whatever else has been appended. Returns the log as it was just before."""
+    while not (log := Log.read(store, keys, pipeline)).append(entry):
+        continue
+    return log

@@ -1,6 +1,7 @@
 """The store as paths and bytes, and the numbered sequences that concurrent writers agree on."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from pathlib import Path
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore
 
-from repro_pipelines.errors import IntegrityError, SetupError, summary
+from repro_pipelines.errors import IntegrityError, TransientError, summary
 
 _DRAFT = re.compile(r"(.+)#\d+")
 
@@ -52,8 +53,10 @@ class Store:
     def paths(self, folder: str) -> list[str]:
         """Every object under `folder`, sorted."""
         # obstore's own listing hides broken links, and every name that ends as its drafts do.
-        found = (path for path in (self.location / folder).rglob("*") if path.is_symlink() or not path.is_dir())
-        paths = {str(path.relative_to(self.location)) for path in found}
+        paths, start = set[str](), len(str(self.location)) + 1
+        for parent, folders, files in os.walk(self.location / folder):
+            links = [name for name in folders if Path(parent, name).is_symlink()]
+            paths.update(f"{parent[start:]}/{name}".lstrip("/") for name in files + links)
         return sorted(path for path in paths if not (draft := _DRAFT.fullmatch(path)) or draft[1] not in paths)
 
     def children(self, folder: str) -> list[str]:
@@ -85,7 +88,7 @@ class Store:
         except (BaseError, OSError, ValueError) as error:
             if action == "read" and isinstance(error, FileNotFoundError):
                 raise IntegrityError(f"{path} is missing from the store. Restore it from a backup.") from None
-            raise SetupError(f"Cannot {action} {self.url(path)}: {summary(error)}") from error
+            raise TransientError(f"Cannot {action} {self.url(path)}: {summary(error)}") from error
 
 
 def numbered(folder: str, number: int) -> str:

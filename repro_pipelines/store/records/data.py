@@ -1,29 +1,48 @@
 """Records of rows: source versions, table versions, snapshots and folds."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Literal
 
 import pydantic
 
 from repro_pipelines.pipeline import Split
-from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, digest_of
+from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, digest_of, short
+
+
+class Upstream(Value, frozen=True):
+    """The project's own asset that writes a source, as Dagster last saw it materialize."""
+
+    asset: str
+    run: str | None = None
+    code_version: str | None = None
+    data_version: str | None = None
 
 
 class SourceVersion(Value, frozen=True):
-    """One state of a source. A recreated Delta table reuses version numbers, so its id is kept too."""
+    """One version of a source. A recreated Delta table reuses version numbers, so its id is kept too."""
 
     name: str
     connector: Literal["delta", "file"]
     location: str
     version: str
     version_kind: Literal["delta-version", "content-digest"]
+    changed_in: str
+    """The version that made these rows. OPTIMIZE and VACUUM make later ones that hold the same."""
+    changed_at: datetime
     table_id: str | None = None
     files: dict[str, Digest] | None = None
     options: dict[str, Any] | None = None
+    upstream: Upstream | None = None
 
     @property
-    def data_version(self) -> str:
-        return f"{self.version}@{self.table_id}" if self.table_id else self.version
+    def place(self) -> str:
+        return short(digest_of(self.table_id or self.location))
+
+    @property
+    def state(self) -> str:
+        """Equal for as long as the rows are. It is the source's data version in Dagster."""
+        return f"{self.changed_in[:16]}@{self.place}"
 
 
 class Column(Value, frozen=True):

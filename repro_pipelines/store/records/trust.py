@@ -1,13 +1,19 @@
-"""Signed statements about a model: that it is a candidate, how it replayed, and that it was promoted."""
+"""Signed statements about a model: that it is a candidate, how it replayed, and what became of it."""
 
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from repro_pipelines.pipeline import Gate
-from repro_pipelines.store.records.base import Digest, Value
+from repro_pipelines.store.records.base import Digest, Value, digest_of, now
+from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.model import Run, Runtime
+
+
+def sortable(moment: datetime) -> str:
+    return f"{moment:%Y%m%dT%H%M%S%f}"
 
 
 class Candidate(Value, frozen=True):
@@ -22,7 +28,7 @@ class Candidate(Value, frozen=True):
     @property
     def name(self) -> str:
         """Names sort by when their runs began."""
-        return f"{self.run.began:%Y%m%dT%H%M%S%f}_{self.model}_{self.run.id}"
+        return f"{sortable(self.run.began)}_{self.model}_{self.run.id}"
 
 
 class Compared(Value, frozen=True):
@@ -34,35 +40,120 @@ class Compared(Value, frozen=True):
     same: bool
 
 
-class Verdict(Value, frozen=True):
+@dataclass(frozen=True)
+class Actor:
+    """Who is acting, and in which Dagster run."""
+
+    name: str
+    run: str
+
+    def says(self, reason: str) -> dict[str, Any]:
+        return {"by": self.name, "run": self.run, "at": now(), "reason": reason}
+
+
+class Signed(Value, frozen=True):
+    """Every log entry says who, when and why."""
+
+    by: str
+    run: str
+    at: datetime
+    reason: str
+
+
+class Verdict(Signed, frozen=True):
     kind: Literal["verdict"] = "verdict"
     model: Digest
     manifest: Digest | None
     training_key: Digest | None
     verdict: Literal["PASS", "FAIL", "ERROR"]
     match: Literal["identical", "equivalent"] | None
-    reason: str
     comparison: tuple[Compared, ...]
     runtime: Runtime | None
     allow_unconfined: bool
     self_verified: bool
-    run: str
-    at: datetime
 
 
-class Promotion(Value, frozen=True):
-    kind: Literal["promotion"] = "promotion"
+class Comparison(Signed, frozen=True):
+    """`model` and the production model, scored by `model`'s `evaluate` on rows that neither trained on."""
+
+    kind: Literal["comparison"] = "comparison"
+    model: Digest
+    production: Digest
+    rows: int
+    fingerprint: Digest
+    metrics: dict[str, float]
+    production_metrics: dict[str, float]
+
+
+class Promotion(Signed, frozen=True):
+    kind: Literal["promotion", "rollback"]
     model: Digest
     manifest: Digest
-    candidate: str
-    gate: Gate
-    by: str
-    reason: str
-    run: str
-    at: datetime
+    replaces: Digest | None
+    candidate: str | None
+    """The candidate that was promoted automatically. It is None when a person decided."""
+    gate: Gate | None
 
 
-Entry = Annotated[Verdict | Promotion, pydantic.Field(discriminator="kind")]
+class Recall(Signed, frozen=True):
+    kind: Literal["recall"] = "recall"
+    incident: Digest
+    models: tuple[Digest, ...]
+
+
+class Reinstatement(Signed, frozen=True):
+    """The corrected source gave exactly a recalled model's rows again, so the fault never reached it."""
+
+    kind: Literal["reinstatement"] = "reinstatement"
+    model: Digest
+
+
+class Scope(Value, frozen=True):
+    """Which part of a source was wrong. Bounds are inclusive, and all that are given must hold."""
+
+    from_version: int | None = None
+    to_version: int | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    where: str | None = None
+
+
+class Taint(Value, frozen=True):
+    """What an incident means for one source."""
+
+    source: str
+    direct: bool
+    """False for a source that is made from the faulty one, further down Dagster's graph."""
+    states: tuple[str, ...]
+    """The states that pipelines have read and that are wrong."""
+    still_wrong: SourceVersion | None
+    """The source's version when the incident was recorded, unless that was right again."""
+    columns: tuple[str, ...] = ()
+    wrong_rows: Digest | None = None
+    """A blob of the digests of the rows that `where` found in that version, over `columns`."""
+
+
+class Incident(Signed, frozen=True):
+    kind: Literal["incident"] = "incident"
+    source: str
+    scope: Scope
+    taints: tuple[Taint, ...]
+
+    @property
+    def id(self) -> str:
+        return digest_of(self.source, self.scope.as_json(), self.reason)
+
+
+class Correction(Signed, frozen=True):
+    kind: Literal["correction"] = "correction"
+    incident: Digest
+    version: SourceVersion
+
+
+Entry = Annotated[
+    Verdict | Comparison | Promotion | Recall | Reinstatement | Incident | Correction,
+    pydantic.Field(discriminator="kind"),
+]
 
 
 class Link(Value, frozen=True):

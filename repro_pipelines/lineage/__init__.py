@@ -1,0 +1,1 @@
+"""Questions across the whole store, and what follows from their answers."""

@@ -1,0 +1,80 @@
+"""The only module that imports Dagster's private API. tests/test_dagster_contract.py holds it to our use."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import dagster as dg
+from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus, PartitionBackfill
+
+NO_COMPUTE_LOGS = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+AssetGraph = Any
+
+
+def _subset(assets: Iterable[dg.AssetKey]) -> AssetGraphSubset:
+    return AssetGraphSubset.create_empty_subset()._replace(non_partitioned_asset_keys=set(assets))
+
+
+def add_backfill(
+    instance: dg.DagsterInstance, id: str, assets: Iterable[dg.AssetKey], title: str, tags: Mapping[str, str]
+) -> None:
+    """Dagster has no public Python call for this."""
+    backfill = PartitionBackfill.from_asset_graph_subset(
+        backfill_id=id,
+        backfill_timestamp=time.time(),
+        tags=tags,
+        dynamic_partitions_store=instance,
+        asset_graph_subset=_subset(assets),
+        title=title,
+        description=None,
+        run_config=None,
+    )
+    instance.add_backfill(backfill)
+
+
+def backfill_state(instance: dg.DagsterInstance, id: str) -> Literal["open", "done", "failed"] | None:
+    backfill = instance.get_backfill(id)
+    if backfill is None:
+        return None
+    if backfill.status == BulkActionStatus.REQUESTED:
+        return "open"
+    return "done" if backfill.status == BulkActionStatus.COMPLETED_SUCCESS else "failed"
+
+
+def assets_in_open_backfills(instance: dg.DagsterInstance) -> set[dg.AssetKey]:
+    found = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    return {key for backfill in found for key in backfill.asset_selection or ()}
+
+
+def close_backfill(instance: dg.DagsterInstance, id: str, materialized: Iterable[dg.AssetKey]) -> None:
+    """Record what the daemon would have, for a backfill whose run was executed without one."""
+    backfill = instance.get_backfill(id)
+    assert backfill and backfill.asset_backfill_data
+    targets = backfill.asset_backfill_data.target_subset
+    done = _subset(materialized)
+    progress = backfill.asset_backfill_data._replace(
+        requested_runs_for_target_roots=True,
+        requested_subset=targets,
+        materialized_subset=done,
+        failed_and_downstream_subset=targets - done,
+    )
+    status = BulkActionStatus.COMPLETED_SUCCESS if (targets - done).is_empty else BulkActionStatus.COMPLETED_FAILED
+    instance.update_backfill(
+        backfill._replace(asset_backfill_data=progress, status=status, backfill_end_timestamp=time.time())
+    )
+
+
+def daemon_is_running(instance: dg.DagsterInstance) -> bool:
+    heartbeat = instance.get_daemon_heartbeats().get("BACKFILL")
+    return heartbeat is not None and time.time() - heartbeat.timestamp < 90
+
+
+def downstream_of(graph: AssetGraph, name: str) -> set[str] | None:
+    """Every asset after this one, or None if the graph has no such asset."""
+    key = dg.AssetKey.from_user_string(name)
+    if not graph.has(key):
+        return None
+    after = dg.AssetSelection.assets(key).downstream(include_self=False).resolve(graph)
+    return {found.to_user_string() for found in after}

@@ -1,0 +1,58 @@
+"""Which versions of which sources are known to be wrong."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from repro_pipelines.errors import CheckError
+from repro_pipelines.store import index
+from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.data import Snapshot, SourceVersion
+from repro_pipelines.store.records.trust import Correction, Incident, Taint
+
+
+@dataclass(frozen=True)
+class Incidents:
+    all: dict[str, Incident]
+    corrections: dict[tuple[str, str], SourceVersion]
+    """By incident and source."""
+
+    @classmethod
+    def read(cls, store: Store, keys: Keys) -> Self:
+        log = Log.read(store, keys, INCIDENTS)
+        # Of two runs that record the same thing at once, the first counts.
+        return cls(
+            {incident.id: incident for incident in reversed(log.of(Incident))},
+            {(entry.incident, entry.version.name): entry.version for entry in reversed(log.of(Correction))},
+        )
+
+    def waiting(self, incident: Incident) -> list[Taint]:
+        """The incident's sources that are not corrected yet."""
+        return [t for t in incident.taints if t.still_wrong and (incident.id, t.source) not in self.corrections]
+
+    def covers(self, incident: Incident, seen: Sighting) -> bool:
+        """Whether this read is of wrong rows: a known state, or any made between the incident and its correction."""
+        taint = next((taint for taint in incident.taints if taint.source == seen.source), None)
+        corrected = taint and self.corrections.get((incident.id, taint.source))
+        if taint is None or (corrected and corrected.state == seen.state):
+            return False
+        if seen.state in taint.states or taint.still_wrong is None:
+            return seen.state in taint.states
+        return _time(taint.still_wrong) <= seen.changed_at and (not corrected or seen.changed_at < _time(corrected))
+
+    def require_clear(self, snapshot: Snapshot) -> None:
+        for incident in self.all.values():
+            for seen in index.sightings_of(snapshot, ""):
+                if self.covers(incident, seen):
+                    remedy = "Correct it, and run the recall again." if self.waiting(incident) else "Take a new one."
+                    raise CheckError(
+                        f"Snapshot {short(snapshot.fingerprint)} is recalled, as it was taken from version "
+                        f"{short(seen.version)} of {seen.source} ({incident.reason}). {remedy}"
+                    )
+
+
+def _time(version: SourceVersion) -> int:
+    return index.milliseconds(version.changed_at.timestamp())

@@ -1,0 +1,66 @@
+"""Scoring a candidate against the production model, on rows that neither of them trained on."""
+
+import logging
+from collections.abc import Sequence
+
+import polars as pl
+
+from repro_pipelines.data import folds
+from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.errors import CheckError, DataError, TrainerError
+from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.pipeline import FOLD_COLUMN
+from repro_pipelines.registry import bundles
+from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.stages.scoring import scorer
+from repro_pipelines.store import log as logs
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.trust import Actor, Candidate, Comparison
+
+log = logging.getLogger(__name__)
+
+
+def unseen_rows(store: Store, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
+    """The rows of `judged`'s last fold that were out of every model's sight. `fit` sees val when there is a test."""
+
+    def last_fold(bundle: Bundle) -> pl.Expr:
+        return pl.col(FOLD_COLUMN) == list(bundle.provenance.folds.counts)[-1]
+
+    key = list(judged.provenance.snapshot.key)
+    rows = folds.rows_with_folds(store, judged.provenance.folds_record).filter(last_fold(judged)).drop(FOLD_COLUMN)
+    for other in others:
+        if list(other.provenance.snapshot.key) != key:
+            raise DataError(f"Model {short(other.id)} has another key, so what it trained on cannot be told apart.")
+        seen = folds.ids_with_folds(store, other.provenance.folds_record).filter(~last_fold(other))
+        rows = folds.without_ids(rows, seen, key)
+    if rows.is_empty():
+        raise DataError("Every held-out row of one model was trained on by the other.")
+    return rows
+
+
+def challenge(
+    store: Store, keys: Keys, runner: LocalRunner, candidate: Candidate, production: str, actor: Actor
+) -> None:
+    """Sign a comparison into the log, for the gate to read."""
+    new, old = (bundles.open_bundle(store, keys, model) for model in (candidate.model, production))
+    try:
+        rows = unseen_rows(store, new, [old])
+        log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
+        with scorer(store, runner, old) as incumbent, scorer(store, runner, new) as challenger:
+            # One `evaluate` judges both, so a metric means the same for each.
+            theirs = challenger.evaluate(rows, incumbent.predict(rows))
+            ours = challenger.evaluate(rows)
+    except (DataError, TrainerError) as error:
+        raise CheckError(f"It cannot be compared with production, model {short(production)}. {error}") from None
+    comparison = Comparison(
+        model=new.id,
+        production=production,
+        rows=rows.height,
+        fingerprint=fingerprint(rows),
+        metrics=ours,
+        production_metrics=theirs,
+        **actor.says(f"Scored against {short(production)} on {rows.height:,} rows that neither trained on."),
+    )
+    logs.record(store, keys, candidate.pipeline, comparison)

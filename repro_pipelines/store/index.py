@@ -1,0 +1,94 @@
+"""From a source to the models that it reached. All is in the objects' names, so one listing answers."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.data import Snapshot
+from repro_pipelines.store.records.model import TrainingSpec
+
+_SIGHTINGS, _MODELS, _UPSTREAMS = "index/sightings", "index/models", "index/upstreams"
+
+
+class Sighting(NamedTuple):
+    """A pipeline read a version of a source, and got these rows. Times are milliseconds since 1970."""
+
+    source: str
+    place: str
+    pipeline: str
+    changed_in: str
+    version: str
+    changed_at: int
+    read_at: int
+    rows: str
+    """The start of the snapshot's identity."""
+    snapshot: str
+
+    @property
+    def state(self) -> str:
+        return f"{self.changed_in}@{self.place}"
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def sightings_of(snapshot: Snapshot, id: str) -> list[Sighting]:
+    """As of now."""
+    return [
+        Sighting(
+            source=seen.name,
+            place=seen.place,
+            pipeline=snapshot.pipeline,
+            changed_in=seen.changed_in[:16],
+            version=seen.version[:16],
+            changed_at=milliseconds(seen.changed_at.timestamp()),
+            read_at=milliseconds(now().timestamp()),
+            rows=snapshot.identity[:16],
+            snapshot=id,
+        )
+        for seen in snapshot.sources
+    ]
+
+
+def note_sightings(store: Store, snapshot: Snapshot, id: str) -> None:
+    for seen, sighting in zip(snapshot.sources, sightings_of(snapshot, id), strict=True):
+        if seen.upstream:
+            store.create(f"{_UPSTREAMS}/{seen.name}/{seen.upstream.asset.encode().hex()}", b"")
+        store.create(f"{_SIGHTINGS}/{'/'.join(sighting[:3])}/{'_'.join(map(str, sighting[3:]))}", b"")
+
+
+def sightings(store: Store) -> list[Sighting]:
+    found = []
+    for path in store.paths(_SIGHTINGS):
+        match path.split("/")[2:-1], path.rpartition("/")[2].split("_"):
+            case [source, place, pipeline], [changed_in, version, changed_at, read_at, rows, id] if len(id) == 64:
+                found.append(
+                    Sighting(source, place, pipeline, changed_in, version, int(changed_at), int(read_at), rows, id)
+                )
+    return found
+
+
+def has_source(store: Store, name: str) -> bool:
+    return name in store.children(_SIGHTINGS)
+
+
+def upstreams(store: Store) -> list[tuple[str, str]]:
+    """Each source that has named an asset as its upstream, with that asset."""
+    pairs = (path.split("/")[2:] for path in store.paths(_UPSTREAMS) if "#" not in path)
+    return [(source, bytes.fromhex(asset).decode()) for source, asset in pairs]
+
+
+def note_model(store: Store, spec: TrainingSpec, model: str) -> None:
+    store.create(f"{_MODELS}/{spec.pipeline}/{spec.snapshot[:16]}_{model}", b"")
+
+
+def models(store: Store, pipeline: str) -> dict[str, list[str]]:
+    """The pipeline's models, by the rows that they were made from."""
+    found = defaultdict(list)
+    for path in store.paths(f"{_MODELS}/{pipeline}"):
+        rows, _, model = path.rpartition("/")[2].partition("_")
+        if len(model) == 64:
+            found[rows].append(model)
+    return dict(found)

@@ -1,0 +1,88 @@
+"""Pipelines beside a project's own assets, and declared as Components."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import dagster as dg
+import polars as pl
+
+OWN_ASSETS = """
+import dagster as dg
+import polars as pl
+
+@dg.asset(deps=["points"])
+def staged(): ...
+
+@dg.asset(key_prefix="marts", deps=[staged], code_version="v3")
+def cleaned():
+    pl.read_delta("warehouse/points").write_delta("warehouse/cleaned", mode="overwrite")
+"""
+CLEANED = {
+    "sources": '[DeltaSource("cleaned", "warehouse/cleaned", upstream="marts/cleaned")]',
+    "query": '"SELECT * FROM cleaned"',
+}
+COMPONENT = """
+type: repro_pipelines.PipelineComponent
+attributes:
+  name: {name}
+  sources:
+    - {{type: delta, name: points, path: warehouse/points}}
+  query: SELECT * FROM points
+  key: id
+  target: y
+  split: {{train: 0.8, test: 0.2}}
+  trainer: assets.toy.trainer
+  params: {{ridge: 1}}
+  gate:
+    at_most: {{test_mae: 2}}
+  schedule: {{cron: "0 3 * * *", timezone: Europe/Paris}}
+"""
+
+
+def build_cleaned(project):
+    with project.dagster() as (definitions, instance):
+        job = definitions.resolve_implicit_global_asset_job_def()
+        return job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey(["marts", "cleaned"])]).run_id
+
+
+def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
+    trained.write("assets/defs/own.py", OWN_ASSETS)
+    trained.declare("later", **CLEANED)
+    run = build_cleaned(trained)
+    model = trained.repro("run", "later")["model"]
+
+    upstream = trained.repro("show", model)["provenance"]["snapshot"]["sources"][0]["upstream"]
+    assert (upstream["asset"], upstream["run"], upstream["code_version"]) == ("marts/cleaned", run, "v3")
+    for asked, expected in {
+        "marts/cleaned": {model: "yes"},
+        "staged": {model: "possibly"},
+        "points": {model: "possibly", trained.production(): "yes"},
+    }.items():
+        assert {entry["model"]: entry["affected"] for entry in trained.repro("impact", asked)["models"]} == expected
+
+    # Rebuilding the derived table helps only once the source itself is right.
+    recall = ("recall", "points", "--yes")
+    trained.repro(*recall)
+    build_cleaned(trained)
+    trained.write_source(trained.some_rows().with_columns(pl.col("y") + 1))
+    halfway = trained.repro(*recall)
+    assert (halfway["retrain"], halfway["waiting_for"]) == (["toy"], ["cleaned"])
+    build_cleaned(trained)
+    assert trained.repro(*recall)["retrain"] == ["later", "toy"] and trained.production("later") != model
+
+
+def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_check(project):
+    for name in ("first", "second"):
+        project.write(f"assets/defs/{name}/defs.yaml", COMPONENT.format(name=name))
+    project.commit()
+    checked = subprocess.run(
+        [Path(sys.executable).with_name("dg"), "check", "defs"], cwd=project.root, capture_output=True
+    )
+    assert checked.returncode == 0, checked
+    assert project.repro("run", "second")["promoted"]
+
+    project.write("assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("ridge: 1", "ridge: 2"))
+    project.repro("run", "second").failed(2, "uncommitted", "assets/defs/second/defs.yaml")
+    project.write("assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("at_most", "utmost"))
+    project.repro("run", "second").failed(2, "defs.yaml", "utmost")
