@@ -4,7 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from repro_pipelines.errors import ReproError
-from repro_pipelines.pipeline import Command, Compute, Csv, DeltaSource, FileSource, Gate, Pipeline, Schedule, Split
+from repro_pipelines.pipeline import (
+    Command,
+    Compute,
+    Csv,
+    DatabaseSource,
+    DeltaSource,
+    FileSource,
+    Gate,
+    Pipeline,
+    Schedule,
+    Split,
+    TimeSplit,
+)
 
 if TYPE_CHECKING:
     from repro_pipelines.data.fingerprint import fingerprint
@@ -17,6 +29,7 @@ __all__ = [
     "Command",
     "Compute",
     "Csv",
+    "DatabaseSource",
     "DeltaSource",
     "FileSource",
     "Gate",
@@ -28,6 +41,7 @@ __all__ = [
     "Schedule",
     "Split",
     "StoreResource",
+    "TimeSplit",
     "build_definitions",
     "fingerprint",
     "load_pipelines",
@@ -43,6 +57,10 @@ _LAZY = {
     "StoreResource": "orchestration.resources",
     "load_pipelines": "project",
 }
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def __getattr__(name: str) -> object:

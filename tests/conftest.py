@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import services
 from projects import Project
 
 from repro_pipelines.cli.scaffold import create_project
@@ -17,7 +18,7 @@ def _isolated(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("REPRO_", "DAGSTER_")):
+            if name.startswith(("REPRO_", "DAGSTER_", "AWS_")):
                 patch.delenv(name)
         patch.setenv("REPRO_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
         patch.setenv("REPRO_KEYS", str(base / "keys"))
@@ -58,12 +59,30 @@ def store(tmp_path):
     return Store(tmp_path / "store")
 
 
+@pytest.fixture(scope="session")
+def postgres(need):
+    with services.postgres(
+        need("initdb", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb"))))
+    ) as server:
+        yield server
+
+
 @pytest.fixture
+def s3(need, tmp_path, monkeypatch):
+    with services.minio(need("minio"), tmp_path / "minio") as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
 def need():
     """Find a program. Without it, a user's test is skipped and CI's fails."""
 
+    path = f"{os.environ['PATH']}:{Path(__file__).parents[1]}/.tools/conda/bin"
+
     def find(*names):
-        if not (found := next(filter(None, map(shutil.which, names)), None)):
+        if not (found := next(filter(None, (shutil.which(name, path=path) for name in names)), None)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
         return found
 

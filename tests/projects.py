@@ -178,8 +178,17 @@ class Project:
         """One tick of a sensor."""
         with self.dagster() as (definitions, instance):
             repository = definitions.get_repository_def()
-            with dg.build_sensor_context(instance=instance, cursor=cursor, repository_def=repository) as context:
+            given = {"instance": instance, "repository_def": repository, "resources": definitions.resources}
+            with dg.build_sensor_context(cursor=cursor, **given) as context:
                 return repository.get_sensor_def(sensor).evaluate_tick(context)
+
+    def triggered(self, ticks):
+        """The jobs that a new source sensor asks for."""
+        cursor, jobs = None, []
+        for _ in range(ticks):
+            data = self.tick("repro_sources", cursor)
+            cursor, jobs = data.cursor, jobs + [request.job_name for request in data.run_requests]
+        return jobs
 
     def models(self):
         return [model["model"] for model in self.repro("list")["models"]]

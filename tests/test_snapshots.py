@@ -143,9 +143,9 @@ def test_a_schema_that_would_hide_bad_rows_by_dropping_them_is_refused(project):
 
 
 def test_a_snapshot_after_someone_compacts_the_table_holds_exactly_its_rows(project):
-    project.write_source(project.some_rows(range(9000)))
+    project.write_source(project.some_rows(range(20_000)))
     table = project.repro("snapshot", "toy")["table"]
     DeltaTable(table).optimize.compact()
-    project.write_source(project.some_rows([9000]), mode="append")
+    project.write_source(project.some_rows([20_000]), mode="append")
     answer = project.repro("snapshot", "toy")
     assert fingerprint(pl.read_delta(table, version=answer["version"])) == answer["fingerprint"]

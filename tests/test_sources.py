@@ -3,11 +3,12 @@ from datetime import date
 
 import polars as pl
 import pytest
+from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
 from repro_pipelines import Csv, FileSource, fingerprint
 from repro_pipelines.data import sources
-from repro_pipelines.data.csv_files import read_csv
+from repro_pipelines.data.sources.csv_files import read_csv
 from repro_pipelines.errors import DataError
 
 CLEAN = 'id,zip,price,day,name\n1,00501,1.5,2024-01-02,Zoë\n2,10001,,2024-02-01,"a, b"\n'
@@ -108,8 +109,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(project):
 
 def test_files_of_one_glob_may_widen_numbers_but_must_not_disagree(tmp_path):
     def rows():
-        source = FileSource("parts", "*.csv")
-        return sources.scan(source, tmp_path, sources.version(source, tmp_path)).collect()
+        return sources.Reading.now([FileSource("parts", "*.csv")], tmp_path).rows()
 
     (tmp_path / "a.csv").write_text("id,x\n1,1\n")
     (tmp_path / "b.csv").write_text("x,id\n2.5,2\n")
@@ -119,7 +119,29 @@ def test_files_of_one_glob_may_widen_numbers_but_must_not_disagree(tmp_path):
         rows()
 
 
+def test_a_delta_table_on_s3_is_snapshotted_and_watched(project, s3):
+    project.declare(sources='[DeltaSource("points", "s3://bucket/points")]')
+    project.some_rows().write_delta("s3://bucket/points")
+    model = project.repro("run", "toy")["model"]
+    (seen,) = project.repro("show", model)["provenance"]["snapshot"]["sources"]
+    assert (seen["version"], seen["table_id"]) == ("0", DeltaTable("s3://bucket/points").metadata().id)
+    project.some_rows([100]).write_delta("s3://bucket/points", mode="append")
+    assert project.triggered(2) == ["toy"]
+
+
+def test_a_changed_file_is_noticed_by_the_sensor(project):
+    project.declare(sources='[FileSource("points", "warehouse/*.csv")]')
+    project.some_rows().write_csv(project.root / "warehouse/a.csv")
+    project.materialize("snapshot", "folds", "model")
+    (project.root / "warehouse/a.csv").touch()
+    assert project.triggered(2) == []
+    project.some_rows([100]).write_csv(project.root / "warehouse/b.csv")
+    assert project.triggered(2) == ["toy"]
+
+
 def test_delta_tables_from_other_writers_read_whole(outside_data):
     for name, expected in json.loads((outside_data / "delta/expected.json").read_text()).items():
-        rows = sources.read_path(outside_data / "delta" / name)
+        reading = sources.at_path(str(outside_data / "delta" / name))
+        rows, (seen,) = reading.rows(), reading.versions
+        assert seen.version == str(expected["version"]) and seen.table_id
         assert (name, rows.height, rows.columns) == (name, expected["rows"], expected["columns"])

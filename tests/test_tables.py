@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from projects import flip_a_byte
 
 from repro_pipelines import fingerprint
-from repro_pipelines.data import tables
+from repro_pipelines.data import spill, table_writer, tables
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.store.records.data import Table
 
@@ -38,12 +38,14 @@ EVERY_TYPE = {
     "list of null": pl.Series([[None], None], dtype=pl.List(pl.Null)),
     "map": pl.Series([{"a": 1.0}, None], dtype=pl.Map(pl.String, pl.Float64)),
     "struct": pl.Series([{"at": time(1), "none": None, "deep": [{"x": 0.5}]}, None]),
+    "extension": pl.Series([1, None], dtype=pl.Int32).ext.to(pl.Extension("acme.unit", pl.Int32, "kg")),
+    "nan beside null": pl.Series([[float("nan"), None], None]),
     "^odd, name;{}$": pl.Series(["é", ""]),
 }
 
 
 def write(store, rows, previous=None):
-    id = tables.write(store, "t", rows, ("id",), previous)
+    id = table_writer.write(store, "t", [rows], rows.schema, ("id",), previous)
     return id, Table.load(store, id)
 
 
@@ -73,7 +75,7 @@ def test_what_the_fingerprint_cannot_tell_apart_is_stored_alike(store):
 
 def test_a_version_rewrites_only_the_files_with_a_changed_or_removed_row(store):
     random = np.random.default_rng(0)
-    ids = [str(UUID(bytes=random.bytes(16))) for _ in range(82_000)]
+    ids = [str(UUID(bytes=random.bytes(16))) for _ in range(170_000)]
     first = pl.DataFrame({"id": ids, "x": range(len(ids))})
     second = pl.concat([first[1:], pl.DataFrame({"id": ["new"], "x": [0]})]).sample(fraction=1, shuffle=True, seed=0)
     second = second.with_columns(pl.col("x").replace(50_000, -1))
@@ -85,6 +87,33 @@ def test_a_version_rewrites_only_the_files_with_a_changed_or_removed_row(store):
     for table, rows in ((old, first), (new, second)):
         assert_frame_equal(tables.read(store, table), rows, check_row_order=False)
         assert_frame_equal(by_delta(store, table), rows, check_row_order=False)
+
+
+def test_tables_too_large_for_memory_give_the_same_versions(store, monkeypatch):
+    for module, name, value in (
+        (spill, "BYTES_IN_MEMORY", 1000),
+        (table_writer, "ROW_BYTES_IN_MEMORY", 9000),
+        (table_writer, "ROWS_PER_FILE", 50),
+    ):
+        monkeypatch.setattr(module, name, value)
+    first = pl.DataFrame({"id": range(3000), "x": 0})
+    second = pl.concat(
+        [first.with_columns(x=(pl.col("id") % 1000 == 7).cast(pl.Int32)), first.with_columns(pl.col("id") + 3000)]
+    )
+    id, old = write(store, first)
+    _, new = write(store, second, id)
+    assert len(set(old.files) - set(new.files)) == 3
+    assert_frame_equal(tables.read(store, new), second, check_row_order=False)
+    monkeypatch.undo()
+    assert new.fingerprint == fingerprint(second)
+
+
+def test_small_files_do_not_pile_up(store, monkeypatch):
+    monkeypatch.setattr(table_writer, "ROWS_PER_FILE", 100)
+    id = None
+    for count in range(300, 345):
+        id, table = write(store, pl.DataFrame({"id": range(count)}), id)
+    assert len(table.files) < 20 and tables.read(store, table).height == 344
 
 
 def test_the_same_rows_in_another_order_make_no_version(store):
@@ -104,13 +133,13 @@ def test_the_schema_may_change_between_versions_and_change_back(store):
 
 
 def test_a_damaged_file_is_never_read_and_never_inherited(store):
-    rows = pl.DataFrame({"id": range(9000)})
+    rows = pl.DataFrame({"id": range(20_000)})
     id, old = write(store, rows)
     flip_a_byte(store.location / "t" / old.files[0].name)
     with pytest.raises(IntegrityError, match="was altered"):
         tables.read(store, old)
-    _, new = write(store, pl.DataFrame({"id": range(9001)}), id)
-    assert tables.read(store, new).height == 9001
+    _, new = write(store, pl.DataFrame({"id": range(20_001)}), id)
+    assert tables.read(store, new).height == 20_001
 
 
 def test_concurrent_writers_each_learn_their_own_version(store):

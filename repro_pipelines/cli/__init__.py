@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from repro_pipelines.cli import deciding, incidents, inspecting, projects, running
+from repro_pipelines.cli import data, deciding, incidents, inspecting, projects, running
 from repro_pipelines.cli.output import print_failure
 
 
@@ -18,7 +18,7 @@ def repro() -> None:
     """
 
 
-for module in (projects, running, inspecting, deciding, incidents):
+for module in (projects, running, inspecting, data, deciding, incidents):
     for value in vars(module).values():
         if isinstance(value, click.Command):
             repro.add_command(value)

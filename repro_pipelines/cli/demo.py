@@ -16,7 +16,7 @@ from repro_pipelines.cli.inspecting import open_project
 from repro_pipelines.cli.output import Report
 from repro_pipelines.cli.running import launcher, replay_model, run_pipeline
 from repro_pipelines.cli.scaffold import create_project
-from repro_pipelines.data.folds import rows_with_folds
+from repro_pipelines.data.rows import with_folds
 from repro_pipelines.errors import CheckError
 from repro_pipelines.registry.bundles import open_bundle
 
@@ -110,7 +110,7 @@ def _shown(report: Report) -> Report:
 
 def _rows(root: Path, model: str) -> pl.DataFrame:
     store, keys = open_project(root)
-    return rows_with_folds(store, open_bundle(store, keys, model).provenance.folds_record)
+    return with_folds(store, open_bundle(store, keys, model).provenance.folds_record)
 
 
 def _program() -> str:

@@ -18,6 +18,7 @@ from repro_pipelines.registry.verify import verify as problems_of
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 
 
@@ -26,7 +27,7 @@ def open_project(root: Path | None = None) -> tuple[Store, Keys]:
     if root is None:
         root = nearest_project(Path.cwd()) or Path.cwd() if os.environ.get("REPRO_STORE") else current_root()
     settings = Settings.of(root)
-    store = Store(settings.store)
+    store = Store(settings.store, root)
     return store, Keys.apart_from(store, settings.keys)
 
 
@@ -65,15 +66,20 @@ def _summary(model: Standing) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@click.argument(
+    "path",
+)
 @reporting
-def fingerprint(path: Path) -> Report:
+def fingerprint(path: str) -> Report:
     """Fingerprint a Delta table, or a Parquet or CSV file."""
-    from repro_pipelines.data import fingerprint, sources
+    from repro_pipelines.data import query, sources
+    from repro_pipelines.data.fingerprint import Fingerprint
 
-    rows = sources.read_path(path)
-    found = fingerprint.fingerprint(rows)
-    return Report({"fingerprint": found, "rows": rows.height}, f"{found}  {rows.height:,} rows")
+    result = query.Result.of(lambda input: input, sources.at_path(path))
+    whole = Fingerprint(result.schema)
+    whole.add_all(result.batches())
+    found = whole.result()
+    return Report({"fingerprint": found, "rows": whole.rows}, f"{found}  {whole.rows:,} rows")
 
 
 @click.command("list")
@@ -119,11 +125,13 @@ def show(model: str) -> Report:
         ("pipeline", spec.pipeline),
         ("trained", f"{provenance.finished:%Y-%m-%d %H:%M:%S} UTC, in Dagster run {provenance.run.id}"),
         ("verdict", f"{verdict.verdict}  {verdict.reason}{self_verified}" if verdict else "none"),
-        ("metrics", metrics_text(provenance.metrics)),
+        ("metrics", metrics_text(fits.of_shipped(provenance.metrics)) or "none: it was trained on every row"),
+        *([("other fits", metrics_text(others))] if (others := fits.of_others(provenance.metrics)) else []),
+        ("shipped", f"{provenance.fit_mode}, trained on {', '.join(spec.fits[-1].train)}"),
         ("fingerprint", f"{short(snapshot.fingerprint)}  {snapshot.rows:,} rows"),
         (
             "folds",
-            "  ".join(f"{fold} {provenance.folds.counts[fold]:,}" for fold in provenance.folds.split.shares),
+            "  ".join(f"{fold} {count:,}" for fold, count in provenance.folds.counts.items()),
         ),
         *(("source", f"{s.name}  {s.location}, version {short(s.version)}") for s in snapshot.sources),
         ("commit", short(provenance.commit)),
@@ -148,7 +156,7 @@ def show(model: str) -> Report:
 @reporting
 def rows(model: str, out: Path) -> Report:
     """Write the exact rows that a model was made from, with a `fold` column."""
-    from repro_pipelines.data.folds import rows_with_folds
+    from repro_pipelines.data.rows import with_folds
 
     if out.suffix.lower() != ".parquet":
         raise DataError(f"The rows are written as Parquet, so --out must end in .parquet; found {out}.")
@@ -156,7 +164,7 @@ def rows(model: str, out: Path) -> Report:
     if out.resolve().is_relative_to(store.location):
         raise SetupError(f"{out} is inside the store. Write it somewhere else.")
     provenance = _open(store, keys, model).provenance
-    found = rows_with_folds(store, provenance.folds_record)
+    found = with_folds(store, provenance.folds_record)
     found.write_parquet(out, mkdir=True)
     data = {"model": provenance.model, "fingerprint": provenance.snapshot.fingerprint, "rows": found.height}
     return Report(data | {"folds": provenance.folds.counts, "out": str(out)}, f"Wrote {found.height:,} rows to {out}.")

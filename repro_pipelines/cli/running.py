@@ -32,13 +32,18 @@ def snapshot(name: str) -> Report:
     if not (made := outcome.made.get("snapshot")):
         return Report({}, "", outcome.error)
     data = {"snapshot": made["record"], "rows": made["dagster/row_count"]}
-    data |= {field: made[field] for field in ("fingerprint", "table", "version")}
-    text = columns([_snapshot_line(made), ("table", f"{made['table']}, version {made['version']}")])
+    data |= {field: made.get(field) for field in ("fingerprint", "table", "version")}
+    stored = f"{made['table']}, version {made['version']}" if data["table"] else "none: pinned by reference"
+    text = columns([_snapshot_line(made), ("table", stored)])
     return Report(data, text, outcome.error)
 
 
 def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
-    return "fingerprint", f"{made['fingerprint'][:12]}  {made['dagster/row_count']:,} rows"
+    changes = [
+        f"{made[f'rows_{kind}']:,} {kind}" for kind in ("added", "removed", "changed") if made.get(f"rows_{kind}")
+    ]
+    since = f" ({', '.join(changes)})" if changes else ""
+    return "fingerprint", f"{made['fingerprint'][:12]}  {made['dagster/row_count']:,} rows{since}"
 
 
 def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:

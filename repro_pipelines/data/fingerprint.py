@@ -5,6 +5,7 @@ docs/formats.md defines it; tests/reference_fingerprint.py is the same definitio
 
 import binascii
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import polars as pl
 import polars_hash
 
 from repro_pipelines.data import parallel, types
+from repro_pipelines.data.spill import Buckets, rebatched
 from repro_pipelines.errors import DataError, summary
 from repro_pipelines.store.records.base import canonical
 
@@ -20,7 +22,7 @@ Digests = npt.NDArray[np.void]
 """One 32-byte SHA-256 per row."""
 
 _VERSION = b"repro-pipelines fingerprint 1\n"
-_DIGEST = np.dtype("V32")
+DIGEST = np.dtype("V32")
 _ROWS_AT_ONCE = 16_384
 
 
@@ -31,12 +33,14 @@ def fingerprint(frame: Any) -> str:
     chunking, integer width or dictionary encoding.
     """
     rows = _as_polars(frame)
-    return combine(rows.schema, row_digests(rows))
+    whole = Fingerprint(rows.collect_schema())
+    whole.add_all([rows] if isinstance(rows, pl.DataFrame) else rows.collect_batches())
+    return whole.result()
 
 
-def _as_polars(frame: Any) -> pl.DataFrame:
+def _as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy().collect()
+        return frame
     if not hasattr(frame, "__arrow_c_stream__"):
         raise DataError(f"Expected a Polars, Arrow or pandas table; found a {type(frame).__name__}.")
     try:
@@ -49,34 +53,52 @@ def _as_polars(frame: Any) -> pl.DataFrame:
         raise DataError(f"The table does not convert to Polars: {summary(error)}") from error
 
 
+class Fingerprint:
+    """A table's fingerprint, from its rows in any batches. Threads may add at once, and memory stays bounded."""
+
+    def __init__(self, schema: pl.Schema) -> None:
+        self._schema, self._hashed, self._groups = schema, _hashing(schema), Buckets(256, DIGEST)
+        self.rows = 0
+
+    def add(self, rows: pl.DataFrame) -> Digests:
+        digests = _digests(rows, self._hashed)
+        self._groups.add(digests.view(np.uint8)[::32], digests)
+        return digests
+
+    def add_all(self, frames: Iterable[pl.DataFrame]) -> None:
+        self.rows += sum(parallel.streamed(lambda rows: len(self.add(rows)), rebatched(frames, 2**17, 2**26)))
+
+    def result(self) -> str:
+        names = canonical([[name, _field_names(self._schema[name])] for name in sorted(self._schema)])
+
+        def hashed(first_bytes: range) -> bytes:
+            return b"".join(digest_of_set(self._groups.get(byte)) for byte in first_bytes)
+
+        groups = parallel.each(hashed, (range(start, start + 32) for start in range(0, 256, 32)))
+        return hashlib.sha256(_VERSION + hashlib.sha256(names).digest() + b"".join(groups)).hexdigest()
+
+
 def row_digests(rows: pl.DataFrame) -> Digests:
     """The digest of each row, in the order of the rows."""
-    types.describe(rows.schema)  # Refuses the types that have no encoding.
-    if not rows.width:
-        raise DataError("The table has no columns.")
-    columns = sorted(enumerate(rows.schema.items()), key=lambda column: column[1][0])
-    values = [pl.nth(index).cast(types.plain(dtype)) for index, (_, dtype) in columns]
-    hashed = polars_hash.hash_rows(values, version=1).chash.sha2_256()
-    digests = np.empty(rows.height, _DIGEST)
+    return _digests(rows, _hashing(rows.schema))
 
-    def fill(start: int) -> None:
+
+def _hashing(schema: pl.Schema) -> pl.Expr:
+    types.describe(schema)  # Refuses the types that have no encoding.
+    if not schema:
+        raise DataError("The table has no columns.")
+    by_name = sorted(enumerate(schema.items()), key=lambda column: column[1][0])
+    values = [types.as_type(position, dtype, types.plain(dtype)) for position, (_, dtype) in by_name]
+    return polars_hash.hash_rows(values, version=1).chash.sha2_256()
+
+
+def _digests(rows: pl.DataFrame, hashed: pl.Expr) -> Digests:
+    parts = []
+    for start in range(0, rows.height, _ROWS_AT_ONCE):
         text = rows.slice(start, _ROWS_AT_ONCE).select(hashed).to_series().to_arrow()
         # The hex digits of all rows lie end to end in Arrow's buffer, and decode in one call.
-        decoded = binascii.unhexlify(text.buffers()[2][: 64 * len(text)])
-        digests[start : start + len(text)] = np.frombuffer(decoded, _DIGEST)
-
-    parallel.each(fill, range(0, rows.height, _ROWS_AT_ONCE))
-    return digests
-
-
-def combine(schema: pl.Schema, digests: Digests) -> str:
-    """The fingerprint of a table with these row digests."""
-    first_bytes = np.ascontiguousarray(digests.view(np.uint8)[::32])
-    order = np.argsort(first_bytes, kind="stable")
-    groups = np.split(order, np.cumsum(np.bincount(first_bytes, minlength=256))[:-1])
-    names = canonical([[name, _field_names(schema[name])] for name in sorted(schema)])
-    parts = parallel.each(lambda group: digest_of_set(digests.take(group)), groups)
-    return hashlib.sha256(_VERSION + hashlib.sha256(names).digest() + b"".join(parts)).hexdigest()
+        parts.append(binascii.unhexlify(text.buffers()[2][: 64 * len(text)]))
+    return np.frombuffer(b"".join(parts), DIGEST)
 
 
 def digest_of_set(digests: Digests) -> bytes:

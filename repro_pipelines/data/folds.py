@@ -1,155 +1,231 @@
-"""Giving each id a fold, once and for ever."""
+"""Keeping each id's fold: the table of all ids ever seen, and its records."""
 
 import logging
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
 
-import numpy as np
 import polars as pl
+import polars_hash
 
-from repro_pipelines.data import snapshots, tables, types
-from repro_pipelines.data.fingerprint import ascending, fingerprint, row_digests
-from repro_pipelines.errors import DataError, DeclarationError, IntegrityError, listed
-from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline, Split
+from repro_pipelines.data import dealing, keys, rows, snapshots, spill, table_writer, tables, types
+from repro_pipelines.data.dealing import KEY
+from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.sources import Reading
+from repro_pipelines.errors import DataError, DeclarationError, listed
+from repro_pipelines.pipeline import FOLD_COLUMN, GAP, Pipeline, Split, TimeSplit
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Sequence, digest_of
+from repro_pipelines.store.records.base import Sequence
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 
 log = logging.getLogger(__name__)
 
+_GROUP_COLUMN = "fold_group"
 
-def _history(store: Store, pipeline: Pipeline) -> Sequence:
-    return Sequence.open(store, f"pipelines/{pipeline.name}/folds/{pipeline.split.lineage}")
+
+def history(store: Store, pipeline: str, lineage: int) -> Sequence:
+    return Sequence.open(store, f"pipelines/{pipeline}/folds/{lineage}")
 
 
 def newest(store: Store, pipeline: Pipeline) -> str | None:
     """The newest folds that are not an experiment's."""
-    ids = _history(store, pipeline).newest_first()
-    return next((id for id in ids if not Snapshot.load(store, Folds.load(store, id).snapshot).pinned), None)
+    ids = history(store, pipeline.name, pipeline.split.lineage).newest_first()
+    return next((id for id in ids if Snapshot.load(store, Folds.load(store, id).snapshot).pinned_by != "run"), None)
 
 
 def assign(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
-    """Give the snapshot's new ids their folds, and return the record's id."""
-    snapshot = Snapshot.load(store, snapshot_id)
+    """Give the snapshot's ids their folds, and return the record's id."""
+    snapshot, split = Snapshot.load(store, snapshot_id), pipeline.split
     snapshots.require_usable(snapshot, pipeline)
+    imported = Reading.now([split.start_from], pipeline.root) if isinstance(split, Split) and split.start_from else None
     while True:
-        history = _history(store, pipeline)
-        previous_id = history.newest()
+        committed = history(store, pipeline.name, split.lineage)
+        previous_id = committed.newest()
         previous = Folds.load(store, previous_id) if previous_id else None
         if previous:
             require_same_split(previous, pipeline)
-        if previous and Snapshot.load(store, previous.snapshot).identity == snapshot.identity:
+        same_import = not imported or (
+            previous and previous.imported and previous.imported.state == imported.versions[0].state
+        )
+        if previous and same_import and Snapshot.load(store, previous.snapshot).identity == snapshot.identity:
             folds = previous.model_copy(update={"snapshot": snapshot_id})
+        elif (
+            snapshot.pinned_by and isinstance(split, TimeSplit) and (then := _as_drawn_then(store, committed, snapshot))
+        ):
+            # The cut-offs have rolled on since, and would leave this snapshot nothing to test on.
+            return then.model_copy(update={"snapshot": snapshot_id}).save(store)
         else:
-            folds = _extended(store, pipeline, snapshot_id, previous)
-        if history.commit(id := folds.save(store)):
+            folds = _Assignment(store, pipeline, snapshot, previous, imported).record(snapshot_id)
+        if committed.commit(id := folds.save(store)):
             return id
 
 
+def of_snapshot(store: Store, snapshot: Snapshot) -> Folds | None:
+    """The newest folds that these rows were given, in any lineage, if they are still stored."""
+    for lineage in sorted(map(int, store.children(f"pipelines/{snapshot.pipeline}/folds")), reverse=True):
+        if found := _as_drawn_then(store, history(store, snapshot.pipeline, lineage), snapshot):
+            return found if all(store.exists(f.path) for f in Table.load(store, found.table).references()) else None
+    return None
+
+
+def _as_drawn_then(store: Store, committed: Sequence, snapshot: Snapshot) -> Folds | None:
+    earlier = (Folds.load(store, id) for id in committed.newest_first())
+    return next((f for f in earlier if Snapshot.load(store, f.snapshot).identity == snapshot.identity), None)
+
+
 def require_same_split(folds: Folds, pipeline: Pipeline) -> None:
-    if folds.split != pipeline.split:
-        raise _new_lineage_needed(pipeline, f"its folds were drawn with {folds.split}, not {pipeline.split}")
+    if folds.split != (declared := pipeline.split.described):
+        changed = sorted(name for name in folds.split.keys() | declared if folds.split.get(name) != declared.get(name))
+        raise _new_lineage_needed(pipeline, f"its split has changed in {listed(changed)}")
 
 
-def _new_lineage_needed(pipeline: Pipeline, cause: str) -> DeclarationError:
+def _new_lineage_needed(pipeline: Pipeline, cause: object) -> DeclarationError:
     return DeclarationError(
         f"The ids of {pipeline.name} cannot keep their folds: {cause}. Undo the change, or draw all folds anew "
-        f"with Split(..., lineage={pipeline.split.lineage + 1})."
+        f"by giving the split lineage={pipeline.split.lineage + 1}."
     )
 
 
-def _extended(store: Store, pipeline: Pipeline, snapshot_id: str, previous: Folds | None) -> Folds:
-    snapshot, split = Snapshot.load(store, snapshot_id), pipeline.split
-    key = list(snapshot.key)
-    ids = _comparable(tables.read(store, Table.load(store, snapshot.table), key)[key])
-    known = ids.clear().with_columns(pl.lit(None, pl.String).alias(FOLD_COLUMN))
-    if previous:
-        known = tables.read(store, Table.load(store, previous.table))
-        if (then := known.drop(FOLD_COLUMN).schema) != ids.schema:
-            raise _new_lineage_needed(pipeline, f"the key was {dict(then)} and is now {dict(ids.schema)}")
+class _Assignment:
+    """Joins a snapshot's ids with those already known, a partition at a time."""
 
-    kept = known.join(ids, on=key, how="semi")
-    drawn = _draw(ids.join(known, on=key, how="anti"), split, _counts(kept, split))
-    present = pl.concat([kept, drawn])
-    counts = _counts(present, split)
-    if empty := [fold for fold, count in counts.items() if not count]:
-        raise DataError(
-            f"Fold {listed(empty)} would be empty: the snapshot's {ids.height:,} rows fall into {counts}. "
-            "Add rows, or change the split."
+    def __init__(
+        self, store: Store, pipeline: Pipeline, snapshot: Snapshot, previous: Folds | None, imported: Reading | None
+    ) -> None:
+        self.store, self.pipeline, self.snapshot, self.split = store, pipeline, snapshot, pipeline.split
+        self.previous, self.imported = previous, imported
+        self.known = Table.load(store, previous.table) if previous else None
+        schema = types.schema_of(snapshot.columns)
+        if missing := [column for column in self.split.columns.values() if column not in schema]:
+            raise DeclarationError(f"The split needs the column {listed(missing)}, which the query does not have.")
+        self.columns = list(dict.fromkeys([*snapshot.key, *self.split.columns.values()]))
+        self.empty = self._working(pl.DataFrame(schema=schema))
+        self.stored_names = [*snapshot.key, FOLD_COLUMN, *([_GROUP_COLUMN] if self.split.group else [])]
+        self.schema = self._stored(self.empty.with_columns(fold=pl.lit(""))).schema
+        if self.known and (then := types.schema_of(self.known.columns)) != self.schema:
+            raise _new_lineage_needed(pipeline, f"the key was {dict(then)} and is now {dict(self.schema)}")
+        # A group's rows must meet, so a grouped split is never partitioned.
+        self.count = 1 if self.split.group else spill.partition_count(snapshot.rows)
+        self.counts, self.new_ids = Counter[str](), 0
+        self.cutoffs = self._cutoffs(schema) if isinstance(self.split, TimeSplit) else {}
+        # On a first draw of plain ids, the table is just the snapshot's assignment, and is hashed only once.
+        assigned = pl.Schema(list(self.schema.items())[: len(snapshot.key) + 1])
+        self.present = Fingerprint(assigned) if previous or self.split.group else None
+
+    def record(self, snapshot_id: str) -> Folds:
+        path = f"tables/{self.pipeline.name}/folds-{self.split.lineage}"
+        previous = self.previous.table if self.previous else None
+        table = table_writer.write(self.store, path, self._all_ids(), self.schema, self.snapshot.key, previous)
+        log.info("%s ids keep their folds; %s are new.", f"{self.snapshot.rows - self.new_ids:,}", f"{self.new_ids:,}")
+        return Folds(
+            snapshot=snapshot_id,
+            split=self.split.described,
+            fingerprint=self.present.result() if self.present else Table.load(self.store, table).fingerprint,
+            counts={fold: self.counts[fold] for fold in (*self.split.folds, GAP) if self.counts[fold]},
+            cutoffs=self.cutoffs,
+            imported=self.imported.versions[0] if self.imported else None,
+            table=table,
         )
-    log.info("%s ids keep their folds; %s are new.", f"{kept.height:,}", f"{drawn.height:,}")
-    path = f"tables/{pipeline.name}/folds-{split.lineage}"
-    table = tables.write(store, path, pl.concat([known, drawn]), snapshot.key, previous.table if previous else None)
-    return Folds(snapshot=snapshot_id, split=split, fingerprint=fingerprint(present), counts=counts, table=table)
 
+    def _all_ids(self) -> Iterator[pl.DataFrame]:
+        held, blank = Counter[tuple[Any, str]](), self._unstored(pl.DataFrame(schema=self.schema))
+        now = map(self._working, rows.batches(self.store, self.snapshot, self.columns))
+        known = map(self._unstored, tables.batches(self.store, self.known)) if self.known else ()
+        streams = ((now, self.empty), (known, blank), (self._imported(blank), blank.select(KEY, "fold")))
+        parts = (spill.partitions(frames, empty, self.count, self._hash) for frames, empty in streams)
+        for present, remembered, given in zip(*parts, strict=True):
+            on = present.select(KEY).columns
+            present = present.join(remembered[*on, "fold"], on=on, how="left")
+            self.new_ids += present["fold"].null_count()
+            present = self._placed(self._with_imported(present, given), remembered, held)
+            self.counts.update(dict(present["fold"].value_counts().iter_rows()))
+            stored = self._stored(present)
+            if self.present:
+                self.present.add_all([stored[*self.snapshot.key, FOLD_COLUMN]])
+            yield stored
+            yield self._stored(remembered.join(present, on=on, how="anti"))
+        if empty := [fold for fold in self.split.folds if not self.counts[fold]]:
+            raise DataError(
+                f"Fold {listed(empty)} would be empty: the snapshot's {self.snapshot.rows:,} rows fall into "
+                f"{dict(self.counts)}. Add rows, or change the split."
+            )
 
-def _comparable(ids: pl.DataFrame) -> pl.DataFrame:
-    """An id stays the same id when its column gets wider or is dictionary-encoded."""
+    def _placed(self, present: pl.DataFrame, remembered: pl.DataFrame, held: Counter[tuple[Any, str]]) -> pl.DataFrame:
+        split = self.split
+        try:
+            if isinstance(split, TimeSplit):
+                return dealing.by_time(present, split, self.cutoffs, remembered)
+            present = dealing.with_known_groups(present, remembered) if split.group else present
+        except DataError as error:
+            raise _new_lineage_needed(self.pipeline, error) from None
+        rule = split.new_ids if self.previous or self.imported else "assign"
+        if rule == "refuse" and (new := present.filter(pl.col("fold").is_null())).height:
+            raise DataError(
+                f'Ids such as {keys.examples(new.select(KEY))} have no fold, and the split has new_ids="refuse".'
+            )
+        if rule == "train":
+            return present.with_columns(pl.col("fold").fill_null("train"))
+        present = dealing.deal(present, split, held + dealing.tally(present))
+        held += dealing.tally(present)
+        return present
 
-    def widest(dtype: types.DataType) -> types.DataType:
-        if dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
-            return pl.Int64
-        return pl.String if dtype in (pl.Enum, pl.Categorical) else dtype
+    def _hash(self, frame: pl.DataFrame) -> pl.Series:
+        return dealing.shuffled(frame.select(KEY), self.split)
 
-    return pl.DataFrame([column.cast(widest(column.dtype)) for column in ids])
+    def _working(self, batch: pl.DataFrame) -> pl.DataFrame:
+        frame = keys.working(batch, self.snapshot.key).with_columns(stratum=None)
+        for role, name in self.split.columns.items():
+            column = keys.comparable(batch, [name]).to_series()
+            if role != "stratum" and column.has_nulls():
+                raise DataError(f"The split's {role} column {name!r} has nulls. Every row needs a {role}.")
+            if role == "group":  # Only its digest is kept, so that the folds table has one shape.
+                column = (
+                    column.to_frame().select(polars_hash.hash_rows(pl.all(), version=1).chash.sha2_256()).to_series()
+                )
+            frame = frame.with_columns((dealing.instants(column) if role == "time" else column).alias(role))
+        return frame
 
+    def _stored(self, frame: pl.DataFrame) -> pl.DataFrame:
+        stored = frame.select(KEY, "fold", *(["group"] if self.split.group else []))
+        stored.columns = self.stored_names
+        return stored
 
-def _counts(assigned: pl.DataFrame, split: Split) -> dict[str, int]:
-    return {fold: int((assigned[FOLD_COLUMN] == fold).sum()) for fold in split.shares}
+    def _unstored(self, stored: pl.DataFrame) -> pl.DataFrame:
+        groups = {"group": stored[_GROUP_COLUMN]} if self.split.group else {}
+        return keys.working(stored, self.snapshot.key).with_columns(fold=stored[FOLD_COLUMN], **groups)
 
+    def _cutoffs(self, schema: pl.Schema) -> dict[str, datetime]:
+        assert isinstance(self.split, TimeSplit)
+        batches = rows.batches(self.store, self.snapshot, [self.split.time])
+        newest = pl.concat(dealing.instants(batch.max().to_series()) for batch in batches).max()
+        if not isinstance(newest, datetime):
+            raise DataError(f"The split's time column {self.split.time!r} has only nulls.")
+        zone = getattr(schema[self.split.time], "time_zone", None)
+        return dealing.cutoffs(self.split, newest, zone, self.previous.cutoffs if self.previous else {})
 
-def _draw(new: pl.DataFrame, split: Split, held: Mapping[str, int]) -> pl.DataFrame:
-    """Shuffle the new ids by a seeded hash, and deal them out to bring each fold nearest to its share."""
-    total = new.height + sum(held.values())
-    short_of = np.array([max(share * total - held[fold], 0) for fold, share in split.shares.items()])
-    exact = short_of * new.height / (short_of.sum() or 1)
-    quotas = np.floor(exact).astype(int)
-    quotas[np.argsort(quotas - exact, kind="stable")[: new.height - quotas.sum()]] += 1
+    def _imported(self, blank: pl.DataFrame) -> list[pl.DataFrame]:
+        if self.imported is None:
+            return []
+        table, needed = self.imported.rows(), [*self.snapshot.key, FOLD_COLUMN]
+        self.imported.confirm()
+        if not set(needed) <= set(table.columns):
+            raise DataError(f"The folds to start from need the columns {needed}; found {table.columns}.")
+        given = keys.working(table, self.snapshot.key).with_columns(fold=table[FOLD_COLUMN].cast(pl.String)).unique()
+        if given.schema != blank.select(KEY, "fold").schema:
+            raise DataError(f"The folds to start from have ids of type {given.dtypes[:-1]}, unlike the query's.")
+        if unknown := set(given["fold"]) - set(self.split.folds):
+            raise DataError(
+                f"The folds to start from name {listed(unknown)}; the split has {listed(self.split.folds)}."
+            )
+        if (twice := given.select(KEY).filter(given.select(KEY).is_duplicated())).height:
+            raise DataError(f"The folds to start from put ids {keys.examples(twice)} in more than one fold.")
+        return [given]
 
-    salted = tables.keys_of(new, new.columns).with_columns(salt=pl.lit(digest_of(split.seed, split.lineage)[:16]))
-    numbers = np.empty(new.height, np.uint32)
-    numbers[ascending(row_digests(salted))] = np.repeat(np.arange(len(quotas)), quotas)
-    return new.with_columns(pl.Series(FOLD_COLUMN, list(split.shares)).gather(numbers))
-
-
-def without_ids(rows: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> pl.DataFrame:
-    """The rows whose ids are not among `others`."""
-    mine, theirs = (tables.keys_of(_comparable(frame[key]), key) for frame in (rows, others))
-    if mine.schema != theirs.schema:
-        raise DataError(
-            f"Ids of type {listed(mine.dtypes)} cannot be matched with ids of type {listed(theirs.dtypes)}."
-        )
-    return rows[mine.with_row_index().join(theirs, on=mine.columns, how="anti")["index"].sort()]
-
-
-def ids_with_folds(store: Store, folds_id: str) -> pl.DataFrame:
-    """The key and the fold of each of the snapshot's rows, without reading the other columns."""
-    folds = Folds.load(store, folds_id)
-    snapshot = Snapshot.load(store, folds.snapshot)
-    ids = _comparable(tables.read(store, Table.load(store, snapshot.table), snapshot.key))
-    return tables.read(store, Table.load(store, folds.table)).join(ids, on=snapshot.key, how="semi")
-
-
-def count_by_fold(store: Store, folds: Folds, rows: pl.DataFrame, key: list[str]) -> dict[str, int]:
-    """How many of these rows' ids are in each fold."""
-    known = tables.read(store, Table.load(store, folds.table))
-    return _counts(known.join(_comparable(rows[key]), on=key, how="semi"), folds.split)
-
-
-def key_order(rows: pl.DataFrame, key: list[str]) -> pl.Series:
-    keys = tables.keys_of(_comparable(rows[key]), key)
-    return keys.select(pl.arg_sort_by(keys.columns)).to_series()
-
-
-def rows_with_folds(store: Store, folds_id: str) -> pl.DataFrame:
-    """The snapshot's rows, sorted by key, with a fold column. Everything is verified as it is read."""
-    folds = Folds.load(store, folds_id)
-    snapshot = Snapshot.load(store, folds.snapshot)
-    key = list(snapshot.key)
-    rows = tables.read(store, Table.load(store, snapshot.table))
-    rows = rows[key_order(rows, key)]
-    known = tables.read(store, Table.load(store, folds.table))
-    present = _comparable(rows[key]).join(known, on=key, how="left", maintain_order="left")
-    # The files match their digests. This shows that they also hold what the fingerprints promise.
-    if (fingerprint(rows), fingerprint(present)) != (snapshot.fingerprint, folds.fingerprint):
-        raise IntegrityError(f"The stored rows of {snapshot.pipeline} do not have their recorded fingerprints.")
-    return rows.with_columns(present[FOLD_COLUMN])
+    def _with_imported(self, present: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
+        if given.is_empty():
+            return present
+        joined = present.join(given, on=given.select(KEY).columns, how="left", suffix="_given")
+        if (moved := joined.filter(pl.col("fold") != pl.col("fold_given"))).height:
+            raise _new_lineage_needed(self.pipeline, f"the imported table moves ids {keys.examples(moved.select(KEY))}")
+        return joined.with_columns(pl.coalesce("fold", "fold_given")).drop("fold_given")

@@ -3,16 +3,21 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self
 
 import polars as pl
 
-from repro_pipelines.data import sources, types
-from repro_pipelines.data.tables import keys_of
+from repro_pipelines.data import parallel, types
+from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.project import blamed_line
-from repro_pipelines.store.records.data import Query, SourceVersion
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.data import Column, Query
 
 _VOLATILE = re.compile(
     r"\b(now|today|current_date|current_time\w*|localtime\w*|rand|random|tablesample)\b", re.IGNORECASE
@@ -36,59 +41,75 @@ def is_repeatable(query: Query) -> bool:
     return query.language == "sql" and not _VOLATILE.search(query.text)
 
 
-def run(pipeline: Pipeline, versions: Sequence[SourceVersion]) -> pl.DataFrame:
-    """The query's rows, from these versions of the sources."""
-    pinned = list(zip(pipeline.sources, versions, strict=True))
-    frames = {source.name: sources.scan(source, pipeline.root, seen) for source, seen in pinned}
-    rows = _collect(pipeline, frames)
-    for source, seen in pinned:
-        sources.confirm(source, pipeline.root, seen)
-    _check_columns(pipeline, rows)
-    _check_keys(pipeline, rows)
-    return rows
+@dataclass(frozen=True)
+class Result:
+    """A query's rows, not yet read."""
+
+    plan: pl.LazyFrame
+    schema: pl.Schema
+    reading: Reading
+
+    @classmethod
+    def of(cls, query: str | Callable[..., Any], reading: Reading, *, backwards: bool = False) -> Self:
+        """`backwards` feeds the query its sources' rows in another order."""
+        if isinstance(query, str) and (call := _READS_A_FILE.search(query)):
+            raise DataError(f"The query reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
+        frames = reading.frames()
+        if backwards:
+            frames = {
+                name: frame.map_batches(pl.DataFrame.reverse, streamable=True, slice_pushdown=False)
+                for name, frame in frames.items()
+            }
+        with _explained(reading):
+            found = pl.SQLContext(frames).execute(query) if isinstance(query, str) else query(**frames)
+            if isinstance(found, pl.LazyFrame | pl.DataFrame):
+                return cls(found.lazy(), found.collect_schema(), reading)
+        raise DataError(f"The query must return a Polars frame; it returned a {type(found).__name__}.")
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        with _explained(self.reading):
+            yield from self.plan.collect_batches()
+        self.reading.confirm()
+
+    def collect(self) -> pl.DataFrame:
+        return pl.concat([pl.DataFrame(schema=self.schema), *self.batches()])
 
 
-def _collect(pipeline: Pipeline, frames: dict[str, pl.LazyFrame]) -> pl.DataFrame:
-    query = pipeline.query
-    if isinstance(query, str) and (call := _READS_A_FILE.search(query)):
-        raise DataError(f"The query reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
+@contextmanager
+def _explained(reading: Reading) -> Iterator[None]:
     try:
-        result = pl.SQLContext(frames).execute(query) if isinstance(query, str) else query(**frames)
-        if isinstance(result, pl.LazyFrame | pl.DataFrame):
-            return result.lazy().collect()
+        yield
     except (Exception, pl.exceptions.PanicException) as error:
-        where = blamed_line(error, pipeline.root) or f"over {listed(frames)}"
+        where = blamed_line(error, reading.root) or f"over {listed(seen.name for seen in reading.versions)}"
         raise DataError(f"The query ({where}) failed: {summary(error)}") from error
-    raise DataError(f"The query must return a Polars frame; it returned a {type(result).__name__}.")
 
 
-def _check_columns(pipeline: Pipeline, rows: pl.DataFrame) -> None:
-    types.describe(rows.schema)
-    for role, name in (*(("key", name) for name in pipeline.key_columns), ("target", pipeline.target)):
-        if name is not None and name not in rows.columns:
-            raise DataError(f"The query has no {role} column {name!r}. It has: {listed(rows.columns, 30)}.")
-    spellings = Counter(name.lower() for name in rows.columns)
-    if FOLD_COLUMN in spellings:
-        raise DataError(f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query.")
-    if clashing := [name for name in rows.columns if spellings[name.lower()] > 1]:
-        raise DataError(f"Delta ignores case in column names, so {listed(clashing)} clash. Rename one.")
+def requiring(result: Result, fingerprint: str, columns: tuple[Column, ...]) -> Iterator[pl.DataFrame]:
+    """The result's rows, followed by an error if they are not the expected ones."""
+    found = Fingerprint(result.schema)
 
+    def hashed(rows: pl.DataFrame) -> pl.DataFrame:
+        found.add(rows)
+        return rows
 
-def _check_keys(pipeline: Pipeline, rows: pl.DataFrame) -> None:
-    if rows.is_empty():
-        raise DataError("The query's result is empty: it returned no rows. Check its filters and joins.")
-    keys, name = keys_of(rows, pipeline.key_columns), ", ".join(pipeline.key_columns)
-    missing = pl.any_horizontal(pl.all().is_null(), pl.selectors.float().is_nan())
-    if count := keys.select(missing.sum()).item():
-        raise DataError(f"Key {name} is null in {count:,} of {rows.height:,} rows. Every row needs an id.")
-    if keys.n_unique() < keys.height:
-        repeated = keys.filter(keys.is_duplicated()).unique().sort(pl.all())
-        examples = (key_text(key) for key in repeated.head(5).iter_rows())
-        raise DataError(
-            f"Key {name} must be unique, but has {repeated.height:,} duplicate value(s), such as "
-            f"{listed(examples)}. Look for a join that matches more than one row."
+    yield from parallel.streamed(hashed, result.batches())
+    if (found.result(), types.describe(result.schema)) != (fingerprint, columns):
+        raise RowsDifferError(
+            f"The query's rows differ: their fingerprint is {short(found.result())}, not {short(fingerprint)}."
         )
 
 
-def key_text(key: Sequence[object]) -> str:
-    return "/".join(map(str, key))
+class RowsDifferError(DataError):
+    pass
+
+
+def check_columns(pipeline: Pipeline, schema: pl.Schema) -> None:
+    types.describe(schema)
+    for role, name in (*(("key", name) for name in pipeline.key_columns), ("target", pipeline.target)):
+        if name is not None and name not in schema:
+            raise DataError(f"The query has no {role} column {name!r}. It has: {listed(schema, 30)}.")
+    spellings = Counter(name.lower() for name in schema)
+    if FOLD_COLUMN in spellings:
+        raise DataError(f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query.")
+    if clashing := [name for name in schema if spellings[name.lower()] > 1]:
+        raise DataError(f"Delta ignores case in column names, so {listed(clashing)} clash. Rename one.")

@@ -1,12 +1,20 @@
 """Taking, reusing and finding a pipeline's snapshots."""
 
 import logging
-from collections.abc import Mapping
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Literal
 
-from repro_pipelines.data import query, sources, tables, validation
-from repro_pipelines.errors import NotFoundError, SetupError, listed
+import polars as pl
+
+from repro_pipelines.data import keys, parallel, query, table_writer, types, validation
+from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.sources import Reading
+from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed
 from repro_pipelines.pipeline import Pipeline
-from repro_pipelines.store import index
+from repro_pipelines.store import index, pins
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Sequence, short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion, Table, Upstream
@@ -19,24 +27,36 @@ def history(store: Store, pipeline: str) -> Sequence:
 
 
 def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | None = None) -> str:
-    """Snapshot the sources as they are now, and return the record's id."""
+    """Snapshot the sources as they are now, unless a pin file names a snapshot. Returns the record's id."""
+    if pin := pins.read(pipeline.root, pipeline.name):
+        log.info("%s pins snapshot %s.", pins.path_of(pipeline.name), short(pin.fingerprint))
+        return _commit(store, pipeline.name, pinned(store, find(store, pin.snapshot, pipeline.name), "commit"))
+
+    reading = Reading.now(pipeline.sources, pipeline.root)
     versions = tuple(
-        sources.version(source, pipeline.root).model_copy(update={"upstream": (upstreams or {}).get(source.name)})
-        for source in pipeline.sources
+        seen.model_copy(update={"upstream": (upstreams or {}).get(seen.name)}) for seen in reading.versions
     )
-    previous_id = history(store, pipeline.name).newest()
-    previous = Snapshot.load(store, previous_id) if previous_id else None
-    if previous and _still_holds(previous, pipeline, versions):
+    previous = newest(store, pipeline.name)
+    if previous and not reading.fetched and _still_holds(previous, pipeline, versions):
         log.info("No source has changed: snapshot %s stands.", short(previous.fingerprint))
-        snapshot = previous.model_copy(update={"sources": versions})
+        snapshot = previous.model_copy(update={"sources": versions, "pinned_by": None})
     else:
-        snapshot = _queried(store, pipeline, versions, previous)
+        snapshot = _queried(store, pipeline, replace(reading, versions=versions), previous)
     id = snapshot.save(store)
     index.note_sightings(store, snapshot, id)
+    return _commit(store, pipeline.name, id)
+
+
+def _commit(store: Store, pipeline: str, id: str) -> str:
     # A snapshot does not depend on the one before it, so a lost race only needs the next number.
-    while not history(store, pipeline.name).commit(id):
+    while not history(store, pipeline).commit(id):
         continue
     return id
+
+
+def newest(store: Store, pipeline: str) -> Snapshot | None:
+    id = history(store, pipeline).newest()
+    return Snapshot.load(store, id) if id else None
 
 
 def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]) -> bool:
@@ -49,48 +69,104 @@ def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceV
     )
 
 
-def _queried(
-    store: Store, pipeline: Pipeline, versions: tuple[SourceVersion, ...], previous: Snapshot | None
-) -> Snapshot:
-    log.info("Querying %s.", listed(f"{seen.name} at version {short(seen.version)}" for seen in versions))
-    rows = query.run(pipeline, versions)
-    log.info("Checking, fingerprinting and storing %s rows.", f"{rows.height:,}")
-    checked = validation.validate(pipeline, rows)
-    path = f"tables/{pipeline.name}/snapshots"
-    table_id = tables.write(store, path, rows, pipeline.key_columns, previous.table if previous else None)
-    table = Table.load(store, table_id)
+def _queried(store: Store, pipeline: Pipeline, reading: Reading, previous: Snapshot | None) -> Snapshot:
+    log.info("Querying %s.", listed(f"{seen.name} at version {short(seen.version)}" for seen in reading.versions))
+    result, key = query.Result.of(pipeline.query, reading), pipeline.key_columns
+    query.check_columns(pipeline, result.schema)
+    # A schema may check a column as a whole, so it needs all rows at once. Otherwise they stream.
+    whole = result.collect() if pipeline.schema is not None else None
+    checked = validation.validate(pipeline, whole) if whole is not None else None
+    frames, table_id = _with_progress(result.batches() if whole is None else [whole]), None
+    if pipeline.pin == "copy":
+        path = f"tables/{pipeline.name}/snapshots"
+        table_id = table_writer.write(store, path, frames, result.schema, key, previous.table if previous else None)
+        table = Table.load(store, table_id)
+        fingerprint, rows = table.fingerprint, sum(file.rows for file in table.files)
+    else:
+        fingerprint, rows = _referenced(pipeline, result, frames)
     return Snapshot(
         pipeline=pipeline.name,
-        sources=versions,
+        sources=reading.versions,
         query=query.describe(pipeline),
-        key=table.key,
-        columns=table.columns,
-        fingerprint=table.fingerprint,
-        rows=rows.height,
+        key=key,
+        columns=types.describe(result.schema),
+        fingerprint=fingerprint,
+        rows=rows,
         validation=checked,
         table=table_id,
     )
 
 
-def pin(store: Store, pipeline: str, wanted: str) -> str:
-    """An earlier snapshot, by a prefix of its fingerprint or id, as the start of an experiment."""
-    found: dict[str, Snapshot] = {}
-    for id in history(store, pipeline).newest_first():
-        snapshot = Snapshot.load(store, id)
-        if wanted and (id.startswith(wanted) or snapshot.fingerprint.startswith(wanted)):
-            found.setdefault(snapshot.fingerprint, snapshot)
+def _with_progress(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    rows, told = 0, time.monotonic()
+    for frame in frames:
+        yield frame
+        rows += frame.height
+        if time.monotonic() - told > 5:
+            log.info("%s rows so far.", f"{rows:,}")
+            told = time.monotonic()
+
+
+def _referenced(pipeline: Pipeline, result: query.Result, frames: Iterable[pl.DataFrame]) -> tuple[str, int]:
+    """With no copy to fall back on, the query must be seen to give the same rows twice."""
+    unstable = (
+        'The query\'s result is not stable, so it cannot be pinned by reference. {} Change it, or use pin="copy".'
+    )
+    if not query.is_repeatable(query.describe(pipeline)):
+        raise DataError(unstable.format("It reads the clock or draws at random."))
+    found, check = Fingerprint(result.schema), keys.KeyCheck(pipeline.key_columns)
+    rows = sum(
+        parallel.streamed(lambda rows: len(found.add(rows)) and len(check.add(rows)), table_writer.batched(frames))
+    )
+    check.require_valid(result.batches())
+    log.info("Running the query again, to see that it gives the same rows.")
+    again = query.Result.of(pipeline.query, result.reading, backwards=True)
+    try:
+        deque(query.requiring(again, found.result(), types.describe(result.schema)), maxlen=0)
+    except query.RowsDifferError:
+        raise DataError(unstable.format("It depends on the order of rows, as LIMIT and sums of floats do.")) from None
+    return found.result(), rows
+
+
+def find(store: Store, wanted: str, pipeline: str | None = None) -> str:
+    """The newest snapshot whose fingerprint or id starts so, in one pipeline or any."""
+    found: dict[str, str] = {}
+    for name in [pipeline] if pipeline else store.children("pipelines"):
+        for id in history(store, name).newest_first():
+            snapshot = Snapshot.load(store, id)
+            if wanted and (id.startswith(wanted) or snapshot.fingerprint.startswith(wanted)):
+                found.setdefault(snapshot.fingerprint, id)
     if len(found) != 1:
         raise NotFoundError(
-            f"Expected one snapshot of {pipeline} that starts with {wanted!r}; found {listed(map(short, found))}. "
-            "`repro list` shows each model's fingerprint."
+            f"Expected one snapshot{f' of {pipeline}' if pipeline else ''} that starts with {wanted!r}; found "
+            f"{listed(map(short, found))}. `repro list` shows each model's fingerprint."
         )
-    return found.popitem()[1].model_copy(update={"pinned": True}).save(store)
+    return found.popitem()[1]
+
+
+def require_stored(store: Store, snapshot: Snapshot) -> None:
+    files = Table.load(store, snapshot.table).references() if snapshot.table else ()
+    if not all(store.exists(file.path) for file in files):
+        raise NotFoundError(
+            f"The rows of snapshot {short(snapshot.fingerprint)} are gone: `repro gc` frees those that nothing needs."
+        )
+
+
+def pinned(store: Store, id: str, by: Literal["run", "commit"]) -> str:
+    require_stored(store, snapshot := Snapshot.load(store, id))
+    return snapshot.model_copy(update={"pinned_by": by}).save(store)
 
 
 def require_usable(snapshot: Snapshot, pipeline: Pipeline) -> None:
     """The snapshot passed its schema and, unless it was asked for by id, is of the pipeline as it is now."""
     validation.require_passed(snapshot)
-    if not snapshot.pinned and (differences := _differences(snapshot, pipeline)):
+    if snapshot.pinned_by == "run":
+        return
+    if pin := pins.read(pipeline.root, pipeline.name):
+        differences = [] if pin.fingerprint == snapshot.fingerprint else ["pin file"]
+    else:
+        differences = ["pin file"] if snapshot.pinned_by else _differences(snapshot, pipeline)
+    if differences:
         raise SetupError(
             f"Snapshot {short(snapshot.fingerprint)} was taken before {pipeline.name} changed its "
             f"{listed(differences)}. Materialize {pipeline.name}/snapshot and {pipeline.name}/folds again."
@@ -101,9 +177,10 @@ def _differences(snapshot: Snapshot, pipeline: Pipeline) -> list[str]:
     then_and_now = {
         "sources": (
             [(seen.name, seen.location) for seen in snapshot.sources],
-            [(source.name, str(source.path)) for source in pipeline.sources],
+            [(source.name, source.location) for source in pipeline.sources],
         ),
         "query": (snapshot.query.text, query.describe(pipeline).text),
+        "pin": (snapshot.table is None, pipeline.pin == "reference"),
         "key": (snapshot.key, pipeline.key_columns),
         "schema": (
             snapshot.validation and snapshot.validation.schema_digest,

@@ -27,10 +27,10 @@ _IN_DELTA = {
 
 
 def describe(schema: pl.Schema) -> tuple[Column, ...]:
-    return tuple(Column(name=name, type=_describe(name, dtype)) for name, dtype in schema.items())
+    return tuple(Column(name=name, type=_describe(name, dtype, nested=False)) for name, dtype in schema.items())
 
 
-def _describe(column: str, dtype: DataType) -> Any:
+def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
     """A type's name, or a list of its name and its arguments."""
     match dtype:
         case pl.Datetime():
@@ -49,6 +49,8 @@ def _describe(column: str, dtype: DataType) -> Any:
             arguments = [_describe(column, dtype.key), _describe(column, dtype.value)]
         case pl.Struct():
             arguments = [[[field.name, _describe(column, field.dtype)] for field in dtype.fields]]
+        case pl.BaseExtension() if not nested:
+            return ["Extension", dtype.ext_name(), _describe(column, dtype.ext_storage()), dtype.ext_metadata()]
         case pl.Object() | pl.BaseExtension():
             raise DataError(f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it.")
         case _:
@@ -68,6 +70,8 @@ def _dtype(description: Any) -> DataType:
             return pl.Array(_dtype(inner), size)
         case ["Map", key, value]:
             return pl.Map(_dtype(key), _dtype(value))
+        case ["Extension", name, stored, metadata]:
+            return pl.Extension(name, _dtype(stored), metadata)
         case ["Struct", fields]:
             return pl.Struct({name: _dtype(field) for name, field in fields})
         case [name, *arguments]:
@@ -80,6 +84,8 @@ def plain(dtype: DataType, leaf: Callable[[DataType], DataType] = lambda leaf: l
     match dtype:
         case pl.List() | pl.Array():
             return pl.List(plain(dtype.inner, leaf))
+        case pl.BaseExtension():
+            return plain(dtype.ext_storage(), leaf)
         case pl.Map():
             return plain(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value})), leaf)
         case pl.Struct():
@@ -94,10 +100,20 @@ def _leaf_in_delta(dtype: DataType) -> DataType:
     return _IN_DELTA.get(dtype.base_type(), dtype)
 
 
+def storage(column: pl.Series) -> pl.Series:
+    return column.ext.storage() if isinstance(column.dtype, pl.BaseExtension) else column
+
+
+def as_type(position: int, dtype: DataType, wanted: DataType) -> pl.Expr:
+    """A column by its position, as its name might read as a pattern."""
+    column = pl.nth(position).ext.storage() if isinstance(dtype, pl.BaseExtension) else pl.nth(position)
+    return column if dtype == wanted else column.cast(wanted)
+
+
 def to_delta(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows in types that Delta has, with one zero and one NaN, as the fingerprint sees them."""
-    stored = [plain(dtype, _leaf_in_delta) for dtype in rows.dtypes]
-    return rows.select(_normalized(pl.nth(index).cast(dtype), dtype) for index, dtype in enumerate(stored))
+    pairs = ((dtype, plain(dtype, _leaf_in_delta)) for dtype in rows.dtypes)
+    return rows.select(_normalized(as_type(n, dtype, stored), stored) for n, (dtype, stored) in enumerate(pairs))
 
 
 def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
@@ -114,6 +130,8 @@ def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
 
 def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """The inverse of `to_delta`, for any of the columns of `schema`."""
+    if all(schema[name] == dtype for name, dtype in stored.schema.items()):
+        return stored
     return stored.select(_restored(pl.nth(index), schema[name]) for index, name in enumerate(stored.columns))
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.programs import git
 from repro_pipelines.pipeline import Command, Pipeline
+from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of, save_blob
 from repro_pipelines.store.records.model import Tree, TreeFile
@@ -37,7 +38,9 @@ def export(store: Store, pipeline: Pipeline) -> Export:
     root, code = pipeline.root, _code_paths(pipeline)
     declaration = [*_declaration_files(pipeline), "pyproject.toml", _LOCK]
     commit = _head(root)
-    _require_clean(root, [*code, *declaration])
+    pin = pins.path_of(pipeline.name)
+    _require_clean(root, [*code, *declaration, pin])
+    declaration += [pin] if (root / pin).exists() else []
 
     declared = _listing(root, commit, declaration)
     if missing := [path for path in declaration if path not in declared]:
@@ -64,6 +67,16 @@ def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
                 for folder in (path, *map(str, Path(path).parents)):
                     under[folder].append(file.object)
     return {p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines}
+
+
+def committed_pins(root: Path) -> list[pins.Pin]:
+    """The pin files at the tip of every branch and tag."""
+    found: dict[_Committed, str] = {}
+    for commit in git(root, "rev-list", "--all", "--no-walk").decode().split():
+        found |= {file: path for path, file in _listing(root, commit, [pins.FOLDER]).items() if path.endswith(".json")}
+    return [
+        pins.parse(content, path) for content, path in zip(_contents(root, list(found)), found.values(), strict=True)
+    ]
 
 
 def _module_files(module: str) -> tuple[str, str]:

@@ -1,17 +1,19 @@
 """Fitting and scoring one training spec. The builder and the verifier each do it on a workbench of their own."""
 
 import json
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data.folds import rows_with_folds
+from repro_pipelines.data import keys
+from repro_pipelines.data.rows import with_folds
 from repro_pipelines.errors import TrainerError, summary
 from repro_pipelines.execution import environments, outputs, trees
 from repro_pipelines.execution.environments import Installation
@@ -19,18 +21,22 @@ from repro_pipelines.execution.runner import Job, LocalRunner
 from repro_pipelines.pipeline import FOLD_COLUMN, Compute
 from repro_pipelines.store.keys import Role
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import canonical
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
+
+log = logging.getLogger(__name__)
 
 WORKER = ("python", "../worker.py")
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Trained:
+    """The model to ship, and the metrics of every fit."""
+
     folder: Path
     files: dict[str, str]
-    metrics: dict[str, float] | None
-    """A Command reports its own. A trainer module's come from `score`."""
+    metrics: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -47,22 +53,34 @@ class Workbench:
     compute: Compute
     installation: Installation
     folder: Path
-    folds: tuple[str, ...]
 
     @property
     def runtime(self) -> Runtime:
         return self.runner.observe(self.installation)
 
-    @property
-    def held_out(self) -> list[str]:
-        return [fold for fold in self.folds if fold != "train"]
+    def train(self) -> Trained:
+        found = {}
+        for fit in self.spec.fits:
+            if len(self.spec.fits) > 1:
+                log.info("Fitting %s, on %s.", fit.name, ", ".join(fit.train))
+            # A Command scores itself, so it needs the test fold. A module's `fit` never has it.
+            visible = {"val": fit.val} if self.spec.module else fit.scored
+            sets = {"train": self._together(fit.train), **{label: fold for label, fold in visible.items() if fold}}
+            output = self._run(self.spec.command, sets)
+            files = outputs.model_files(output / "model")
+            if not self.spec.module:
+                found[fit.name] = outputs.metrics(output)
+            else:
+                found[fit.name] = self.score(output / "model", fit.scored, fit.scored).metrics if fit.scored else {}
+        return Trained(output / "model", files, fits.named_metrics(found))
 
-    def fit(self) -> Fitted:
-        # A Command scores itself, so it needs the test fold. A module's `fit` never has it.
-        visible = [fold for fold in self.folds if fold != "test" or not self.spec.module]
-        output = self._run(self.spec.command, visible)
-        files = outputs.model_files(output / "model")
-        return Fitted(output / "model", files, None if self.spec.module else outputs.metrics(output))
+    def _together(self, folds: Sequence[str]) -> str:
+        """The name of a set of rows that has all these folds, in key order."""
+        name = "+".join(folds)
+        if not (file := self.folder / f"data/{name}.parquet").exists():
+            rows = pl.concat(pl.read_parquet(self.folder / f"data/{fold}.parquet") for fold in folds)
+            _write_rows(rows[keys.order(rows, self.spec.key_columns)], file)
+        return name
 
     def add_rows(self, name: str, rows: pl.DataFrame, predictions: pl.Series | None = None) -> None:
         """Make other rows available to `score`. With `predictions`, it evaluates those instead of predicting."""
@@ -70,10 +88,9 @@ class Workbench:
         if predictions is not None:
             _write_rows(predictions.to_frame(), self.folder / f"data/{name}.predictions")
 
-    def score(self, model: Path, sets: Sequence[str], evaluated: Sequence[str] | None = None) -> Scores:
-        """Predict these sets of rows with the files in `model`, and evaluate some: by default the held-out folds."""
+    def score(self, model: Path, sets: Mapping[str, str], evaluated: Collection[str]) -> Scores:
+        """Predict with the files in `model`. `sets` maps labels to rows; metrics start with an evaluated label."""
         assert self.spec.module
-        evaluated = self.held_out if evaluated is None else evaluated
         output = self._run([*WORKER, "score", self.spec.module, self.spec.target or "", *evaluated], sets, model)
         files = {name: outputs.plain_file(output / f"{name}.parquet", "predictions") for name in sets}
         try:
@@ -82,13 +99,14 @@ class Workbench:
             raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error
         return Scores(outputs.metrics(output) if evaluated else {}, predictions)
 
-    def _run(self, command: Sequence[str], sets: Collection[str], model: Path | None = None) -> Path:
+    def _run(self, command: Sequence[str], sets: Mapping[str, str], model: Path | None = None) -> Path:
         """Lay out a fresh folder with only what this step may read, run the step, and return its output."""
         job = Path(tempfile.mkdtemp(dir=self.folder))
         trees.unpack(self.store, self.spec.code, job / "code")
-        _link(
-            self.folder / "data", job / "data", [file.name for file in self.folder.glob("data/*") if file.stem in sets]
-        )
+        (job / "data").mkdir()
+        for label, name in sets.items():
+            for file in self.folder.glob(f"data/{name}.*"):
+                os.link(file, job / "data" / f"{label}{file.suffix}")
         _link(self.folder / "inputs", job / "inputs")
         if model:
             _link(model, job / "model")
@@ -111,11 +129,9 @@ class Workbench:
         return job / "output"
 
 
-def _link(source: Path, target: Path, names: Iterable[str | Path] | None = None) -> None:
-    """Make these files, or all, appear under `target` without copying them."""
-    if names is None:
-        names = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
-    for name in names:
+def _link(source: Path, target: Path) -> None:
+    """Make the files under `source` appear under `target` without copying them."""
+    for name in (path.relative_to(source) for path in source.rglob("*") if path.is_file()):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         os.link(source / name, target / name)
 
@@ -128,20 +144,19 @@ def workbench(
     with tempfile.TemporaryDirectory(prefix="repro-") as name:
         folder = Path(name).resolve()
         (folder / "data").mkdir()
-        folds = _write_folds(store, folds_id, folder / "data") if folds_id else ()
+        if folds_id:
+            _write_folds(store, folds_id, folder / "data")
         for input_name, item in spec.inputs.items():
             trees.unpack(store, item.tree, folder / "inputs" / input_name)
         installation = environments.install(store, spec.environment, runner.cache / "environments" / role)
         compute = replace(limits, threads=spec.threads, workers=spec.workers)
-        yield Workbench(store, runner, spec, compute, installation, folder, folds)
+        yield Workbench(store, runner, spec, compute, installation, folder)
 
 
-def _write_folds(store: Store, folds_id: str, folder: Path) -> tuple[str, ...]:
-    rows = rows_with_folds(store, folds_id)
-    folds = tuple(sorted(rows[FOLD_COLUMN].unique()))
-    for fold in folds:
+def _write_folds(store: Store, folds_id: str, folder: Path) -> None:
+    rows = with_folds(store, folds_id)
+    for fold in rows[FOLD_COLUMN].unique():
         _write_rows(rows.filter(pl.col(FOLD_COLUMN) == fold).drop(FOLD_COLUMN), folder / f"{fold}.parquet")
-    return folds
 
 
 def _write_rows(rows: pl.DataFrame, file: Path) -> None:

@@ -83,7 +83,7 @@ def impact(
 def in_scope(scope: Scope, seen: Sighting) -> bool:
     """Whether the rows that were read stood in the source at some point of the range."""
     if scope.from_version is not None or scope.to_version is not None:
-        if len(seen.version) == 16:
+        if not seen.is_numbered:
             raise DataError(f"Source {seen.source} has no version numbers. Narrow it with --since and --until.")
         last = int(seen.changed_in) if scope.to_version is None else scope.to_version
         if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from repro_pipelines.data import sources
 from repro_pipelines.data.fingerprint import row_digests
-from repro_pipelines.errors import DataError, listed
+from repro_pipelines.errors import DataError, SetupError, listed
 from repro_pipelines.lineage import impact, wrong_rows
 from repro_pipelines.lineage.impact import Affected, Finding
 from repro_pipelines.registry.incidents import Incidents
@@ -136,8 +136,8 @@ class Recalls:
 
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
-            return sources.version(sources.declared(seen), self.root)
-        except DataError:
+            return sources.Reading.now([sources.declared(seen)], self.root).versions[0]
+        except (DataError, SetupError):
             return None
 
     def _corrections(self, incidents: Incidents, incident: Incident, declared: bool) -> list[SourceVersion]:
@@ -161,10 +161,9 @@ class Recalls:
     def _is_corrected(self, incident: Incident, taint: Taint, current: SourceVersion) -> bool:
         """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
         assert taint.still_wrong
-        if not sources.was_rewritten(taint.still_wrong, current, self.root):
-            return False
-        if taint.wrong_rows is None or incident.scope.where is None:
-            return True
+        rewritten = sources.was_rewritten(taint.still_wrong, current, self.root)
+        if taint.wrong_rows is None or incident.scope.where is None or rewritten is False:
+            return bool(rewritten)
         try:
             rows = sources.rows_at(current, self.root, wrong_rows.condition(incident.scope.where))
         except DataError:

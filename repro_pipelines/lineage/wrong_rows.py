@@ -6,14 +6,15 @@ from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data import folds, sources, tables
-from repro_pipelines.errors import DataError, IntegrityError, summary
+from repro_pipelines.data import rows, sources
+from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
 from repro_pipelines.lineage.impact import Affected, Finding
+from repro_pipelines.pipeline import FOLD_COLUMN
 from repro_pipelines.registry import bundles
 from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.data import Snapshot, SourceVersion, Table
+from repro_pipelines.store.records.data import Snapshot, SourceVersion
 
 
 def condition(where: str) -> pl.Expr:
@@ -29,24 +30,24 @@ def version_of(store: Store, seen: Sighting) -> SourceVersion:
 
 def locate(store: Store, root: Path, sightings: Sequence[Sighting], where: str) -> dict[Sighting, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
-    wanted, newest = condition(where), {seen.state: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
+    wanted, newest = condition(where), {seen.content: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
     matching: dict[str, pl.DataFrame | DataError] = {}
     for state, seen in newest.items():
         try:
             matching[state] = sources.rows_at(version_of(store, seen), root, wanted)
-        except (DataError, IntegrityError) as error:
+        except ReproError as error:
             matching[state] = error if isinstance(error, DataError) else DataError(str(error))
-    if matching and all(isinstance(rows, DataError) and _is_mistyped(rows) for rows in matching.values()):
+    if matching and all(isinstance(found, DataError) and _is_mistyped(found) for found in matching.values()):
         raise DataError(f"--where fits no version that was read. {next(iter(matching.values()))}")
 
     @cache
     def finding(state: str, snapshot: str) -> Finding | None:
-        rows = matching[state]
-        if isinstance(rows, DataError):
-            return Finding(False, f"Its rows cannot be looked up. {rows}")
-        return _placed(store, rows, Snapshot.load(store, snapshot)) if rows.height else None
+        wrong = matching[state]
+        if isinstance(wrong, DataError):
+            return Finding(False, f"Its rows cannot be looked up. {wrong}")
+        return _placed(store, wrong, Snapshot.load(store, snapshot)) if wrong.height else None
 
-    return {seen: found for seen in sightings if (found := finding(seen.state, seen.snapshot))}
+    return {seen: found for seen in sightings if (found := finding(seen.content, seen.snapshot))}
 
 
 def _is_mistyped(error: DataError) -> bool:
@@ -62,8 +63,8 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     if not set(key) <= set(shared) or (len(snapshot.sources) > 1 and len(shared) == len(key)):
         return hidden
     try:
-        rows = tables.read(store, Table.load(store, snapshot.table), on)
-        present = rows.join(wrong[on].cast(rows.schema), on=on, how="semi", nulls_equal=True)
+        stored = rows.of_snapshot(store, snapshot, on)
+        present = stored.join(wrong[on].cast(stored.schema), on=on, how="semi", nulls_equal=True)
 
     except (pl.exceptions.PolarsError, IntegrityError):
         return hidden
@@ -75,6 +76,7 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
 def folds_of(store: Store, keys: Keys, entry: Affected) -> dict[str, int] | None:
     try:
         made_with = bundles.open_bundle(store, keys, entry.model).provenance.folds
-        return folds.count_by_fold(store, made_with, entry.finding.ids, entry.finding.ids.columns)
+        placed = rows.folds_of(store, made_with, entry.finding.ids, entry.finding.ids.columns)[FOLD_COLUMN]
+        return {fold: int((placed == fold).sum()) for fold in made_with.counts}
     except IntegrityError:
         return None

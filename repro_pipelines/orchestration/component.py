@@ -1,10 +1,12 @@
 """Declaring a pipeline in a defs.yaml."""
 
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, TypeAdapter
 
 from repro_pipelines.errors import DeclarationError
 from repro_pipelines.orchestration.definitions import build_definitions
@@ -12,6 +14,7 @@ from repro_pipelines.pipeline import (
     Command,
     Compute,
     Csv,
+    DatabaseSource,
     DeltaSource,
     FileSource,
     Gate,
@@ -19,18 +22,40 @@ from repro_pipelines.pipeline import (
     Schedule,
     Source,
     Split,
+    TimeSplit,
 )
 from repro_pipelines.project import import_from
 
-_SOURCES: dict[str, type[Source]] = {"delta": DeltaSource, "file": FileSource}
-_NESTED = {"split": Split, "gate": Gate, "compute": Compute, "schedule": Schedule, "csv": Csv}
+_SOURCES: dict[str, type[Source]] = {"delta": DeltaSource, "file": FileSource, "database": DatabaseSource}
+
+
+def _source(type: str = "delta", **fields: Any) -> Source:
+    return _SOURCES[type](**_built(fields))
+
+
+def _split(**fields: Any) -> Split | TimeSplit:
+    """Times are ISO 8601: a date starts a fixed window, and a duration such as P30D is a rolling one."""
+    if "time" not in fields:
+        return Split(**_built(fields))
+    read = TypeAdapter[Any](date | datetime | timedelta).validate_python
+    return TimeSplit(**fields | {name: read(fields[name]) for name in ("val", "test", "gap") if name in fields})
+
+
+_NESTED: dict[str, Callable[..., Any]] = {
+    "split": _split,
+    "start_from": _source,
+    "gate": Gate,
+    "compute": Compute,
+    "schedule": Schedule,
+    "csv": Csv,
+}
 
 
 class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     """A reproducible training pipeline. The attributes are those of `repro_pipelines.Pipeline`."""
 
     name: str
-    sources: list[dict[str, Any]] = Field(description="Each has a type (delta or file), a name and a path.")
+    sources: list[dict[str, Any]] = Field(description="Each has a type (delta, file or database) and its fields.")
     query: str
     key: str | list[str]
     split: dict[str, Any]
@@ -43,6 +68,9 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     code: list[str] | None = None
     inputs: dict[str, str] | None = None
     compute: dict[str, Any] | None = None
+    pin: str | None = None
+    refit_trainval: bool | None = None
+    refit_full: bool | None = None
     schedule: dict[str, str] | None = None
     retrain_on_change: bool | None = None
 
@@ -66,10 +94,8 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     def _pipeline(self, root: Path) -> Pipeline:
         try:
             fields = _built(self.model_dump(exclude_none=True))
-            fields["sources"] = [
-                _SOURCES[source.pop("type", "delta")](**_built(source)) for source in fields["sources"]
-            ]
-        except (TypeError, KeyError) as error:
+            fields["sources"] = [_source(**source) for source in fields["sources"]]
+        except (TypeError, KeyError, ValueError) as error:
             raise DeclarationError(f"{self._file} has an unknown or missing attribute: {error}") from None
         if isinstance(self.trainer, list):
             fields["trainer"] = Command(self.trainer)

@@ -9,7 +9,7 @@ from repro_pipelines.data import folds, query, snapshots, validation
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.stage_assets import Check, Results, stage_asset
 from repro_pipelines.orchestration.steps import RECORD, Step, consumed
-from repro_pipelines.pipeline import DeltaSource, Pipeline, Source
+from repro_pipelines.pipeline import DatabaseSource, DeltaSource, FileSource, Pipeline, Source
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion, Upstream
@@ -25,13 +25,17 @@ class SnapshotConfig(dg.Config):
 
 
 def source_spec(source: Source) -> dg.AssetSpec:
-    delta = isinstance(source, DeltaSource)
+    what, kind = {
+        DeltaSource: ("A Delta table", "deltalake"),
+        FileSource: ("Files", "file"),
+        DatabaseSource: ("A database query", "sql"),
+    }[type(source)]
     return dg.AssetSpec(
         source.name,
         group_name="sources",
-        description="A Delta table that pipelines read." if delta else "Files that pipelines read.",
-        kinds={"deltalake" if delta else "file"},
-        metadata={"dagster/uri": str(source.path)},
+        description=f"{what} that pipelines read.",
+        kinds={kind},
+        metadata={"dagster/uri": source.location},
     )
 
 
@@ -66,17 +70,22 @@ def key_of_source(source: Source) -> dg.AssetKey:
 
 def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     def body(step: Step, config: SnapshotConfig) -> Results:
+        previous = snapshots.newest(step.store, pipeline.name)
         if config.snapshot is None:
             id = snapshots.take(step.store, pipeline, _upstreams(step.context.instance, pipeline))
         else:
-            id = snapshots.pin(step.store, pipeline.name, config.snapshot)
+            id = snapshots.pinned(step.store, snapshots.find(step.store, config.snapshot, pipeline.name), "run")
         taken, tags = Snapshot.load(step.store, id), dict[str, str]()
         for seen in (seen for seen in taken.sources if not seen.upstream):
             tags |= consumed(dg.AssetKey(seen.name), seen.state)
-            if not taken.pinned:
+            if not taken.pinned_by:
                 report_source(step.context.instance, seen)
         yield dg.MaterializeResult(
-            metadata={RECORD: id, **metadata.of_snapshot(step.store, taken)},
+            metadata={
+                RECORD: id,
+                **metadata.of_snapshot(step.store, taken),
+                **metadata.of_changes(step.store, previous, taken),
+            },
             data_version=dg.DataVersion(taken.fingerprint),
             tags=tags,
             check_results=[] if pipeline.schema is None else [_schema_result(taken)],

@@ -24,7 +24,8 @@ from repro_pipelines.orchestration.resources import (
 )
 from repro_pipelines.orchestration.source_sensor import source_sensor
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
-from repro_pipelines.pipeline import Pipeline, Schedule, Source
+from repro_pipelines.orchestration.upkeep_jobs import gc_job
+from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
 
 
 def build_definitions(
@@ -63,7 +64,7 @@ def build_definitions(
         )
     return dg.Definitions(
         assets=[*external, *(asset for p in pipelines for asset in _assets(p, code[p.name]))],
-        jobs=[*jobs.values(), recall],
+        jobs=[*jobs.values(), recall, gc_job(f"{prefix}_gc", resources)],
         schedules=[_schedule(p.schedule, jobs[p.name]) for p in pipelines if p.schedule],
         sensors=sensors,
         resources=resources,
@@ -130,9 +131,13 @@ def _sources(pipelines: list[Pipeline]) -> list[Source]:
     for pipeline in pipelines:
         for source in pipeline.sources:
             first = found.setdefault(source.name, source)
-            if (pipeline.root / first.path, first.upstream) != (pipeline.root / source.path, source.upstream):
+            if _identity(first, pipeline.root) != _identity(source, pipeline.root):
                 raise DeclarationError(
-                    f"Source {source.name} is declared both at {first.path} and, in {pipeline.name}, at "
-                    f"{source.path}. Declare one table alike everywhere, and give different tables different names."
+                    f"Source {source.name} is declared both at {first.location} and, in {pipeline.name}, at "
+                    f"{source.location}. Declare one table alike everywhere, and give different tables different names."
                 )
     return list(found.values())
+
+
+def _identity(source: Source, root: Path) -> object:
+    return source if isinstance(source, DatabaseSource) else (root / source.location, source.upstream)

@@ -20,6 +20,7 @@ from repro_pipelines.orchestration.promotion_sensor import GATED_TAG
 from repro_pipelines.orchestration.recall_job import GRAPH, recall_job
 from repro_pipelines.orchestration.resources import KEYS, STORE
 from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
+from repro_pipelines.orchestration.upkeep_jobs import gc_job
 from repro_pipelines.project import blamed_on_project, dagster_home, import_from
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
@@ -52,15 +53,20 @@ class Launcher:
 
     def recall(self, config: Mapping[str, Any]) -> dict[str, str]:
         """Returns each pipeline's backfill."""
-        result = recall_job("repro_recall", self.root, resources_of(self.root)).execute_in_process(
-            run_config={"ops": {"recall": {"config": config}}, "loggers": _QUIET},
-            instance=self._instance,
-            resources={GRAPH: self._definitions.resolve_asset_graph()},
-            raise_on_error=False,
-        )
+        job = recall_job("repro_recall", self.root, resources_of(self.root))
+        return self._one_step(job, "recall", config, {GRAPH: self._definitions.resolve_asset_graph()})
+
+    def gc(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return self._one_step(gc_job("repro_gc", resources_of(self.root)), "gc", config, {})
+
+    def _one_step(
+        self, job: dg.JobDefinition, step: str, config: Mapping[str, Any], resources: Mapping[str, object]
+    ) -> dict[str, Any]:
+        run_config = {"ops": {step: {"config": config}}, "loggers": _QUIET}
+        result = job.execute_in_process(run_config, self._instance, resources=resources, raise_on_error=False)
         if not result.success:
             raise _error(result)
-        return dict(result.output_for_node("recall"))
+        return dict(result.output_for_node(step))
 
     def backfill_unless_daemon(self, name: str, id: str) -> Outcome | None:
         """Execute an open backfill here, if no daemon will."""

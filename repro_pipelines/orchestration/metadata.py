@@ -6,6 +6,8 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.data import types
+from repro_pipelines.data.diff import diff
+from repro_pipelines.errors import ReproError
 from repro_pipelines.lineage.recall import Plan
 from repro_pipelines.registry import bundles
 from repro_pipelines.registry.bundles import Bundle
@@ -46,14 +48,31 @@ def _of_table(store: Store, id: str) -> Metadata:
 
 def of_snapshot(store: Store, snapshot: Snapshot) -> Metadata:
     return {
-        "fingerprint": snapshot.fingerprint,
-        "dagster/row_count": snapshot.rows,
-        **_of_table(store, snapshot.table),
+        **of_rows(snapshot),
+        **(_of_table(store, snapshot.table) if snapshot.table else {"pinned": "by reference"}),
         "sources": table(
             ("source", "location", "version"),
             ((s.name, s.location, short(s.version)) for s in snapshot.sources),
         ),
     }
+
+
+def of_changes(store: Store, previous: Snapshot | None, snapshot: Snapshot) -> Metadata:
+    """Since the snapshot before. A reference has no stored rows to compare."""
+    if previous is None:
+        return {"rows_added": snapshot.rows, "rows_removed": 0, "rows_changed": 0}
+    if not (previous.table and snapshot.table) and previous.identity != snapshot.identity:
+        return {}
+    try:
+        found = diff(store, previous, snapshot)
+    except ReproError as error:
+        return {"changes": str(error)}
+    shown: Metadata = {"rows_added": found.added, "rows_removed": found.removed, "rows_changed": found.changed}
+    if found.columns:
+        shown["changed_columns"] = table(("column", "rows"), found.columns.most_common())
+    if found.schema:
+        shown["schema_changes"] = table(("column", "before", "after"), (change.values() for change in found.schema))
+    return shown
 
 
 def of_validation(validation: Validation) -> Metadata:
@@ -68,6 +87,7 @@ def of_folds(store: Store, folds: Folds, snapshot: Snapshot) -> Metadata:
         "folds_fingerprint": folds.fingerprint,
         "dagster/row_count": snapshot.rows,
         **{f"{fold}_rows": count for fold, count in folds.counts.items()},
+        **{f"{fold}_from": f"{start} UTC" for fold, start in folds.cutoffs.items()},
         **_of_table(store, folds.table),
     }
 
@@ -78,7 +98,8 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
         "model": bundle.id,
         "fingerprint": provenance.snapshot.fingerprint,
         **_plotted(provenance.metrics),
-        "dagster/row_count": provenance.folds.counts["train"],
+        "dagster/row_count": sum(provenance.folds.counts[fold] for fold in provenance.spec.fits[-1].train),
+        "fit_mode": provenance.fit_mode,
         "dagster/column_schema": _schema(provenance.snapshot.columns),
         "params": dg.MetadataValue.json(provenance.spec.params),
         "weights": provenance.weights,

@@ -12,6 +12,7 @@ from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.orchestration import metadata, private
 from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
 from repro_pipelines.orchestration.steps import STAGES, actor_of, key_of, reported
+from repro_pipelines.store import leases
 from repro_pipelines.store.records.base import digest_of, short
 from repro_pipelines.store.records.trust import Incident
 
@@ -53,6 +54,7 @@ def recall_job(name: str, root: Path, resources: dict[str, object]) -> dg.JobDef
             context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
             backfills = {}
             if config.confirm:
+                leases.enter(recalls.store, context.run_id, None, 3600)
                 recalls.apply(plan, actor)
                 _flag_production(context.instance, plan)
                 declared = (name for name in plan.retrain if graph.has(key_of(name, "snapshot")))

@@ -26,10 +26,11 @@ class StoreResource(dg.ConfigurableResource[None]):
     """Where snapshots, folds, bundles and logs are kept."""
 
     location: str = Field(description="The store's folder.")
+    project: str | None = Field(None, description="Where sources' relative paths start, for reference pins.")
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        return _shared(cls(location=str(Settings.of(root).store)))
+        return _shared(cls(location=str(Settings.of(root).store), project=str(root)))
 
 
 class KeysResource(dg.ConfigurableResource[None]):
@@ -58,7 +59,8 @@ STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
 
 
 def open_store(context: Context) -> Store:
-    return Store(Path(getattr(context.resources, STORE).location))
+    resource: StoreResource = getattr(context.resources, STORE)
+    return Store(Path(resource.location), Path(resource.project) if resource.project else None)
 
 
 def open_keys(context: Context) -> Keys:

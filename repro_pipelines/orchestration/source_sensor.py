@@ -71,7 +71,12 @@ class _Cursor(pydantic.BaseModel):
 def source_sensor(
     name: str, pipelines: Sequence[Pipeline], jobs: Sequence[object], recall_job: str
 ) -> dg.SensorDefinition:
-    watched = {source.name: (source, pipeline.root) for pipeline in pipelines for source in pipeline.sources}
+    watched = {
+        source.name: (source, pipeline.root)
+        for pipeline in pipelines
+        for source in pipeline.sources
+        if sources.is_watchable(source)
+    }
 
     @dg.sensor(
         name=name,
@@ -149,7 +154,7 @@ class _Tick:
         return requests
 
     def retrain(self, pipeline: Pipeline) -> list[dg.RunRequest]:
-        names = [source.name for source in pipeline.sources]
+        names = [source.name for source in pipeline.sources if sources.is_watchable(source)]
         if not self.versions.keys() >= set(names):
             return []
         state, is_new = digest_of([self.versions[n].state for n in names]), pipeline.name not in self.cursor.watches
@@ -170,7 +175,7 @@ class _Tick:
         if (candidate := candidates.newest(store, open_keys(self.context), pipeline.name)) is None:
             return None
         snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
-        return digest_of([seen.state for seen in snapshot.sources])
+        return digest_of([seen.state for seen in snapshot.sources if seen.name in self.versions])
 
     def _is_busy(self, pipeline: str) -> bool:
         """Whether a run or a recall is on its way to a model. A killed run may stay unfinished for ever."""

@@ -10,12 +10,14 @@ import dagster as dg
 
 from repro_pipelines.orchestration.resources import KEYS, RUNNER, STORE
 from repro_pipelines.orchestration.steps import STAGES, Stage, Step, key_of, reported, step_of
+from repro_pipelines.store import leases
 
 TRAINING_POOL = "repro_training"
 
 Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 Body = Callable[[Step, Any], Results]
 
+_LONGEST_STEP_S = 30 * 24 * 3600
 _RETRY_IF_TRANSIENT = dg.RetryPolicy(max_retries=2, delay=1, backoff=dg.Backoff.EXPONENTIAL)
 
 
@@ -52,7 +54,9 @@ def stage_asset(
 
     def compute(context: dg.OpExecutionContext, _: object) -> Results:
         with reported(context):
-            yield from body(Step(context, pipeline, stage), config and config(**context.op_config))
+            step = Step(context, pipeline, stage)
+            leases.enter(step.store, context.run_id, pipeline, _LONGEST_STEP_S)
+            yield from body(step, config and config(**context.op_config))
 
     op = dg.OpDefinition(
         compute_fn=compute,

@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from repro_pipelines.pipeline.checks import is_json, is_list_of, require, require_name
 from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule
-from repro_pipelines.pipeline.sources import DeltaSource, FileSource, PathLike, Source
-from repro_pipelines.pipeline.split import Split
+from repro_pipelines.pipeline.sources import DatabaseSource, DeltaSource, FileSource, PathLike, Source
+from repro_pipelines.pipeline.split import Split, TimeSplit
 
 
 def _declaring_file() -> Path:
@@ -31,7 +31,7 @@ class Pipeline:
     sources: Sequence[Source]
     query: str | Callable[..., Any]
     key: str | Sequence[str]
-    split: Split
+    split: Split | TimeSplit
     trainer: str | Command
     target: str | None = None
     schema: Any = None
@@ -41,6 +41,9 @@ class Pipeline:
     code: Sequence[PathLike] | None = None
     inputs: Mapping[str, PathLike] = field(default_factory=dict)
     compute: Compute = field(default_factory=Compute)
+    pin: Literal["copy", "reference"] = "copy"
+    refit_trainval: bool = False
+    refit_full: bool = False
     schedule: Schedule | str | None = None
     automation_condition: Any = None
     retrain_on_change: bool | None = None
@@ -51,10 +54,11 @@ class Pipeline:
         require(not keyword.iskeyword(self.name), f"{self.name!r} is a Python keyword; choose another name.")
         trainer, sources = self.trainer, self.sources
         for name, valid, expected in (
-            ("sources", is_list_of(DeltaSource | FileSource, sources), "a list of sources"),
+            ("sources", is_list_of(DeltaSource | FileSource | DatabaseSource, sources), "a list of sources"),
             ("query", isinstance(self.query, str) or callable(self.query), "SQL text or a function"),
             ("key", isinstance(self.key, str) or is_list_of(str, self.key), "one or more column names"),
-            ("split", isinstance(self.split, Split), "a Split"),
+            ("split", isinstance(self.split, Split | TimeSplit), "a Split or a TimeSplit"),
+            ("pin", self.pin in ("copy", "reference"), '"copy" or "reference"'),
             ("trainer", isinstance(trainer, Command) or _is_module(trainer), "a module's name or a Command"),
             ("target", isinstance(self.target, str | None), "a column name"),
             ("schema", self.schema is None or hasattr(self.schema, "validate"), "a pandera schema"),
@@ -72,10 +76,24 @@ class Pipeline:
         require(self.target not in self.key_columns, f"Pipeline {self.name}: the target is part of the key.")
         for name in self.inputs:
             require_name("pipeline input", name)
-        require(
-            not (isinstance(trainer, Command) and self.gate.compares),
-            f"Pipeline {self.name}: its gate compares models on rows, but a Command has no predict.",
-        )
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        folds, reference = self.split.folds, self.pin == "reference"
+        several_fits = self.refit_trainval or self.refit_full or "train" not in folds
+        holds_nothing_out = self.refit_full or ("test" not in folds and several_fits)
+        without_history = [source.name for source in self.sources if not isinstance(source, DeltaSource)]
+        for conflict, problem in (
+            (
+                isinstance(self.trainer, Command) and (self.gate.compares or several_fits),
+                "comparing models, refitting and k folds all score rows, but a Command has no predict",
+            ),
+            (self.gate.compares and holds_nothing_out, "its gate compares on unseen rows, but its model trains on all"),
+            (self.refit_trainval and "train" in folds and len(folds) < 3, "refit_trainval needs a val and a test fold"),
+            (reference and without_history, f"a reference needs history, which {without_history} do not have"),
+            (reference and callable(self.query), "a reference needs a SQL query, which a replay can run by itself"),
+        ):
+            require(not conflict, f"Pipeline {self.name}: {problem}.")
 
     @property
     def follows_sources(self) -> bool:

@@ -1,6 +1,7 @@
 """Where rows come from."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,21 +12,64 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Source:
-    """A table that queries refer to by `name`. A relative path starts at the project root."""
+    """A table that queries refer to by `name`."""
 
     name: str
-    path: PathLike
     upstream: str | None = field(default=None, kw_only=True)
     """The key of the project's own Dagster asset that writes this table, such as "marts/orders"."""
 
     def __post_init__(self) -> None:
         require(isinstance(self.upstream, str | None), f'Source {self.name}: write its upstream as "prefix/name".')
         require_name("source", self.name)
+
+    @property
+    def location(self) -> str:
+        """Where it is, as it may be recorded and shown."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _AtPath(Source):
+    path: PathLike
+    """A relative path starts at the project root."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         require(isinstance(self.path, str | os.PathLike), f"Source {self.name} needs a path.")
+        # Locations are recorded, so they must not hold a password or a signed query.
+        require(
+            not re.match(r"\w+://([^/]*:[^/]*@|.*\?)", self.location),
+            f"Source {self.name}: give its credentials in the environment, not in its URL.",
+        )
+
+    @property
+    def location(self) -> str:
+        return str(self.path)
 
 
-class DeltaSource(Source):
-    """A Delta table."""
+class DeltaSource(_AtPath):
+    """A Delta table, in a folder or at an s3:// URL."""
+
+
+@dataclass(frozen=True)
+class DatabaseSource(Source):
+    """The result of `sql`, in the database whose URL is in the environment variable `url_env`."""
+
+    sql: str
+    url_env: str
+    change_query: str | None = field(default=None, kw_only=True)
+    """Cheap SQL whose result changes when the rows do. Without it, the sensor does not watch this source."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.url_env, str) and self.url_env.isidentifier(),
+            f"Source {self.name}: url_env is the name of an environment variable, not the URL itself.",
+        )
+
+    @property
+    def location(self) -> str:
+        return f"${self.url_env}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +83,7 @@ class Csv:
 
 
 @dataclass(frozen=True)
-class FileSource(Source):
+class FileSource(_AtPath):
     """A Parquet or CSV file, or a glob of them."""
 
     csv: Csv = field(default_factory=Csv, kw_only=True)

@@ -102,13 +102,19 @@ def open_bundle(store: Store, keys: Keys, model: str) -> Bundle:
     return Bundle(provenance, sha256(manifest), files)
 
 
-def _publication_path(spec: TrainingSpec) -> str:
-    return f"pipelines/{spec.pipeline}/trained/{spec.key}.json"
+def publication_of(pipeline: str, training_key: str) -> str:
+    return f"pipelines/{pipeline}/trained/{training_key}.json"
+
+
+def claimed(store: Store) -> set[str]:
+    """The models that have won a training key, whether or not their publication was completed."""
+    paths = (path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained"))
+    return {_Publication.parse(store.get(path), path).model for path in paths}
 
 
 def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
     """The model that this training key has. A publication that was interrupted is completed."""
-    path = _publication_path(spec)
+    path = publication_of(spec.pipeline, spec.key)
     if not store.exists(path):
         return None
     found = _Publication.parse(store.get(path), path)
@@ -141,7 +147,7 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
     for path, content in contents.items():
         store.put(f"{folder}/{path}", content)
     publication = _Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
-    store.create(_publication_path(draft.spec), canonical(publication.as_json()))
+    store.create(publication_of(draft.spec.pipeline, draft.spec.key), canonical(publication.as_json()))
     bundle = trained(store, keys, draft.spec)
     assert bundle
     if bundle.id != provenance.model:

@@ -16,6 +16,12 @@ def pipelines(store: Store) -> list[str]:
     return [name for name in store.children("pipelines") if name != INCIDENTS]
 
 
+def ids(store: Store) -> list[str]:
+    """Every model that has a manifest."""
+    suffix = bundles.MANIFEST_SUFFIX
+    return [entry.removesuffix(suffix) for entry in store.children("models") if entry.endswith(suffix)]
+
+
 def require_pipeline(store: Store, name: str) -> None:
     if name not in pipelines(store):
         raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
@@ -25,8 +31,9 @@ def resolve(store: Store, keys: Keys, wanted: str) -> str:
     """The id that MODEL stands for."""
     name, at, alias = wanted.partition("@")
     if not at:
-        ids = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in store.children("models")}
-        found = sorted(id for id in ids if wanted and id.startswith(wanted))
+        # A model that has lost its manifest is found too, so that the loss can be reported.
+        known = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in store.children("models")}
+        found = sorted(id for id in known if wanted and id.startswith(wanted))
         if len(found) == 1:
             return found[0]
         raise NotFoundError(
@@ -82,13 +89,12 @@ def standing(bundle: Bundle, log: Log) -> Standing:
 def standings(store: Store, keys: Keys, pipeline: str | None) -> tuple[list[Standing], list[str]]:
     """The models of one pipeline or all, newest first, and what is wrong with those that do not open."""
     found, problems, logs = [], [], dict[str, Log]()
-    for entry in store.children("models"):
-        if entry.endswith(bundles.MANIFEST_SUFFIX):
-            try:
-                bundle = bundles.open_bundle(store, keys, entry.removesuffix(bundles.MANIFEST_SUFFIX))
-                if pipeline in (None, name := bundle.provenance.spec.pipeline):
-                    logs[name] = logs.get(name) or Log.read(store, keys, name)
-                    found.append(standing(bundle, logs[name]))
-            except IntegrityError as error:
-                problems.append(str(error))
+    for id in ids(store):
+        try:
+            bundle = bundles.open_bundle(store, keys, id)
+            if pipeline in (None, name := bundle.provenance.spec.pipeline):
+                logs[name] = logs.get(name) or Log.read(store, keys, name)
+                found.append(standing(bundle, logs[name]))
+        except IntegrityError as error:
+            problems.append(str(error))
     return sorted(found, key=lambda model: model.bundle.provenance.started, reverse=True), problems

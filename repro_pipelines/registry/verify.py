@@ -1,5 +1,6 @@
 """Checking a model against its signatures, with the store and the public keys alone."""
 
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from repro_pipelines.errors import IntegrityError
@@ -34,6 +35,10 @@ def verify(store: Store, keys: Keys, model: str) -> list[str]:
     try:
         bundle = bundles.open_bundle(store, keys, model)
         problems += damage(store, bundle)
+        if bundle.provenance.snapshot.table is None:
+            from repro_pipelines.data import rows  # Only a reference needs Polars: its query is run again.
+
+            deque(rows.batches(store, bundle.provenance.snapshot), maxlen=0)
         log = Log.read(store, keys, bundle.provenance.spec.pipeline)
         verdict, recall = log.verdict_on(model, bundle.provenance.training_key), log.recalled.get(model)
     except IntegrityError as error:

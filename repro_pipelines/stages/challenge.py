@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from repro_pipelines.data import folds
+from repro_pipelines.data import keys
 from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.data.rows import ids_with_folds, with_folds
 from repro_pipelines.errors import CheckError, DataError, TrainerError
 from repro_pipelines.execution.runner import LocalRunner
-from repro_pipelines.pipeline import FOLD_COLUMN
+from repro_pipelines.pipeline import FOLD_COLUMN, GAP
 from repro_pipelines.registry import bundles
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.stages.scoring import scorer
 from repro_pipelines.store import log as logs
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Actor, Candidate, Comparison
 
@@ -23,18 +25,18 @@ log = logging.getLogger(__name__)
 
 
 def unseen_rows(store: Store, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
-    """The rows of `judged`'s last fold that were out of every model's sight. `fit` sees val when there is a test."""
+    """The held-out rows of `judged` that no model trained on. Where there is a test fold, val counts as seen."""
 
-    def last_fold(bundle: Bundle) -> pl.Expr:
-        return pl.col(FOLD_COLUMN) == list(bundle.provenance.folds.counts)[-1]
+    def seen(bundle: Bundle) -> pl.Expr:
+        return pl.col(FOLD_COLUMN).is_in(fits.seen_folds(bundle.provenance.spec.fits[-1]))
 
     key = list(judged.provenance.snapshot.key)
-    rows = folds.rows_with_folds(store, judged.provenance.folds_record).filter(last_fold(judged)).drop(FOLD_COLUMN)
+    rows = with_folds(store, judged.provenance.folds_record)
+    rows = rows.filter(~seen(judged), pl.col(FOLD_COLUMN) != GAP).drop(FOLD_COLUMN)
     for other in others:
         if list(other.provenance.snapshot.key) != key:
             raise DataError(f"Model {short(other.id)} has another key, so what it trained on cannot be told apart.")
-        seen = folds.ids_with_folds(store, other.provenance.folds_record).filter(~last_fold(other))
-        rows = folds.without_ids(rows, seen, key)
+        rows = keys.without(rows, ids_with_folds(store, other.provenance.folds).filter(seen(other)), key)
     if rows.is_empty():
         raise DataError("Every held-out row of one model was trained on by the other.")
     return rows

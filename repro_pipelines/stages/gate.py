@@ -12,6 +12,7 @@ from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.trust import (
@@ -73,7 +74,7 @@ def decide(
             _require_not_recalled(log, model)
 
             # 3. It is good enough, by itself and beside production. A recalled model is no yardstick.
-            missed = list(_missed_bounds(gate, bundle.provenance.metrics))
+            missed = list(_missed_bounds(gate, fits.held_out(bundle.provenance.metrics)))
             if not missed and gate.compares and current and current != model and current not in log.recalled:
                 made = [c for c in log.of(Comparison) if (c.model, c.production) == (model, current)]
                 if not made:
@@ -107,7 +108,8 @@ def roll_back(store: Store, keys: Keys, pipeline: str, to: str | None, actor: Ac
     while True:
         log = Log.read(store, keys, pipeline)
         *earlier, current = _succession(log) or [""]
-        model = to or next((model for model in reversed(earlier) if model not in log.recalled), None)
+        usable = (m for m in reversed(earlier) if m not in log.recalled and store.exists(bundles.manifest_of(m)))
+        model = to or next(usable, None)
         if model is None and not earlier:
             raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
         model = model or earlier[-1]

@@ -15,6 +15,7 @@ from repro_pipelines.stages import comparison
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log, record
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Runtime
 from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Verdict
@@ -91,29 +92,23 @@ def _retrain(store: Store, runner: LocalRunner, bundle: Bundle, limits: Compute)
 
 
 def _compare(bench: Workbench, bundle: Bundle) -> _Finding:
-    recorded, fitted = bundle.provenance.metrics, bench.fit()
+    recorded, fitted, scorable = bundle.provenance.metrics, bench.train(), bench.spec.module is not None
     files = list(comparison.files(bundle.weights, fitted.files))
-    identical = bundle.weights == fitted.files
-
-    if fitted.metrics:
-        behaviour = list(comparison.metrics(recorded, fitted.metrics))
-    elif identical:
-        behaviour = list(comparison.metrics(recorded, bench.score(fitted.folder, bench.held_out).metrics))
-    else:
+    identical, behaviour = bundle.weights == fitted.files, list(comparison.metrics(recorded, fitted.metrics))
+    if scorable and not identical:
         log.info("The files differ, so both models predict every row.")
         bundle.copy_weights(bench.store, bench.folder / "shipped")
-        shipped, retrained = (bench.score(model, bench.folds) for model in (bench.folder / "shipped", fitted.folder))
-        behaviour = [
-            *comparison.predictions(shipped.predictions, retrained.predictions),
-            *comparison.metrics(recorded, retrained.metrics),
-            *comparison.metrics(recorded, shipped.metrics, " of the shipped files"),
-        ]
+        every_fold = {fold: fold for fold in bundle.provenance.folds.counts}
+        shipped = bench.score(bench.folder / "shipped", every_fold, bench.spec.fits[-1].scored)
+        retrained = bench.score(fitted.folder, every_fold, ())
+        behaviour[:0] = comparison.predictions(shipped.predictions, retrained.predictions)
+        behaviour += comparison.metrics(fits.of_shipped(recorded), shipped.metrics, " of the shipped files")
 
     table = (*files[:_MOST_FILES_SHOWN], *behaviour)
     behaves_the_same = all(row.same for row in behaviour)
     if behaves_the_same and identical:
         return _Finding("PASS", "The weights are identical, and so are the metrics.", "identical", table, bench.runtime)
-    if behaves_the_same and not fitted.metrics:
+    if behaves_the_same and scorable:
         reason = "The files differ, but every prediction and metric is the same."
         return _Finding("PASS", reason, "equivalent", table, bench.runtime)
 

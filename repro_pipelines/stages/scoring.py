@@ -30,7 +30,7 @@ class Scorer:
     def _score(self, rows: pl.DataFrame, predictions: pl.Series | None, *, evaluate: bool) -> Scores:
         name = f"rows{uuid4().hex[:6]}"
         self._bench.add_rows(name, rows, predictions)
-        return self._bench.score(self._bench.folder / "shipped", [name], [name] if evaluate else [])
+        return self._bench.score(self._bench.folder / "shipped", {name: name}, [name] if evaluate else [])
 
 
 @contextmanager

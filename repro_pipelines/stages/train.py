@@ -19,6 +19,7 @@ from repro_pipelines.registry.bundles import Bundle, Draft
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import now, short
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Provenance, Run, TrainingSpec
@@ -58,14 +59,15 @@ def train(
     else:
         started = now()
         with workbench(store, runner, "builder", spec, folds_id, pipeline.compute) as bench:
-            log.info("Training on %s rows, from commit %s.", f"{folds.counts['train']:,}", short(export.commit))
-            fitted = bench.fit()
-            metrics = fitted.metrics or bench.score(fitted.folder, bench.held_out).metrics
-            draft = Draft(spec, metrics, fitted.folder, fitted.files)
+            size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
+            log.info("Training on %s rows, from commit %s.", f"{size:,}", short(export.commit))
+            fitted = bench.train()
+            draft = Draft(spec, fitted.metrics, fitted.folder, fitted.files)
             provenance = Provenance(
                 model=bundles.id_of(draft.files),
                 weights=bundles.digest_of_files(fitted.files),
-                metrics=metrics,
+                fit_mode=spec.fits[-1].name,
+                metrics=fitted.metrics,
                 training_key=spec.key,
                 spec=spec,
                 commit=export.commit,
@@ -82,7 +84,7 @@ def train(
             )
             bundle = bundles.publish(store, keys, draft, provenance)
 
-    experiment = bool(overrides) or snapshot.pinned
+    experiment = bool(overrides) or snapshot.pinned_by == "run"
     candidate = Candidate(pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment)
     candidates.save(store, keys, candidate)
     return Trained(candidate, bundle, reused=existing is not None)
@@ -112,7 +114,9 @@ def _spec(
         command=(*trainer.argv,) if isinstance(trainer, Command) else (*WORKER, "fit", trainer, pipeline.target or ""),
         params={**pipeline.params, **overrides},
         seed=pipeline.seed,
+        key_columns=snapshot.key,
         target=pipeline.target,
+        fits=fits.plan(pipeline),
         snapshot=snapshot.identity,
         snapshot_fingerprint=snapshot.fingerprint,
         folds_fingerprint=folds.fingerprint,

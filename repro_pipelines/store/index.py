@@ -26,6 +26,15 @@ class Sighting(NamedTuple):
     snapshot: str
 
     @property
+    def is_numbered(self) -> bool:
+        return len(self.version) < 16
+
+    @property
+    def content(self) -> str:
+        """Equal only for equal rows. A database's state is just what its cheap query says."""
+        return self.state if self.is_numbered else f"{self.version}@{self.place}"
+
+    @property
     def state(self) -> str:
         return f"{self.changed_in}@{self.place}"
 

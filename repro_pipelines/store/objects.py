@@ -27,10 +27,12 @@ def sha256_of_file(file: Path) -> str:
 class Store:
     """Each write is atomic: a reader sees all of an object or none of it."""
 
-    def __init__(self, location: Path) -> None:
+    def __init__(self, location: Path, project: Path | None = None) -> None:
         self.location = location
+        self.project = project or Path.cwd()
+        """Where the relative paths of sources start, for snapshots that only refer to them."""
         with self._explained("open", ""):
-            self._objects = LocalStore(location, mkdir=True)
+            self._objects = LocalStore(location, mkdir=True, automatic_cleanup=True)
 
     def url(self, path: str) -> str:
         """The path as other programs take it."""
@@ -58,6 +60,10 @@ class Store:
             links = [name for name in folders if Path(parent, name).is_symlink()]
             paths.update(f"{parent[start:]}/{name}".lstrip("/") for name in files + links)
         return sorted(path for path in paths if not (draft := _DRAFT.fullmatch(path)) or draft[1] not in paths)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        with self._explained("list", folder):
+            return {item["path"]: item["size"] for item in self._objects.list(folder).collect()}
 
     def children(self, folder: str) -> list[str]:
         """The names of the objects and folders directly in `folder`, sorted."""

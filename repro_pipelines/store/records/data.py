@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pydantic
 
-from repro_pipelines.pipeline import Split
+from repro_pipelines.pipeline import GAP
 from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, digest_of, short
 
 
@@ -23,10 +23,10 @@ class SourceVersion(Value, frozen=True):
     """One version of a source. A recreated Delta table reuses version numbers, so its id is kept too."""
 
     name: str
-    connector: Literal["delta", "file"]
+    connector: Literal["delta", "file", "database"]
     location: str
     version: str
-    version_kind: Literal["delta-version", "content-digest"]
+    version_kind: Literal["delta-version", "content-digest", "rows-fingerprint"]
     changed_in: str
     """The version that made these rows. OPTIMIZE and VACUUM make later ones that hold the same."""
     changed_at: datetime
@@ -116,9 +116,10 @@ class Snapshot(Record, frozen=True):
     fingerprint: Digest
     rows: int
     validation: Validation | None
-    table: Digest
-    pinned: bool = False
-    """A run asked for this snapshot by id, which makes all that follows from it an experiment."""
+    table: Digest | None
+    """None for a snapshot pinned by reference, whose rows are had by running its query again."""
+    pinned_by: Literal["run", "commit"] | None = None
+    """Set if this earlier snapshot was asked for: by a run, which is then an experiment, or by a pin file."""
 
     @property
     def identity(self) -> str:
@@ -126,7 +127,7 @@ class Snapshot(Record, frozen=True):
         return digest_of(self.fingerprint, self.key, [column.as_json() for column in self.columns])
 
     def references(self) -> Iterable[Reference]:
-        return [Table.reference(self.table)]
+        return [Table.reference(self.table)] if self.table else []
 
 
 class Folds(Record, frozen=True):
@@ -135,15 +136,20 @@ class Folds(Record, frozen=True):
     folder = "folds"
 
     snapshot: Digest
-    split: Split
+    split: dict[str, Any]
     fingerprint: Digest
     counts: dict[str, int]
+    cutoffs: dict[str, datetime]
+    imported: SourceVersion | None
     table: Digest
 
     @pydantic.field_validator("counts")
     @classmethod
     def _in_reading_order(cls, counts: dict[str, int]) -> dict[str, int]:
-        return {fold: counts[fold] for fold in sorted(counts, key=lambda fold: (fold != "train", fold == "test"))}
+        return {
+            fold: counts[fold]
+            for fold in sorted(counts, key=lambda fold: (fold == GAP, fold == "test", fold == "val", len(fold), fold))
+        }
 
     def references(self) -> Iterable[Reference]:
         return [Snapshot.reference(self.snapshot), Table.reference(self.table)]

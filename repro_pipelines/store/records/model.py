@@ -49,6 +49,17 @@ class Environment(Value, frozen=True):
     packages: Digest
 
 
+class Fit(Value, frozen=True):
+    """One call of the trainer's `fit`."""
+
+    name: str
+    train: tuple[str, ...]
+    val: str | None
+    """The fold that `fit` may look at."""
+    scored: dict[str, str]
+    """The fold behind each prefix of its metrics."""
+
+
 class TrainingSpec(Record, frozen=True):
     """Everything that decides the weights. Its digest is the training key."""
 
@@ -58,10 +69,13 @@ class TrainingSpec(Record, frozen=True):
     command: tuple[str, ...]
     params: dict[str, Any]
     seed: int
+    key_columns: tuple[str, ...]
     target: str | None
     snapshot: Digest
     snapshot_fingerprint: Digest
     folds_fingerprint: Digest
+    fits: tuple[Fit, ...]
+    """In order. The last one's model is shipped."""
     inputs: dict[str, Input]
     environment: Environment
     threads: int
@@ -106,7 +120,9 @@ class Provenance(Record, frozen=True):
 
     model: Digest
     weights: Digest
+    fit_mode: str
     metrics: dict[str, float]
+    """Those of the shipped weights have plain names. Those of other fits start with the fit's name and a colon."""
     training_key: Digest
     spec: TrainingSpec
     commit: str

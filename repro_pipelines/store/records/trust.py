@@ -108,6 +108,11 @@ class Reinstatement(Signed, frozen=True):
     model: Digest
 
 
+class Removal(Signed, frozen=True):
+    kind: Literal["removal"] = "removal"
+    model: Digest
+
+
 class Scope(Value, frozen=True):
     """Which part of a source was wrong. Bounds are inclusive, and all that are given must hold."""
 
@@ -151,7 +156,7 @@ class Correction(Signed, frozen=True):
 
 
 Entry = Annotated[
-    Verdict | Comparison | Promotion | Recall | Reinstatement | Incident | Correction,
+    Verdict | Comparison | Promotion | Recall | Reinstatement | Removal | Incident | Correction,
     pydantic.Field(discriminator="kind"),
 ]
 

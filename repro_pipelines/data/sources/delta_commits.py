@@ -9,7 +9,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from deltalake import DeltaTable
+from obstore.exceptions import BaseError
 from obstore.store import from_url
+
+from repro_pipelines.errors import TransientError, summary
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ def _commit(table: DeltaTable, version: int) -> Commit | None:
         found = from_url(table.table_uri).get(f"_delta_log/{version:020d}.json")
     except FileNotFoundError:
         return None
+    except BaseError as error:
+        raise TransientError(f"The log of {table.table_uri} does not read: {summary(error)}") from error
     at, kinds = found.meta["last_modified"], set()
     for line in filter(bytes.strip, found.bytes().to_bytes().splitlines()):
         for kind, action in json.loads(line).items():

@@ -1,0 +1,35 @@
+"""What the benchmarks share."""
+
+import os
+import statistics
+import subprocess
+import time
+
+os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DVC_NO_ANALYTICS": "1"}
+
+
+def seconds(work, repeats=3, before=lambda: None):
+    """The median wall time. `before` is not counted."""
+    times = []
+    for _ in range(repeats):
+        before()
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def process(*command, cwd=None):
+    return lambda: subprocess.run([*map(str, command)], cwd=cwd, check=True, capture_output=True)
+
+
+def table(title, *header):
+    print(f"\n### {title}\n")
+    row(*header)
+    row(*["---"] * len(header))
+
+
+def row(*cells):
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )

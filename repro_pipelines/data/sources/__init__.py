@@ -1,0 +1,128 @@
+"""Every kind of source: what version it is at, and its rows at that version."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+from deltalake.exceptions import DeltaError
+
+from repro_pipelines.data.sources import database, delta, delta_commits, files
+from repro_pipelines.errors import DataError, TransientError, summary
+from repro_pipelines.pipeline import Csv, DatabaseSource, DeltaSource, FileSource, Source
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.data import SourceVersion
+
+
+def version(source: Source, root: Path) -> SourceVersion:
+    """The source's state now."""
+    match source:
+        case DeltaSource():
+            return delta.version(source, root)
+        case FileSource():
+            return files.version(source, root)
+    assert isinstance(source, DatabaseSource)
+    return database.version(source)
+
+
+def is_watchable(source: Source) -> bool:
+    """Whether its version can be had without reading its rows."""
+    return not isinstance(source, DatabaseSource) or source.change_query is not None
+
+
+def declared(seen: SourceVersion) -> Source:
+    """The source that this version is of, for when its pipeline is not at hand."""
+    match seen.connector:
+        case "file":
+            return FileSource(seen.name, seen.location, csv=Csv(**seen.options or {}))
+        case "database":
+            return DatabaseSource(seen.name, **seen.options or {})
+    return DeltaSource(seen.name, seen.location)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Sources held at one version each."""
+
+    root: Path
+    versions: tuple[SourceVersion, ...]
+    fetched: Mapping[str, pl.DataFrame]
+    """A database cannot be asked for a version again, so its rows are read at once."""
+
+    @classmethod
+    def now(cls, sources: Sequence[Source], root: Path) -> "Reading":
+        read = database.read([source for source in sources if isinstance(source, DatabaseSource)])
+        versions = tuple(read[s.name][0] if s.name in read else version(s, root) for s in sources)
+        return cls(root, versions, {name: rows for name, (_, rows) in read.items()})
+
+    @classmethod
+    def of_the_past(cls, versions: Sequence[SourceVersion], root: Path) -> "Reading":
+        """The same rows as then, as far as the sources can still show them."""
+        present, usable = cls.now([declared(seen) for seen in versions], root), []
+        for then, current in zip(versions, present.versions, strict=True):
+            same = current.state == then.state if then.connector == "delta" else current.version == then.version
+            if not same and (then.connector != "delta" or current.place != then.place):
+                fate = "been dropped and recreated" if then.connector == "delta" else "no history, and has changed"
+                raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")
+            # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
+            usable.append(current if same else then)
+        return cls(root, tuple(usable), present.fetched)
+
+    def frames(self) -> dict[str, pl.LazyFrame]:
+        """Call `confirm` once their rows have been read."""
+        return {seen.name: self._scan(seen) for seen in self.versions}
+
+    def _scan(self, seen: SourceVersion) -> pl.LazyFrame:
+        with _explained(seen):
+            match source := declared(seen):
+                case DeltaSource():
+                    return delta.scan(source, self.root, seen)
+                case FileSource():
+                    return files.scan(source, self.root, seen)
+            return self.fetched[seen.name].lazy()
+
+    def rows(self, condition: pl.Expr | bool = True) -> pl.DataFrame:
+        """Of a reading of one source."""
+        (seen,) = self.versions
+        with _explained(seen):
+            return self._scan(seen).filter(condition).collect()
+
+    def confirm(self) -> None:
+        """Files have no history, and a table can be recreated: rows read meanwhile would be misattributed."""
+        for seen in (seen for seen in self.versions if seen.name not in self.fetched):
+            current = version(declared(seen), self.root)
+            if (current.table_id, current.files) != (seen.table_id, seen.files):
+                raise TransientError(f"Source {seen.name} was replaced while it was being read. Run again.")
+
+
+@contextmanager
+def _explained(seen: SourceVersion) -> Iterator[None]:
+    try:
+        yield
+    except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
+        where = f"Version {short(seen.version)} of {seen.name}, at {seen.location},"
+        raise DataError(f"{where} does not read: {summary(error)}") from error
+
+
+def rows_at(seen: SourceVersion, root: Path, condition: pl.Expr) -> pl.DataFrame:
+    return Reading.of_the_past([seen], root).rows(condition)
+
+
+def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool | None:
+    """Whether rows have changed or gone between two versions, rather than only been added. A database cannot say."""
+    if then.place != now.place:
+        return True
+    match source := declared(now):
+        case DeltaSource():
+            commits = range(int(then.version) + 1, int(now.version) + 1)
+            return delta_commits.removes_rows(delta.open_table(source, root), commits)
+        case FileSource():
+            return not set((then.files or {}).values()) <= set((now.files or {}).values())
+    return None
+
+
+def at_path(path: str) -> Reading:
+    """A Delta table or a file, whichever is there."""
+    is_table = "://" in path or Path(path, "_delta_log").is_dir()
+    return Reading.now([DeltaSource("input", path) if is_table else FileSource("input", path)], Path.cwd())

@@ -1,0 +1,129 @@
+"""SQL databases, through their ADBC drivers. The connection string is a secret, and leaves this module in no form."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import polars as pl
+import pyarrow as pa
+
+from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.errors import DataError, SetupError, TransientError, summary
+from repro_pipelines.pipeline import DatabaseSource
+from repro_pipelines.store.records.base import digest_of, now
+from repro_pipelines.store.records.data import SourceVersion
+
+_ONE_MOMENT = {
+    "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+    "sqlite": "PRAGMA query_only = 1",
+}
+
+
+def version(source: DatabaseSource) -> SourceVersion:
+    """By the source's cheap query. Without one, only the rows can tell."""
+    if source.change_query is None:
+        return read([source])[source.name][0]
+    with _transaction(source) as cursor:
+        return _version(source, None, _rows(cursor, source, source.change_query))
+
+
+def read(sources: Sequence[DatabaseSource]) -> dict[str, tuple[SourceVersion, pl.DataFrame]]:
+    """The sources of one database are read in one transaction, so they agree with each other."""
+    found = {}
+    for variable in {source.url_env for source in sources}:
+        together = [source for source in sources if source.url_env == variable]
+        with _transaction(together[0]) as cursor:
+            for source in together:
+                marker = _rows(cursor, source, source.change_query) if source.change_query else None
+                rows = _rows(cursor, source, source.sql)
+                found[source.name] = _version(source, rows, marker), rows
+    return found
+
+
+def _version(source: DatabaseSource, rows: pl.DataFrame | None, marker: pl.DataFrame | None) -> SourceVersion:
+    content, change = (None if frame is None else fingerprint(frame) for frame in (rows, marker))
+    return SourceVersion(
+        name=source.name,
+        connector="database",
+        location=source.location,
+        version=content or change or "",
+        version_kind="rows-fingerprint",
+        changed_in=change or content or "",
+        changed_at=now(),
+        table_id=digest_of(source.url_env, source.sql),
+        options={"sql": source.sql, "url_env": source.url_env, "change_query": source.change_query},
+    )
+
+
+@contextmanager
+def _transaction(source: DatabaseSource) -> Iterator[Any]:
+    if not (url := os.environ.get(source.url_env)):
+        raise SetupError(f"Source {source.name} needs its database's URL in the environment variable {source.url_env}.")
+    scheme, _, rest = url.partition("://")
+    kind = {"postgres": "postgresql"}.get(base := scheme.partition("+")[0], base)
+    if kind not in _ONE_MOMENT or not rest:
+        raise SetupError(f"Source {source.name}: {source.url_env} must start with postgresql:// or sqlite:///.")
+    try:
+        driver = import_module(f"adbc_driver_{kind}.dbapi")
+    except ImportError:
+        raise SetupError(f"Source {source.name} needs the package adbc-driver-{kind}. Install it.") from None
+    try:
+        address = f"file:{rest.removeprefix('/')}?mode=ro" if kind == "sqlite" else f"{kind}://{rest}"
+        with driver.connect(address) as connection, connection.cursor() as cursor:
+            cursor.execute(_ONE_MOMENT[kind])
+            yield cursor
+    except driver.Error as error:
+        # Drivers quote the parts of a URL that they cannot use, and a mistyped URL has its password in any of them.
+        signs = ("authentication failed", "does not exist", "Connection refused", "timeout", "translate host")
+        cause = next((f" ({sign})" for sign in signs if sign in str(error)), "")
+        raise TransientError(
+            f"Source {source.name} cannot reach the database that {source.url_env} names{cause}."
+        ) from None
+
+
+def _rows(cursor: Any, source: DatabaseSource, sql: str) -> pl.DataFrame:
+    try:
+        cursor.execute(sql)
+        table = cursor.fetch_arrow_table()
+    except Exception as error:
+        cause = summary(error)
+        for secret in _secrets(os.environ[source.url_env]):
+            cause = cause.replace(secret, "***")
+        raise DataError(f"The SQL of source {source.name} failed: {cause}") from None
+    if len(set(table.column_names)) < table.num_columns:
+        raise DataError(f"Source {source.name} has two columns of one name: {table.column_names}. Rename one with AS.")
+    return pl.DataFrame([_column(source, field, table[field.name]) for field in table.schema])
+
+
+def _secrets(url: str) -> list[str]:
+    parts = urlsplit(url)
+    found = [url, parts.password, *(value for name, value in parse_qsl(parts.query) if "password" in name)]
+    return [form for secret in found if secret for form in (secret, unquote(secret))]
+
+
+def _column(source: DatabaseSource, field: pa.Field, values: pa.ChunkedArray) -> pl.Series:
+    """The PostgreSQL driver hands over the types that Arrow lacks as text or bytes, with their names."""
+    kind = (
+        getattr(field.type, "type_name", None) or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
+    )
+    if isinstance(field.type, pa.BaseExtensionType):
+        kind = kind or field.type.extension_name.removeprefix("arrow.")
+        values = values.cast(field.type.storage_type)
+    cast_it = f"Source {source.name}: cast column {field.name!r} in its SQL, to float8 or text for example."
+    if pa.types.is_interval(values.type):
+        raise DataError(f"{cast_it} An interval's months have no fixed length.")
+    column = pl.Series(field.name, values)
+    if kind == "numeric":
+        scale = column.str.split(".").list.get(1, null_on_oob=True).str.len_bytes().max() or 0
+        try:
+            return column.cast(pl.Decimal(38, int(str(scale))))
+        except (pl.exceptions.PolarsError, ValueError):
+            raise DataError(f"{cast_it} It holds NaN, or more than 38 digits.") from None
+    if kind == "uuid":
+        return column.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
+    if kind and column.dtype == pl.Binary and kind != "bytea":
+        raise DataError(f"{cast_it} Its type, {kind}, has no equivalent here.")
+    return column

@@ -1,0 +1,135 @@
+"""Freeing what no kept model, ancestor, pin or running job needs.
+
+Records and logs are small, and stay: they say what there was. Rows, bundles and blobs are what is freed.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from repro_pipelines.data import folds
+from repro_pipelines.errors import TransientError
+from repro_pipelines.execution.checkout import committed_pins
+from repro_pipelines.registry import bundles, candidates, models
+from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.store import leases, log, pins
+from repro_pipelines.store.keys import Keys
+from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Reference, Sequence, blob, now, walk
+from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.trust import Actor, Incident, Promotion, Removal
+
+_LEASE_S = 60
+
+
+@dataclass(frozen=True)
+class Retention:
+    older_than_days: float | None = None
+    """Without this, every model is kept."""
+    promoted_too: bool = False
+
+
+@dataclass(frozen=True)
+class Garbage:
+    models: dict[str, Bundle]
+    files: dict[str, int]
+    """Sizes by path."""
+    busy: dict[str, str]
+    """The pipelines that were left alone, each with a run that is at work on it."""
+
+
+def collect(
+    store: Store, keys: Keys, retention: Retention, actor: Actor, *, has_ended: Callable[[str], bool], delete: bool
+) -> Garbage:
+    if not delete:
+        return _find(store, keys, retention, has_ended)
+    lease = leases.take(store, leases.COLLECTIONS, actor.run, None, _LEASE_S * 10)
+    try:
+        garbage = _find(store, keys, retention, has_ended)
+        for delete_one in _deletions(store, keys, garbage, actor):
+            if (left := (lease.expires - now()).total_seconds()) < _LEASE_S / 2:
+                if left <= 1:
+                    raise TransientError(
+                        "The collection was held up for so long that runs may have started. Run it again."
+                    )
+                lease = leases.take(store, leases.COLLECTIONS, actor.run, None, _LEASE_S)
+            delete_one()
+        for ended in (run for run in leases.held(store, leases.RUNS) if run.expires < now() or has_ended(run.run)):
+            leases.release(store, leases.RUNS, ended)
+        return garbage
+    finally:
+        leases.release(store, leases.COLLECTIONS, lease)
+
+
+def _deletions(store: Store, keys: Keys, garbage: Garbage, actor: Actor) -> Iterator[Callable[[], object]]:
+    """A model is announced as removed, and stops being found, before any of its files goes."""
+    for id, bundle in garbage.models.items():
+        spec, removal = (
+            bundle.provenance.spec,
+            Removal(model=id, **actor.says("It was older than `gc` was told to keep.")),
+        )
+        yield partial(log.record, store, keys, spec.pipeline, removal)
+        yield partial(store.delete, bundles.publication_of(spec.pipeline, bundle.provenance.training_key))
+        yield partial(store.delete, bundles.manifest_of(id))
+    yield from (partial(store.delete, path) for path in garbage.files)
+
+
+def _find(store: Store, keys: Keys, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
+    running = (lease for lease in leases.held(store, leases.RUNS) if lease.expires > now() and not has_ended(lease.run))
+    busy = {lease.pipeline or INCIDENTS: lease.run for lease in running}
+    everything = {id: bundles.open_bundle(store, keys, id) for id in models.ids(store)}
+    kept = _kept(store, keys, everything, retention, busy)
+
+    needed = set()
+    roots = [*(reference for id in kept for reference in everything[id].references()), *_other_roots(store, keys)]
+    for reference in walk(store, roots):
+        if reference.kind:  # What a damaged record needs is unknown, so nothing is freed.
+            reference.read(store)
+        needed.add(reference.path)
+
+    # A run may be about to refer to any blob, or to publish a model, and to any rows of its own pipeline.
+    folders = [f"tables/{name}" for name in store.children("tables") if name not in busy]
+    files = {path: size for folder in folders for path, size in store.sizes(folder).items() if "/_data/" in path}
+    dropped = {id: bundle for id, bundle in everything.items() if id not in kept}
+    if not busy:
+        files |= store.sizes("blobs")
+    unfinished = set() if busy else set(store.children("models")) - bundles.claimed(store)
+    for id in dropped.keys() | {id for id in unfinished if len(id) == 64 and id not in everything}:
+        files |= store.sizes(bundles.folder_of(id))
+    return Garbage(dropped, {path: size for path, size in files.items() if path not in needed}, busy)
+
+
+def _kept(
+    store: Store, keys: Keys, everything: dict[str, Bundle], retention: Retention, busy: Iterable[str]
+) -> set[str]:
+    if retention.older_than_days is None:
+        return set(everything)
+    cutoff = now() - timedelta(days=retention.older_than_days)
+    kept = {id for id, b in everything.items() if b.provenance.finished > cutoff or b.provenance.spec.pipeline in busy}
+    for name in models.pipelines(store):
+        promoted = [entry.model for entry in Log.read(store, keys, name).of(Promotion)]
+        kept.update(promoted[-1:] if retention.promoted_too else promoted)
+        kept.update(newest.model for newest in [candidates.newest(store, keys, name)] if newest)
+    return kept & everything.keys()
+
+
+def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
+    """What the next run builds on, what is pinned, and what open recalls compare against."""
+    for name in models.pipelines(store):
+        folder = f"pipelines/{name}"
+        if snapshot := Sequence.open(store, f"{folder}/snapshots").newest():
+            yield Snapshot.reference(snapshot)
+        for lineage in store.children(f"{folder}/folds"):
+            if newest := folds.history(store, name, int(lineage)).newest():
+                yield Folds.reference(newest)
+    pinned = [pins.parse(file.read_bytes(), str(file)) for file in (store.project / pins.FOLDER).glob("*.json")]
+    if any((folder / ".git").exists() for folder in (store.project, *store.project.parents)):
+        pinned += committed_pins(store.project)
+    for pin in (pin for pin in pinned if store.exists(Snapshot.reference(pin.snapshot).path)):
+        yield Snapshot.reference(pin.snapshot)
+        if drawn := folds.of_snapshot(store, Snapshot.load(store, pin.snapshot)):
+            yield from drawn.references()
+    for incident in Log.read(store, keys, INCIDENTS).of(Incident):
+        yield from (blob(taint.wrong_rows) for taint in incident.taints if taint.wrong_rows)

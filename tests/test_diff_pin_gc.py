@@ -1,0 +1,108 @@
+import threading
+import time
+
+import polars as pl
+from projects import failure, made
+
+from repro_pipelines.data import spill
+from repro_pipelines.store import leases
+
+
+def changed(project):
+    rows = project.some_rows(range(2, 105)).with_columns(
+        y=pl.when(pl.col("id").is_in([7, 9])).then(None).otherwise("y")
+    )
+    return rows.with_columns(pl.col("x").replace(rows.filter(id=9)["x"].item(), float("nan")))
+
+
+def test_diff_counts_rows_by_column_and_each_snapshot_shows_the_counts(trained, monkeypatch):
+    monkeypatch.setattr(spill, "ROWS_PER_PARTITION", 100)
+    trained.write_source(changed(trained))
+    shown = made(trained.materialize("snapshot"), "snapshot")
+    found = trained.repro("diff", "toy@production", shown["fingerprint"][:12])
+
+    assert (found["added"], found["removed"], found["changed"]) == (5, 2, 2)
+    assert (shown["rows_added"], shown["rows_removed"], shown["rows_changed"]) == (5, 2, 2)
+    assert found["columns"] == {"y": 2, "x": 1} and found["schema"] == []
+    assert {"key": "7", "values": {"y": [trained.some_rows()["y"][7], None]}} in found["samples"]["changed"]
+    assert sorted(row["id"] for row in found["samples"]["removed"]) == [0, 1]
+
+
+def test_diff_shows_schema_changes_and_fold_moves(trained):
+    first = trained.production()
+    query = '"SELECT CAST(id AS INT) AS id, x, y, 1 AS extra FROM points"'
+    trained.declare(query=query, split="Split(train=0.6, val=0.2, test=0.2, lineage=2)")
+    trained.materialize("snapshot", "folds", "model")
+    found = trained.repro("diff", first[:10], "toy@latest")
+
+    assert (found["added"], found["removed"], found["changed"]) == (0, 0, 0)
+    assert [list(change.values()) for change in found["schema"]] == [["id", "Int64", "Int32"], ["extra", None, "Int32"]]
+    moved = (trained.rows_of(first)["fold"] != trained.rows_of("toy@latest")["fold"]).sum()
+    assert sum(move["rows"] for move in found["fold_moves"]) == moved > 0
+
+
+def test_a_commit_with_a_pin_trains_on_that_snapshot(trained):
+    first = trained.repro("pin", "toy")["fingerprint"]
+    trained.write_source(trained.some_rows(range(120)))
+    trained.repro("run", "toy").failed(2, "uncommitted", "pins/toy.json")
+
+    trained.declare(params='{"ridge": 1}')
+    pinned = trained.repro("run", "toy")
+    assert (pinned["fingerprint"], pinned["trained"], pinned["promoted"]) == (first, True, True)
+
+    trained.repro("pin", "toy", "--remove")
+    trained.commit()
+    assert "pin file" in failure(trained.materialize("model"))
+    assert trained.repro("run", "toy")["rows"] == 120
+
+
+def snapshots(project, *sizes):
+    for size in sizes:
+        project.write_source(project.some_rows(range(size)))
+        yield project.repro("snapshot", "toy")["fingerprint"]
+
+
+def data_files(project):
+    return project.stored("tables/toy/snapshots/_data/*")
+
+
+def test_gc_is_a_dry_run_until_told_and_frees_only_what_nothing_needs(trained):
+    unused, pinned, newest = snapshots(trained, 90, 80, 70)
+    trained.git("switch", "-c", "study")
+    trained.repro("pin", "toy", pinned)
+    trained.commit()
+    trained.git("switch", "-")
+
+    assert trained.repro("gc")["files"] == 1 and len(data_files(trained)) == 4
+    assert trained.repro("gc", "--delete")["files"] == 1 and len(data_files(trained)) == 3
+    assert trained.repro("verify", "toy@production")["ok"] and trained.repro("diff", pinned, newest)["removed"] == 10
+    trained.repro("run", "toy", "--snapshot", unused).failed(2, "repro gc")
+    assert list(snapshots(trained, 90)) == [unused] and trained.repro("run", "toy")["promoted"]
+
+
+def test_gc_removes_old_models_only_when_asked_and_never_production(trained):
+    first, experiment = trained.production(), trained.repro("run", "toy", "--set", "ridge=3")["model"]
+    trained.write_source(trained.some_rows(range(90)))
+    second = trained.repro("run", "toy")["model"]
+
+    assert trained.repro("gc", "--delete")["models"] == trained.repro("gc", "--older-than", 1)["models"] == []
+    assert trained.repro("gc", "--delete", "--older-than", 0)["models"] == [experiment]
+    assert trained.repro("gc", "--delete", "--older-than", 0, "--promoted-too")["models"] == [first]
+    assert trained.models() == [second] and len(data_files(trained)) == 1
+    assert trained.repro("replay", second)["verdict"] == "PASS"
+
+
+def test_gc_leaves_a_running_job_alone_and_a_new_job_waits_for_gc(trained):
+    list(snapshots(trained, 90, 80))
+    running = leases.take(trained.store, leases.RUNS, "elsewhere", "toy", 60)
+    assert trained.repro("gc", "--delete")["busy"] == {"toy": "elsewhere"} and len(data_files(trained)) == 3
+    leases.release(trained.store, leases.RUNS, running)
+
+    store = trained.store
+    collecting = leases.take(store, leases.COLLECTIONS, "collector", None, 60)
+    job = threading.Thread(target=leases.enter, args=(store, "job", "toy", 60))
+    job.start()
+    time.sleep(0.5)
+    assert job.is_alive()
+    leases.release(store, leases.COLLECTIONS, collecting)
+    job.join()
