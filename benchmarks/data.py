@@ -41,7 +41,8 @@ def uuids(count, seed=0):
 
 
 def python_loop(frame):
-    digests = sorted(hashlib.sha256(repr(values).encode()).digest() for values in frame.iter_rows())
+    lines = frame.write_csv(include_header=False).encode().splitlines()  # Far faster than encoding in Python.
+    digests = sorted(hashlib.sha256(line).digest() for line in lines)
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 
@@ -54,7 +55,7 @@ def with_duckdb(arrow):
         duckdb.connect()
         .register("t", arrow)
         .sql(f"SELECT sha256(string_agg(h, '' ORDER BY h)) FROM ({hashed})")
-        .fetchone()
+        .fetchall()
     )
 
 

@@ -13,12 +13,16 @@ from repro_pipelines.pipeline import (
     FileSource,
     Gate,
     Pipeline,
+    Predictions,
     Schedule,
     Split,
+    Stochastic,
     TimeSplit,
+    Tolerance,
 )
 
 if TYPE_CHECKING:
+    from repro_pipelines.api import LoadedModel, Project, load_model
     from repro_pipelines.data.fingerprint import fingerprint
     from repro_pipelines.orchestration.component import PipelineComponent
     from repro_pipelines.orchestration.definitions import build_definitions
@@ -34,21 +38,28 @@ __all__ = [
     "FileSource",
     "Gate",
     "KeysResource",
+    "LoadedModel",
     "Pipeline",
     "PipelineComponent",
+    "Predictions",
+    "Project",
     "ReproError",
     "RunnerResource",
     "Schedule",
     "Split",
+    "Stochastic",
     "StoreResource",
     "TimeSplit",
+    "Tolerance",
     "build_definitions",
     "fingerprint",
+    "load_model",
     "load_pipelines",
 ]
 
 # Dagster and Polars take a second to import, which commands that only read the store do not pay.
 _LAZY = {
+    **dict.fromkeys(("LoadedModel", "Project", "load_model"), "api"),
     "fingerprint": "data.fingerprint",
     "build_definitions": "orchestration.definitions",
     "PipelineComponent": "orchestration.component",

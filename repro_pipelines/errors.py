@@ -43,6 +43,10 @@ class IntegrityError(CheckError):
     """Something stored is missing, altered, or not signed by the expected key."""
 
 
+class RevokedError(IntegrityError):
+    """It is signed with a key that has been revoked."""
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
     """The first few items, for a message."""
     names = [str(item) for item in items]

@@ -23,11 +23,14 @@ class Settings:
     store: Path
     keys: Path
     cache: Path
-    allow_unconfined: bool
+    docker: bool
 
     @classmethod
     def of(cls, root: Path) -> "Settings":
         found = _environment(root)
+
+        if (runner := found.get("REPRO_RUNNER", "local")) not in ("local", "docker"):
+            raise SetupError(f"REPRO_RUNNER must be local or docker; found {runner!r}.")
 
         def path(variable: str, default: Path) -> Path:
             return (root / Path(found.get(variable, default)).expanduser()).resolve()
@@ -36,13 +39,17 @@ class Settings:
             store=path("REPRO_STORE", Path(".repro/store")),
             keys=path("REPRO_KEYS", path("XDG_CONFIG_HOME", Path("~/.config")) / "repro_pipelines/keys"),
             cache=path("REPRO_CACHE", path("XDG_CACHE_HOME", Path("~/.cache")) / "repro_pipelines"),
-            allow_unconfined=found.get("REPRO_ALLOW_UNCONFINED") == "1",
+            docker=runner == "docker",
         )
 
 
 def _environment(root: Path) -> dict[str, str]:
     """The process's variables and, under them, those of the project's .env file, which Dagster reads too."""
     return {name: value for name, value in {**dotenv_values(root / ".env"), **os.environ}.items() if value}
+
+
+def setting(root: Path, name: str) -> str | None:
+    return _environment(root).get(name)
 
 
 def dagster_home(root: Path) -> Path:

@@ -12,5 +12,5 @@ store = StoreResource.from_environment(ROOT)
 # REPRO_KEYS; by default ~/.config/repro_pipelines/keys
 keys = KeysResource.from_environment(ROOT)
 
-# REPRO_CACHE, by default ~/.cache/repro_pipelines; and REPRO_ALLOW_UNCONFINED
+# REPRO_CACHE, by default ~/.cache/repro_pipelines; and REPRO_RUNNER, local or docker
 runner = RunnerResource.from_environment(ROOT)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,19 @@ def postgres(need):
         need("initdb", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb"))))
     ) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def base_image(tmp_path_factory):
+    if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
+        pytest.skip("there is no Docker engine")
+    return services.base_image(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture
+def own_keys(tmp_path, monkeypatch, _trained_template):
+    """A copy of the keys, for a test that changes them."""
+    monkeypatch.setenv("REPRO_KEYS", str(shutil.copytree(os.environ["REPRO_KEYS"], tmp_path / "keys")))
 
 
 @pytest.fixture

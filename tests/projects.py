@@ -15,8 +15,8 @@ import polars as pl
 from click.testing import CliRunner
 from deltalake import write_deltalake
 
+from repro_pipelines import api
 from repro_pipelines.cli import repro
-from repro_pipelines.cli.inspecting import open_project
 from repro_pipelines.cli.scaffold import commit
 from repro_pipelines.project import dagster_home, import_from
 from repro_pipelines.store.log import Log
@@ -159,11 +159,11 @@ class Project:
 
     @property
     def store(self):
-        return open_project(self.root)[0]
+        return api.Project(self.root).store
 
     @property
     def keys(self):
-        return open_project(self.root)[1]
+        return api.Project(self.root).keys
 
     def log(self, name="toy"):
         return Log.read(self.store, self.keys, name)

@@ -1,10 +1,15 @@
 """Real PostgreSQL and S3 servers, on loopback, for as long as a test needs them."""
 
 import os
+import platform
+import re
 import shutil
 import signal
 import socket
 import subprocess
+import sys
+import sysconfig
+import tarfile
 import tempfile
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -26,8 +31,8 @@ class Service:
 
     def start(self):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(self.command, **quiet, **self.options)
-        eventually(self.answers, 60)
+        self.process = subprocess.Popen(self.command, **quiet, **self.options, start_new_session=True)
+        eventually(self.answers, 300)
 
     def answers(self):
         assert self.process.poll() is None, f"{self.command[0]} has ended"
@@ -36,7 +41,8 @@ class Service:
         return False
 
     def stop(self, how=signal.SIGKILL):
-        self.process.send_signal(how)
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, how)
         self.process.wait()
 
 
@@ -136,3 +142,59 @@ def minio(program, folder):
         Minio([program, "server", folder, "--address", f"127.0.0.1:{port}"], port, {"env": settings})
     ) as service:
         yield service
+
+
+@contextmanager
+def registry(program, folder):
+    port = free_port()
+    (folder / "registry.yml").write_text(
+        f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}/registry}}}}\n"
+        f"http: {{addr: '127.0.0.1:{port}'}}\n"
+    )
+    with running(Service([program, "serve", folder / "registry.yml"], port)) as service:
+        yield service
+
+
+def base_image(folder):
+    """This machine's Python and shell, with the libraries they need, as an image. Nothing is pulled."""
+    name, prefix = f"repro-test-base:{platform.python_version()}", Path(sys.base_prefix).resolve()
+    if subprocess.run(["docker", "image", "inspect", name], capture_output=True).returncode == 0:
+        return name
+    python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
+    programs = [python, *(Path(shutil.which(tool)) for tool in ("sh", "uname", "sleep", "tail"))]
+    cached = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
+    wheels_need = re.findall(
+        r"=> (\S+/lib(?:stdc\+\+|gcc_s|z|dl|rt|util|pthread|resolv|nss_dns|nss_files)\.so\.\d+)$", cached, re.M
+    )
+    linked = subprocess.run(
+        ["ldd", *programs, *wheels_need, *library.glob("lib-dynload/*.so")], capture_output=True, text=True
+    )
+    files = {
+        *programs,
+        *map(Path, wheels_need + re.findall(r"(/\S+) \(0x", linked.stdout)),
+        Path("/etc/ssl/certs/ca-certificates.crt"),
+    }
+
+    def wanted(member):
+        return (
+            None
+            if member.name.rpartition("/")[2] in ("site-packages", "test", "idlelib")
+            or member.name.endswith((".a", ".opt-1.pyc", ".opt-2.pyc"))
+            else member
+        )
+
+    with tarfile.open(folder / "base.tar", "w", dereference=True) as archive:
+        for path in (*files, library):
+            archive.add(path, filter=wanted)
+        for path, kind, target in (
+            ("tmp", tarfile.DIRTYPE, ""),
+            ("opt/bin/python3", tarfile.SYMTYPE, str(python)),
+            ("bin/sh", tarfile.SYMTYPE, str(programs[1])),
+        ):
+            member = tarfile.TarInfo(path)
+            member.type, member.linkname, member.mode = kind, target, 0o1777
+            if path != str(programs[1])[1:]:
+                archive.addfile(member)
+    settings = ["-c", f"ENV PATH=/opt/bin:/usr/bin:/bin LD_LIBRARY_PATH={prefix}/lib"]
+    subprocess.run(["docker", "import", *settings, folder / "base.tar", name], check=True, capture_output=True)
+    return name

@@ -8,7 +8,7 @@ from uuid import uuid4
 import psutil
 import pytest
 
-from repro_pipelines.execution import confine
+from repro_pipelines.execution import confine, local
 
 pytestmark = pytest.mark.skipif(not confine.landlock_abi(), reason="this kernel has no Landlock")
 
@@ -71,6 +71,27 @@ def test_a_unix_socket_outside_is_closed_to_the_trainer_on_old_and_new_kernels(p
         project.repro("run", "toy").failed(2, "A trainer can")
 
 
+POOLS = """
+import joblib
+from multiprocessing import get_context
+with get_context("forkserver").Pool(2) as pool, get_context("spawn").Manager() as manager:
+    model["sums"] = [sum(pool.map(abs, range(9))), len(manager.list(range(9)))]
+assert os.getpid() not in joblib.Parallel(n_jobs=run.workers)(joblib.delayed(os.getpid)() for _ in range(4))
+"""
+
+
+@pytest.mark.parametrize("old_and_restricted", [False, True])
+def test_process_pools_run_confined(project, monkeypatch, old_and_restricted):
+    """The second case is Ubuntu 24.04 or a container: an early Landlock, and no user namespaces."""
+    if old_and_restricted:
+        abi = min(confine.landlock_abi(), 4)
+        monkeypatch.setattr(confine, "landlock_abi", lambda: abi)
+        monkeypatch.setattr(local, "_can_mount", lambda: False)
+    project.declare(compute="Compute(workers=2)", fit=POOLS)
+    assert project.repro("run", "toy")["promoted"]
+    assert ("shared /dev/shm" in project.log().verdicts[0].runtime.confinement) == (not local._can_mount())
+
+
 def test_a_timeout_ends_the_whole_process_tree(project):
     marker = uuid4().hex
     project.declare(compute="Compute(timeout_s=3)", fit=f"{leave_a_daemon(marker)}; print('left'); time.sleep(100)")
@@ -106,7 +127,7 @@ def test_the_memory_limit_counts_the_trainers_children(project):
 def test_without_confinement_the_gate_refuses_unless_the_verifier_allows_it(project, monkeypatch):
     """A kernel without Landlock is simulated."""
     monkeypatch.setattr(confine, "landlock_abi", lambda: 0)
-    project.repro("run", "toy").failed(1, "unconfined", "REPRO_ALLOW_UNCONFINED")
-    monkeypatch.setenv("REPRO_ALLOW_UNCONFINED", "1")
+    project.repro("run", "toy").failed(1, "unconfined", "Docker", "allow_unconfined=true")
+    project.repro("policy", "--set", "allow_unconfined=true")
     assert project.repro("run", "toy")["promoted"]
     assert project.log().verdicts[-1].runtime.confinement == "none"

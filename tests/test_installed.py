@@ -39,6 +39,8 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert first["fingerprint"] != second["fingerprint"] and second["metrics"]["test_auc"] > 0.7
     assert (demo["added"], demo["changed"], demo["changed_fold"]) == (340, 12, 0)
     assert (demo["replay"]["model"], demo["replay"]["verdict"]) == (first["model"], "PASS")
+    parts = demo["comparison"]["metrics"]["auc"]["parts"]
+    assert parts["recipe"]["high"] < 0 and abs(parts["data"]["value"]) < abs(parts["recipe"]["value"])
     (affected,) = demo["impact"]["models"]
     assert (affected["model"], affected["promoted"], affected["affected"]) == (demo["runs"][2]["model"], True, "yes")
     listed = json.loads(output(demo["project"], programs / "repro", "list", "--json"))["models"]

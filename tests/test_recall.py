@@ -95,5 +95,5 @@ def test_an_interrupted_recall_is_finished_by_running_it_again(tainted, monkeypa
         patch.setattr(log, "record", cut_off)
         tainted.repro("recall", *WRONG, "--yes").failed(2, "cut off")
     assert tainted.repro("recall", *WRONG, "--yes").code == 0
-    assert len(tainted.log(log.INCIDENTS).of(Incident)) == 1 and tainted.log().recalled.keys() == {tainted.bad}
+    assert len(tainted.log(log.SHARED).of(Incident)) == 1 and tainted.log().recalled.keys() == {tainted.bad}
     assert tainted.repro("show", "toy@production")["rows"] == 110

@@ -6,7 +6,8 @@ from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 from projects import checked
 
-from repro_pipelines.stages import comparison, replay
+from repro_pipelines.execution import hardware
+from repro_pipelines.stages import comparison
 
 UNSEEDED = "model['slope'] += random.SystemRandom().random()"
 
@@ -92,7 +93,7 @@ def test_a_replay_that_runs_out_of_time_is_an_error_and_may_be_retried(project):
 
 
 def test_another_platform_is_an_error_and_not_a_fail(trained, monkeypatch):
-    monkeypatch.setattr(replay, "this_platform", lambda: "linux-riscv64")
+    monkeypatch.setattr(hardware, "this_platform", lambda: "linux-riscv64")
     assert trained.repro("replay", "toy@latest").failed(1, "linux-riscv64")["verdict"] == "ERROR"
 
 
@@ -128,4 +129,4 @@ def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
 )
 def test_predictions_of_any_shape_are_compared_row_by_row(shipped, retrained, differing):
     (row,) = comparison.predictions({"test": pl.Series(shipped)}, {"test": pl.Series(retrained)})
-    assert (row.replayed, row.same) == (f"{differing} differ", not differing)
+    assert (row.replayed.partition(",")[0], row.same) == (f"{differing} differ", not differing)

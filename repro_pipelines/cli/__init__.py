@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from repro_pipelines.cli import data, deciding, incidents, inspecting, projects, running
+from repro_pipelines.cli import data, deciding, incidents, inspecting, projects, running, trust, using
 from repro_pipelines.cli.output import print_failure
 
 
@@ -18,9 +18,9 @@ def repro() -> None:
     """
 
 
-for module in (projects, running, inspecting, data, deciding, incidents):
-    for value in vars(module).values():
-        if isinstance(value, click.Command):
+for module in (projects, running, inspecting, using, data, deciding, incidents, trust):
+    for name, value in vars(module).items():
+        if isinstance(value, click.Command) and not name.startswith("_"):
             repro.add_command(value)
 
 

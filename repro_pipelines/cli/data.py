@@ -5,29 +5,14 @@ from typing import Any
 
 import click
 
-from repro_pipelines.cli.inspecting import open_project
+from repro_pipelines.api import Project
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import launcher
 from repro_pipelines.errors import NotFoundError, listed
 from repro_pipelines.project import current_root
-from repro_pipelines.registry import bundles, models
+from repro_pipelines.registry import models
 from repro_pipelines.store import pins
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.data import Folds, Snapshot
-
-
-def _rows_named(store: Store, keys: Keys, wanted: str, pipeline: str | None = None) -> tuple[str, Folds | None]:
-    """The id of a snapshot, given as itself or as a model, and its folds if it has any."""
-    from repro_pipelines.data import folds, snapshots
-
-    if "@" in wanted or any(id.startswith(wanted) for id in models.ids(store)):
-        made_with = bundles.open_bundle(store, keys, models.resolve(store, keys, wanted)).provenance.folds
-        return made_with.snapshot, made_with
-    id = snapshots.find(store, wanted, pipeline)
-    snapshots.require_stored(store, snapshot := Snapshot.load(store, id))
-    return id, folds.of_snapshot(store, snapshot)
+from repro_pipelines.store.records.data import Snapshot
 
 
 @click.command()
@@ -36,13 +21,7 @@ def _rows_named(store: Store, keys: Keys, wanted: str, pipeline: str | None = No
 @reporting
 def diff(a: str, b: str) -> Report:
     """Show what changed between two snapshots, or the rows of two models."""
-    from repro_pipelines.data import diff as rows
-
-    store, keys = open_project()
-    (old, old_folds), (new, new_folds) = _rows_named(store, keys, a), _rows_named(store, keys, b)
-    found, moves = rows.diff(store, Snapshot.load(store, old), Snapshot.load(store, new)), None
-    if old_folds and new_folds:
-        moves = rows.fold_moves(store, old_folds, new_folds)
+    found = Project().diff(a, b)
     lines = [f"{found.added:,} added, {found.removed:,} removed, {found.changed:,} changed"]
     if found.columns:
         lines += [
@@ -54,10 +33,10 @@ def diff(a: str, b: str) -> Report:
     ]
     for kind, samples in found.samples.items():
         lines += [f"\n{kind}, for example:", *(f"  {_sample(kind, sample)}" for sample in samples)] if samples else []
-    if moves is not None:
+    if (moves := found.fold_moves) is not None:
         told = [f"{move['rows']:,} from {move['from']} to {move['to']}" for move in moves]
         lines.append(f"\nids that changed fold: {listed(told)}")
-    data = vars(found) | {"columns": dict(found.columns), "fold_moves": moves}
+    data = vars(found) | {"columns": dict(found.columns)}
     # Samples hold values of any type, and NaN, none of which JSON has.
     return Report(json.loads(json.dumps(data, default=str), parse_constant=str), "\n".join(lines))
 
@@ -77,13 +56,13 @@ def pin(name: str, snapshot: str | None, remove: bool) -> Report:
     """Hold a pipeline to one snapshot: by default its newest, or else a fingerprint or a model's."""
     from repro_pipelines.data import snapshots, validation
 
-    root, path = current_root(), pins.path_of(name)
-    store, keys = open_project(root)
+    project, path = Project(current_root()), pins.path_of(name)
+    root, store = project.root, project.store
     models.require_pipeline(store, name)
     if remove:
         (root / path).unlink(missing_ok=True)
         return Report({"pin": None}, f"Removed {path}. Commit that, and {name} follows its sources again.")
-    id = _rows_named(store, keys, snapshot, name)[0] if snapshot else snapshots.history(store, name).newest()
+    id = project.snapshot(snapshot, name)[0] if snapshot else snapshots.history(store, name).newest()
     if id is None or (found := Snapshot.load(store, id)).pipeline != name:
         raise NotFoundError(f"{name} has no such snapshot. `repro snapshot {name}` takes one.")
     validation.require_passed(found)
@@ -105,7 +84,7 @@ def pin(name: str, snapshot: str | None, remove: bool) -> Report:
 @reporting
 def gc(**config: Any) -> Report:
     """Free what no kept model, ancestor, pin or running job needs."""
-    found = launcher().gc(config)
+    found = Project().dagster.one_step("gc", config)
     what = f"{found['files']:,} file(s), {found['bytes'] / 1e6:,.1f} MB, and {len(found['models']):,} model(s)"
     lines = [f"Freed {what}." if found["deleted"] else f"Would free {what}. Add --delete to do it."]
     lines += [f"  model {short(model)}" for model in found["models"]]

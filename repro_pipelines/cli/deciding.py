@@ -4,12 +4,11 @@ from typing import Any
 
 import click
 
-from repro_pipelines.cli.inspecting import open_project
+from repro_pipelines.api import Project
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import launcher
+from repro_pipelines.cli.running import tell_mlflow
 from repro_pipelines.errors import CheckError
 from repro_pipelines.registry import models
-from repro_pipelines.store.log import Log
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Entry, Recall, Verdict
 
@@ -22,9 +21,11 @@ _REASON = click.option("--reason", help="Why; it is kept in the signed log.")
 @reporting
 def promote(model: str, reason: str | None) -> Report:
     """Approve a model, and put it through the gate."""
-    store, keys = open_project()
-    model = models.resolve(store, keys, model)
-    return _decided(models.pipeline_of(store, keys, model), {"model": model, "approve": True, "reason": reason})
+    project = Project()
+    model = project.resolve(model)
+    return _decided(
+        models.pipeline_of(project.store, project.keys, model), {"model": model, "approve": True, "reason": reason}
+    )
 
 
 @click.command()
@@ -38,7 +39,9 @@ def rollback(name: str, to: str | None, reason: str | None) -> Report:
 
 
 def _decided(pipeline: str, config: dict[str, Any]) -> Report:
-    outcome = launcher().gate(pipeline, config)
+    project = Project()
+    outcome = project.dagster.gate(pipeline, config)
+    tell_mlflow(project)
     if not (decision := outcome.made.get("gate")):
         return Report({"promoted": False}, "", outcome.error)
     data, model = decision | {"promoted": "production" in outcome.made}, short(decision["model"])
@@ -52,9 +55,7 @@ def _decided(pipeline: str, config: dict[str, Any]) -> Report:
 @reporting
 def history(name: str) -> Report:
     """Show a pipeline's signed log: who decided what, when and why."""
-    store, keys = open_project()
-    models.require_pipeline(store, name)
-    entries = Log.read(store, keys, name).entries
+    entries = Project().history(name)
     lines = [(f"{entry.at:%Y-%m-%d %H:%M:%S}", *_what(entry), entry.by, entry.reason) for entry in entries]
     text = columns([("when (UTC)", "what", "model", "who", "why"), *lines])
     return Report({"pipeline": name, "entries": [entry.as_json() for entry in entries]}, text)

@@ -10,36 +10,39 @@ from pathlib import Path
 import click
 import polars as pl
 
+from repro_pipelines.api import Project
 from repro_pipelines.cli import demo_data
 from repro_pipelines.cli.incidents import SCOPE, impact_of, recall_source
-from repro_pipelines.cli.inspecting import open_project
 from repro_pipelines.cli.output import Report
-from repro_pipelines.cli.running import launcher, replay_model, run_pipeline
+from repro_pipelines.cli.running import replay_model, run_pipeline
 from repro_pipelines.cli.scaffold import create_project
-from repro_pipelines.data.rows import with_folds
+from repro_pipelines.cli.using import compare_models
 from repro_pipelines.errors import CheckError
-from repro_pipelines.registry.bundles import open_bundle
 
 _NAME = "late_arrival"
 
 
 def run_demo(folder: Path | None) -> Report:
     # The demo must not write to a store or an instance that the user works with.
-    set_aside = [name for name in ("REPRO_STORE", "DAGSTER_HOME") if os.environ.pop(name, None)]
+    set_aside = [
+        name
+        for name in ("REPRO_STORE", "REPRO_RUNNER", "REPRO_MLFLOW_URI", "DAGSTER_HOME")
+        if os.environ.pop(name, None)
+    ]
     folder = folder or _unused_folder()
     _heading(f"A new project in {folder}, with 2013's flights and weather in Delta tables")
     root = create_project(folder, [_NAME])
-    warehouse, dagster = demo_data.load(root / "warehouse"), launcher(root)
+    warehouse, project = demo_data.load(root / "warehouse"), Project(root)
 
     _heading("Will a flight arrive late?", f"run {_NAME}")
-    first = _shown(run_pipeline(dagster, _NAME, {}, None))
+    first = _shown(run_pipeline(project, _NAME, {}, None))
 
     _heading(f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected", f"run {_NAME}")
     warehouse.receive_changes()
-    second = _shown(run_pipeline(dagster, _NAME, {}, None))
+    second = _shown(run_pipeline(project, _NAME, {}, None))
 
     _heading("What changed")
-    before, after = _rows(root, first.data["model"]), _rows(root, second.data["model"])
+    before, after = project.rows(first.data["model"]), project.rows(second.data["model"])
     both = before.join(after, on="flight_id")
     changes = {
         "added": after.height - both.height,
@@ -54,28 +57,37 @@ def run_demo(folder: Path | None) -> Report:
         "Does the first model still replay, now that its table has moved on?",
         f"replay {first.data['model'][:12]}",
     )
-    replayed = _shown(replay_model(dagster, first.data["model"]))
+    replayed = _shown(replay_model(project, first.data["model"]))
+
+    _heading("A shallower model, on the new rows", f"run {_NAME} --set max_depth=4")
+    tuned = _shown(run_pipeline(project, _NAME, {"max_depth": 4}, None))
+    pair = first.data["model"][:12], tuned.data["model"][:12]
+    _heading(
+        "It scores worse than the first. Is that the rows, or the parameter?", f"compare {' '.join(pair)} --attribute"
+    )
+    compared = _shown(compare_models(project, *pair, attribute=True))
 
     _heading("A faulty load gives one carrier's December distances in kilometres", f"run {_NAME}")
     warehouse.receive_wrong_distances()
-    third = _shown(run_pipeline(dagster, _NAME, {}, None))
+    third = _shown(run_pipeline(project, _NAME, {}, None))
     scope = SCOPE | {"from_version": warehouse.version, "to_version": warehouse.version, "where": demo_data.WRONG_ROWS}
     options = f'flights --from-version {warehouse.version} --to-version {warehouse.version} --where "{scope["where"]}"'
 
     _heading(
         "It replayed, and was promoted. Later, someone notices. Which models have those rows?", f"impact {options}"
     )
-    reached = _shown(impact_of(root, "flights", scope))
+    reached = _shown(impact_of(project, "flights", scope))
 
     _heading("The table is put right, and the models are recalled and replaced", f"recall {options} --yes")
     warehouse.restore_distances()
-    recalled = _shown(recall_source(dagster, "flights", scope, "Distances in kilometres", corrected=False, yes=True))
+    recalled = _shown(recall_source(project, "flights", scope, "Distances in kilometres", corrected=False, yes=True))
 
     command = ["env", *(f"-u{name}" for name in set_aside)] if set_aside else []
     opening = f"cd {shlex.quote(str(folder))} && {shlex.join([*command, _program(), 'ui'])}"
     data = {
         "project": str(root),
         "runs": [first.data, second.data, third.data],
+        "comparison": compared.data,
         "impact": reached.data,
         "recall": recalled.data,
         **changes,
@@ -106,11 +118,6 @@ def _shown(report: Report) -> Report:
     if report.error:
         raise report.error
     return report
-
-
-def _rows(root: Path, model: str) -> pl.DataFrame:
-    store, keys = open_project(root)
-    return with_folds(store, open_bundle(store, keys, model).provenance.folds_record)
 
 
 def _program() -> str:

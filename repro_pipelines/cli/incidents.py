@@ -2,25 +2,18 @@
 
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from repro_pipelines.cli.inspecting import open_project
+from repro_pipelines.api import Project
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import launcher
 from repro_pipelines.errors import CheckError, listed
-from repro_pipelines.lineage import impact as lineage
 from repro_pipelines.lineage.impact import Affected
 from repro_pipelines.lineage.scopes import parse_scope
-from repro_pipelines.project import current_root, user_name
-from repro_pipelines.store import index
+from repro_pipelines.project import user_name
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Actor
-
-if TYPE_CHECKING:
-    from repro_pipelines.orchestration.launch import Launcher
 
 SCOPE = dict.fromkeys(("from_version", "to_version", "since", "until", "where"))
 
@@ -43,19 +36,15 @@ def _scoped(command: Callable[..., None]) -> Callable[..., None]:
 @reporting
 def impact(source: str, **scope: Any) -> Report:
     """List the models that a source, or an asset upstream of one, has reached."""
-    return impact_of(current_root(), source, scope)
+    return impact_of(Project(), source, scope)
 
 
-def impact_of(root: Path, source: str, scope: dict[str, Any]) -> Report:
-    store, keys = open_project(root)
-    # Only a source that names its upstream can be downstream of anything, so only then is Dagster loaded.
-    known = not index.upstreams(store) and index.has_source(store, source)
-    downstream = None if known else launcher(root).downstream_of(source)
-    found = lineage.impact(store, keys, root, source, parse_scope(**scope), downstream)
-    text = _table(found.models)
+def impact_of(project: Project, source: str, scope: dict[str, Any]) -> Report:
+    found = project.impact(source, **scope)
+    text = _table(found)
     if scope["to_version"] is not None or scope["until"]:
         text += "\nLater versions are taken to be right. Appending to a table does not take wrong rows out of it."
-    return Report({"source": source, "models": [_as_json(entry) for entry in found.models]}, text)
+    return Report({"source": source, "models": [_as_json(entry) for entry in found]}, text)
 
 
 def _as_json(entry: Affected) -> dict[str, Any]:
@@ -91,15 +80,19 @@ def recall(source: str, reason: str, corrected: bool, yes: bool, **scope: Any) -
 
     It shows its plan first. Running it again continues the same recall.
     """
-    return recall_source(launcher(), source, scope, reason, corrected=corrected, yes=yes)
+    return recall_source(Project(), source, scope, reason, corrected=corrected, yes=yes)
 
 
 def recall_source(
-    dagster: "Launcher", source: str, scope: dict[str, Any], reason: str, *, corrected: bool, yes: bool
+    project: Project, source: str, scope: dict[str, Any], reason: str, *, corrected: bool, yes: bool
 ) -> Report:
     from repro_pipelines.lineage.recall import Recalls
 
-    recalls, actor = Recalls(*open_project(dagster.root), dagster.root), Actor(user_name(), "")
+    dagster, recalls, actor = (
+        project.dagster,
+        Recalls(project.store, project.keys, project.root),
+        Actor(user_name(), ""),
+    )
     downstream = dagster.downstream_of(source)
     plan = recalls.plan(source, parse_scope(**scope), reason, actor, downstream=downstream, corrected=corrected)
     click.echo(f"{_table(plan.models)}\n{plan.summary}")

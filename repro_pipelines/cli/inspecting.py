@@ -1,38 +1,19 @@
 """Commands that only read. None imports Dagster."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from repro_pipelines.api import Project
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import DataError, IntegrityError, SetupError
-from repro_pipelines.pipeline import nearest_project
-from repro_pipelines.project import Settings, current_root
-from repro_pipelines.registry import bundles, models
-from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.registry import bundles, copies, models
 from repro_pipelines.registry.models import Standing
-from repro_pipelines.registry.verify import verify as problems_of
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
-
-
-def open_project(root: Path | None = None) -> tuple[Store, Keys]:
-    """With REPRO_STORE set, reading needs no project."""
-    if root is None:
-        root = nearest_project(Path.cwd()) or Path.cwd() if os.environ.get("REPRO_STORE") else current_root()
-    settings = Settings.of(root)
-    store = Store(settings.store, root)
-    return store, Keys.apart_from(store, settings.keys)
-
-
-def _open(store: Store, keys: Keys, wanted: str) -> Bundle:
-    return bundles.open_bundle(store, keys, models.resolve(store, keys, wanted))
+from repro_pipelines.store.records.model import Provenance
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
@@ -87,10 +68,10 @@ def fingerprint(path: str) -> Report:
 @reporting
 def list_models(name: str | None) -> Report:
     """List the models of one pipeline or all, newest first."""
-    store, keys = open_project()
+    project = Project()
     if name:
-        models.require_pipeline(store, name)
-    found, problems = models.standings(store, keys, name)
+        models.require_pipeline(project.store, name)
+    found, problems = models.standings(project.store, project.keys, name)
     lines = [
         (
             short(model.bundle.id),
@@ -113,18 +94,43 @@ def list_models(name: str | None) -> Report:
 @click.argument("model")
 @reporting
 def show(model: str) -> Report:
-    """Show what a model was made from, and what was decided about it."""
-    store, keys = open_project()
-    bundle = _open(store, keys, model)
-    provenance, spec, snapshot = bundle.provenance, bundle.provenance.spec, bundle.provenance.snapshot
-    standing = models.standing(bundle, Log.read(store, keys, spec.pipeline))
-    path, verdict, runtime = store.url(bundles.folder_of(bundle.id)), standing.verdict, provenance.runtime
+    """Show what a model was made from, and what was decided about it.
+
+    MODEL may also be a table of scores, or a bundle's folder, which needs no store.
+    """
+    if Path(model, bundles.PROVENANCE).is_file():
+        provenance = copies.read_provenance(Path(model))
+        data = {field: getattr(provenance, field) for field in ("model", "weights", "metrics")}
+        text = columns([("model", f"{provenance.model}  (a copy: nothing was verified)"), *_made_from(provenance)])
+        return Report(data | {"bundle": model, "provenance": provenance.as_json()}, text)
+    project, scoring = Project(), None
+    if "://" in model or Path(model).exists():
+        scoring = project.scoring_of(model)
+    standing = project.show(scoring.model if scoring else model)
+    provenance, verdict = standing.bundle.provenance, standing.verdict
+    path = project.store.url(bundles.folder_of(provenance.model))
     self_verified = " Self-verified: one process held both keys." if verdict and verdict.self_verified else ""
+    scored = (
+        scoring
+        and f"{scoring.rows:,} rows with fingerprint {short(scoring.input_fingerprint)}, on {scoring.at:%Y-%m-%d}"
+    )
     lines = [
-        ("model", f"{bundle.id}  {_state(standing)}"),
+        *([("scores", scored)] if scoring else []),
+        ("model", f"{provenance.model}  {_state(standing)}"),
+        ("verdict", f"{verdict.verdict}  {verdict.reason}{self_verified}" if verdict else "none"),
+        *_made_from(provenance),
+        ("bundle", path),
+    ]
+    details = {"bundle": path, "replay": verdict and verdict.as_json(), "provenance": provenance.as_json()}
+    return Report(_summary(standing) | details | {"scoring": scoring and scoring.as_json()}, columns(lines))
+
+
+def _made_from(provenance: Provenance) -> list[tuple[str, object]]:
+    spec, snapshot, runtime = provenance.spec, provenance.snapshot, provenance.runtime
+    return [
         ("pipeline", spec.pipeline),
         ("trained", f"{provenance.finished:%Y-%m-%d %H:%M:%S} UTC, in Dagster run {provenance.run.id}"),
-        ("verdict", f"{verdict.verdict}  {verdict.reason}{self_verified}" if verdict else "none"),
+        *([("parent", short(spec.parent.model or spec.parent.weights))] if spec.parent else []),
         ("metrics", metrics_text(fits.of_shipped(provenance.metrics)) or "none: it was trained on every row"),
         *([("other fits", metrics_text(others))] if (others := fits.of_others(provenance.metrics)) else []),
         ("shipped", f"{provenance.fit_mode}, trained on {', '.join(spec.fits[-1].train)}"),
@@ -142,10 +148,7 @@ def show(model: str) -> Report:
             f"Python {runtime.python} on {runtime.hardware.platform}, {len(runtime.installed)} packages",
         ),
         ("weights", short(provenance.weights)),
-        ("bundle", path),
     ]
-    details = {"bundle": path, "replay": verdict and verdict.as_json(), "provenance": provenance.as_json()}
-    return Report(_summary(standing) | details, columns(lines))
 
 
 @click.command()
@@ -156,15 +159,14 @@ def show(model: str) -> Report:
 @reporting
 def rows(model: str, out: Path) -> Report:
     """Write the exact rows that a model was made from, with a `fold` column."""
-    from repro_pipelines.data.rows import with_folds
 
     if out.suffix.lower() != ".parquet":
         raise DataError(f"The rows are written as Parquet, so --out must end in .parquet; found {out}.")
-    store, keys = open_project()
-    if out.resolve().is_relative_to(store.location):
+    project = Project()
+    if project.store.contains(out):
         raise SetupError(f"{out} is inside the store. Write it somewhere else.")
-    provenance = _open(store, keys, model).provenance
-    found = with_folds(store, provenance.folds_record)
+    provenance = project.bundle(model).provenance
+    found = project.rows(provenance.model)
     found.write_parquet(out, mkdir=True)
     data = {"model": provenance.model, "fingerprint": provenance.snapshot.fingerprint, "rows": found.height}
     return Report(data | {"folds": provenance.folds.counts, "out": str(out)}, f"Wrote {found.height:,} rows to {out}.")
@@ -175,10 +177,9 @@ def rows(model: str, out: Path) -> Report:
 @reporting
 def verify(model: str) -> Report:
     """Check every signature and byte behind a model, without training."""
-    store, keys = open_project()
+    project = Project()
     try:
-        model = models.resolve(store, keys, model)
-        problems = problems_of(store, keys, model)
+        problems = project.verify(model := project.resolve(model))
     except IntegrityError as error:
         problems = [str(error)]
     data = {"model": model, "ok": not problems, "problems": problems}

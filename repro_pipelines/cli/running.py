@@ -1,26 +1,31 @@
 """Commands that write to the store. Each is a Dagster run on the project's instance."""
 
 import json
+import logging
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import Any
 
 import click
 
-from repro_pipelines.cli.inspecting import metrics_text, open_project
+from repro_pipelines.api import Project
+from repro_pipelines.cli.inspecting import metrics_text
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.errors import CheckError
-from repro_pipelines.project import current_root
+from repro_pipelines.errors import CheckError, ReproError
+from repro_pipelines.lineage import mlflow_mirror
+from repro_pipelines.project import setting
+from repro_pipelines.registry import models
 
-if TYPE_CHECKING:
-    from repro_pipelines.orchestration.launch import Launcher
+log = logging.getLogger(__name__)
 
 
-def launcher(root: Path | None = None) -> "Launcher":
-    root = root or current_root()
-    from repro_pipelines.orchestration.launch import Launcher
-
-    return Launcher(root)
+def tell_mlflow(project: Project) -> None:
+    """An outage is no reason to fail: the store has it all, and the next pass catches up."""
+    if uri := setting(project.root, mlflow_mirror.URI):
+        try:
+            mlflow_mirror.mirror(project.store, project.keys, uri)
+        except ReproError as error:
+            log.warning("%s", error)
 
 
 @click.command()
@@ -28,7 +33,7 @@ def launcher(root: Path | None = None) -> "Launcher":
 @reporting
 def snapshot(name: str) -> Report:
     """Snapshot a pipeline's rows, without training."""
-    outcome = launcher().pipeline(name, {"snapshot": {}})
+    outcome = Project().dagster.pipeline(name, {"snapshot": {}})
     if not (made := outcome.made.get("snapshot")):
         return Report({}, "", outcome.error)
     data = {"snapshot": made["record"], "rows": made["dagster/row_count"]}
@@ -46,7 +51,7 @@ def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
     return "fingerprint", f"{made['fingerprint'][:12]}  {made['dagster/row_count']:,} rows{since}"
 
 
-def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
     parsed = {}
     for name, equals, text in (assignment.partition("=") for assignment in given):
         if not equals:
@@ -65,7 +70,7 @@ def _assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) 
     "params",
     multiple=True,
     metavar="PARAM=VALUE",
-    callback=_assignments,
+    callback=assignments,
     help="Override a parameter.",
 )
 @click.option("--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint.")
@@ -75,13 +80,13 @@ def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
 
     A run with --set or --snapshot is an experiment: it is recorded and replayed, and only a person promotes it.
     """
-    return run_pipeline(launcher(), name, params, snapshot)
+    return run_pipeline(Project(), name, params, snapshot)
 
 
-def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], snapshot: str | None) -> Report:
+def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapshot: str | None) -> Report:
     from repro_pipelines.stages.gate import EXPERIMENT
 
-    outcome = launcher.pipeline(
+    outcome = project.dagster.pipeline(
         name, {"snapshot": {"snapshot": snapshot}, "folds": {}, "model": {"params": params}, "replay": {}}
     )
     made, error = outcome.made, outcome.error
@@ -107,30 +112,42 @@ def run_pipeline(launcher: "Launcher", name: str, params: Mapping[str, Any], sna
     if verdict and data["experiment"]:
         data["reason"] = EXPERIMENT
     elif verdict:
-        gated = launcher.gate(name, {"model": data["model"]}, replayed_in=outcome.run_id)
+        gated = project.dagster.gate(name, {"model": data["model"]}, replayed_in=outcome.run_id)
         error, decision = error or gated.error, gated.made.get("gate", {})
         data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
         if decision.get("outcome") == "refused" and not error:
             error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
     if model:
+        tell_mlflow(project)
         lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}"))
     return Report(data, columns(lines), error)
 
 
 @click.command()
 @click.argument("model")
+@click.option(
+    "--diagnose", is_flag=True, help="Train twice here, to tell the trainer from the environment. Stores nothing."
+)
 @reporting
-def replay(model: str) -> Report:
+def replay(model: str, diagnose: bool) -> Report:
     """Train a model again from the store alone, and compare."""
-    return replay_model(launcher(), model)
+    return _diagnosed(model) if diagnose else replay_model(Project(), model)
 
 
-def replay_model(launcher: "Launcher", wanted: str) -> Report:
-    from repro_pipelines.registry import models
+def _diagnosed(wanted: str) -> Report:
+    from repro_pipelines.stages.diagnose import diagnose
 
-    store, keys = open_project(launcher.root)
-    model = models.resolve(store, keys, wanted)
-    outcome = launcher.replay(models.pipeline_of(store, keys, model), model)
+    project = Project()
+    found = diagnose(project.store, project.runner, project.bundle(wanted))
+    advice = f"\nIf that is to be lived with, declare replay={found.proposal}." if found.proposal else ""
+    return Report(
+        asdict(found), found.explanation + advice, None if found.cause == "none" else CheckError("It does not repeat.")
+    )
+
+
+def replay_model(project: Project, wanted: str) -> Report:
+    model = project.resolve(wanted)
+    outcome = project.dagster.replay(models.pipeline_of(project.store, project.keys, model), model)
     if not (made := outcome.made.get("replay")):
         return Report({"model": model, "verdict": "ERROR"}, "", outcome.error)
     rows = [dict(record.data) for record in made["comparison"].records]

@@ -31,6 +31,14 @@ def commit(store: Store, path: str, schema: pl.Schema, files: Sequence[DataFile]
                 raise SetupError(f"Cannot commit to {store.url(path)}: {summary(error)}") from error
 
 
+def files_at(store: Store, path: str, version: int) -> set[str] | None:
+    """The files that a Delta reader finds in this version, if it can open it."""
+    try:
+        return set(DeltaTable(store.url(path), version=version).get_add_actions().column("path").to_pylist())
+    except (DeltaError, OSError, ValueError):
+        return None
+
+
 def _commit_once(url: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties) -> int:
     now = int(time.time() * 1000)
     wanted = {f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows})) for f in files}

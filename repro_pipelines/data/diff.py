@@ -30,6 +30,8 @@ class Diff:
         default_factory=lambda: {"added": [], "removed": [], "changed": []}
     )
 
+    fold_moves: list[dict[str, Any]] | None = None
+
     def sample(self, kind: str, found: Iterable[dict[str, Any]]) -> None:
         self.samples[kind] = [*self.samples[kind], *found][:SAMPLES]
 

@@ -32,13 +32,13 @@ def fingerprint(frame: Any) -> str:
     They depend on every value, column name and duplicate row, and not on row order, column order,
     chunking, integer width or dictionary encoding.
     """
-    rows = _as_polars(frame)
+    rows = as_polars(frame)
     whole = Fingerprint(rows.collect_schema())
     whole.add_all([rows] if isinstance(rows, pl.DataFrame) else rows.collect_batches())
     return whole.result()
 
 
-def _as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
+def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame
     if not hasattr(frame, "__arrow_c_stream__"):

@@ -1,6 +1,7 @@
 """Ids: comparing them, hashing them, and refusing those that are null or repeat."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -45,13 +46,23 @@ def order(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
 
 
 def without(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The rows whose ids are not among `others`."""
+    """The rows whose ids are not among `others`, in key order."""
+    return _matched(rows, others, key, "anti")
+
+
+def among(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    return _matched(rows, others, key, "semi")
+
+
+def _matched(
+    rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], how: Literal["anti", "semi"]
+) -> pl.DataFrame:
     mine, theirs = working(rows, key), working(others, key)
     if mine.schema != theirs.schema:
         raise DataError(
             f"Ids of type {listed(mine.dtypes)} cannot be matched with ids of type {listed(theirs.dtypes)}."
         )
-    return rows[mine.with_row_index().join(theirs, on=mine.columns, how="anti")["index"].sort()]
+    return rows[mine.with_row_index().join(theirs, on=mine.columns, how=how).sort(mine.columns)["index"]]
 
 
 def text(id: Sequence[object]) -> str:

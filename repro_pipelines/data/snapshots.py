@@ -47,6 +47,17 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
     return _commit(store, pipeline.name, id)
 
 
+def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
+    """For an experiment: the pipeline's rows at the source versions of an earlier snapshot."""
+    if _differences(earlier, pipeline):
+        then = {seen.name: seen for seen in earlier.sources}
+        added = Reading.now([source for source in pipeline.sources if source.name not in then], pipeline.root)
+        versions = then | {seen.name: seen for seen in added.versions}
+        reading = Reading.of_the_past([versions[source.name] for source in pipeline.sources], pipeline.root)
+        earlier = _queried(store, pipeline, reading, None)
+    return earlier.model_copy(update={"pinned_by": "run"}).save(store)
+
+
 def _commit(store: Store, pipeline: str, id: str) -> str:
     # A snapshot does not depend on the one before it, so a lost race only needs the next number.
     while not history(store, pipeline).commit(id):

@@ -23,7 +23,7 @@ from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.data import DataFile, Table
 
 # A corrected row costs a whole file, so files are small. A batch is the unit of work, and holds several.
-ROWS_PER_FILE, _BYTES_PER_FILE = 16_384, 16 * 2**20
+ROWS_PER_FILE, _BYTES_PER_FILE = 16_384, 4 * 2**20
 _FILES_PER_BATCH = 8
 _MOST_SMALL_FILES = 32
 ROW_BYTES_IN_MEMORY = 1200 * 2**20

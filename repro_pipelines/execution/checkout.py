@@ -25,6 +25,7 @@ class Export:
     commit: str
     code: str
     lock: str
+    declaration: str
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,26 @@ def export(store: Store, pipeline: Pipeline) -> Export:
         TreeFile(path=path, sha256=save_blob(store, content), executable=file.mode == "100755")
         for (path, file), content in zip(files.items(), contents, strict=True)
     ]
-    return Export(commit=commit, code=Tree(files=tuple(saved)).save(store), lock=save_blob(store, lock))
+    return Export(
+        commit=commit,
+        code=Tree(files=tuple(saved)).save(store),
+        lock=save_blob(store, lock),
+        declaration=_relative(pipeline, pipeline.declared_in),
+    )
+
+
+def working_tree(store: Store, pipeline: Pipeline) -> str:
+    """The pipeline's code as it is on disk, less what git ignores. Only a trial may use this."""
+    listing = git(
+        pipeline.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_code_paths(pipeline)
+    )
+    files = {path: pipeline.root / path for path in sorted(map(os.fsdecode, listing.split(b"\0")))}
+    saved = [
+        TreeFile(path=path, sha256=save_blob(store, file), executable=os.access(file, os.X_OK))
+        for path, file in files.items()
+        if file.is_file()
+    ]
+    return Tree(files=tuple(saved)).save(store)
 
 
 def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:

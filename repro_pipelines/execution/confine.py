@@ -7,13 +7,16 @@ network and the kernel's other shared state.
 
 import ctypes
 import errno
+import fcntl
 import json
 import os
 import platform
+import select
 import signal
 import socket
 import struct
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,6 +34,8 @@ _MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
 _SYSCALLS = {
     "socket": (41, 198),
     "socketpair": (53, 199),
+    "connect": (42, 203),
+    "seccomp": (317, 277),
     "setsid": (112, 157),
     "setpgid": (109, 154),
     "io_uring_setup": (425, 425),
@@ -43,7 +48,9 @@ _SYSCALLS = {
     "semget": (64, 190),
 }
 
-_PR_SET_PDEATHSIG, _PR_SET_SECCOMP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 22, 36, 38
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 36, 38
+# linux/seccomp.h
+_NEW_LISTENER, _NOTIFY, _RECEIVE, _SEND, _CONTINUE = 8, 0x7FC00000, 0xC0502100, 0xC0182101, 1
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 
 
@@ -81,7 +88,7 @@ def _restrict_files(abi: int, readable: list[str], writable: list[str]) -> None:
     _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
 
 
-def _restrict_syscalls(abi: int) -> None:
+def _restrict_syscalls(abi: int, supervisor: socket.socket) -> None:
     architecture, position = _MACHINES[platform.machine()]
     number = {name: pair[position] for name, pair in _SYSCALLS.items()}
 
@@ -99,8 +106,11 @@ def _restrict_syscalls(abi: int) -> None:
         return step(test, value, 0, len(b"".join(then)) // 8) + b"".join(then)
 
     allow, no_network = step(0x06, 0x7FFF0000), answer(errno.ENETUNREACH)
-    # Until Landlock governs Unix sockets, one could reach a local database or the Docker engine.
-    unix = [load(16), when(socket.AF_UNIX, allow)] if abi >= _ABI_WITH_UNIX_SOCKETS else []
+    # A datagram socket can send to any address without connecting.
+    only_streams = [load(24), step(0x54, 0xF), when(socket.SOCK_STREAM, allow), no_network]
+    # Process pools talk over Unix sockets, but so do a local database and the Docker engine.
+    asks = abi < _ABI_WITH_UNIX_SOCKETS
+    unix = only_streams if asks else [allow]
     shared_state = (
         "io_uring_setup",
         "add_key",
@@ -115,9 +125,9 @@ def _restrict_syscalls(abi: int) -> None:
         [
             load(0),
             when(0x40000000, answer(errno.ENOSYS), test=0x35),  # x32 has the same calls under other numbers.
-            when(number["socket"], *unix, no_network),
-            # A datagram pair could be pointed at any other socket.
-            when(number["socketpair"], load(24), step(0x54, 0xF), when(socket.SOCK_STREAM, allow), no_network),
+            when(number["socket"], load(16), when(socket.AF_UNIX, *unix), no_network),
+            when(number["socketpair"], *unix),
+            when(number["connect"], step(0x06, _NOTIFY) if asks else allow),
             # These report success and do nothing, so one signal to the process group ends everything.
             *(when(number[name], answer(0)) for name in ("setsid", "setpgid")),
             *(when(number[name], answer(errno.ENOSYS)) for name in shared_state),
@@ -125,7 +135,26 @@ def _restrict_syscalls(abi: int) -> None:
         ]
     )
     program = ctypes.create_string_buffer(load(4) + when(architecture, calls) + answer(errno.ENOSYS))
-    _prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program) // 8, ctypes.addressof(program)))
+    described = struct.pack("HP", len(program) // 8, ctypes.addressof(program))
+    listener = _call(_libc.syscall, number["seccomp"], 1, _NEW_LISTENER if asks else 0, described)
+    if asks:
+        socket.send_fds(supervisor, [b"."], [listener])
+
+
+def _judge_connections(channel: socket.socket, writable: list[str]) -> None:
+    """Where Landlock does not govern Unix sockets, allow a connection only inside the command's own folders."""
+    for listener in socket.recv_fds(channel, 1, 1)[1]:
+        while select.select([listener], [], []):
+            with suppress(OSError):  # The caller has been interrupted, or has ended.
+                id, pid, _, address, length = struct.unpack_from("QII24xQQ", fcntl.ioctl(listener, _RECEIVE, bytes(80)))
+                allowed = False
+                with suppress(OSError), Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+                    name = os.pread(memory.fileno(), min(length, 110), address)[2:].partition(b"\0")[0]
+                    path = Path(f"/proc/{pid}/cwd", os.fsdecode(name)).resolve()
+                    allowed = bool(name) and any(map(path.is_relative_to, writable))
+                fcntl.ioctl(
+                    listener, _SEND, struct.pack("QqiI", id, 0, *((0, _CONTINUE) if allowed else (-errno.EACCES, 0)))
+                )
 
 
 def _mount_private_shared_memory(size: int) -> None:
@@ -140,26 +169,15 @@ def _mount_private_shared_memory(size: int) -> None:
     _call(_libc.mount, b"tmpfs", b"/dev/shm", b"tmpfs", 0, f"size={size}".encode())
 
 
-def _can_mount() -> bool:
-    """Tried in a child: a namespace cannot be left, and some systems refuse only the steps after making it."""
-    if (child := os.fork()) == 0:
-        with suppress(OSError):
-            _mount_private_shared_memory(4096)
-            os._exit(0)
-        os._exit(1)
-    return os.waitpid(child, 0)[1] == 0
-
-
-def _confine(orders: dict[str, Any]) -> None:
-    # Process pools keep their semaphores in /dev/shm. The machine's own would carry files in and out.
-    writable = orders["writable"]
-    if not any(path.startswith("/dev/shm/") for path in writable) and _can_mount():
+def _confine(orders: dict[str, Any], supervisor: socket.socket) -> None:
+    # Process pools keep their semaphores in /dev/shm.
+    if orders["shared_memory"] == "private":
         _mount_private_shared_memory(orders["memory"])
-        writable = [*writable, "/dev/shm"]
+    writable = [*orders["writable"], *(["/dev/shm"] if orders["shared_memory"] else [])]
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     _restrict_files(orders["abi"], orders["readable"], writable)
     _call(_libc.capset, struct.pack("Ii", 0x20080522, 0), bytes(24))
-    _restrict_syscalls(orders["abi"])
+    _restrict_syscalls(orders["abi"], supervisor)
 
 
 def _keep_to_cpus(count: int) -> None:
@@ -169,7 +187,7 @@ def _keep_to_cpus(count: int) -> None:
     os.sched_setaffinity(0, (cpus[start:] + cpus[:start])[:count])
 
 
-def _become(orders: dict[str, Any]) -> None:
+def _become(orders: dict[str, Any], supervisor: socket.socket) -> None:
     try:
         os.setpgid(0, 0)
         for number in (signal.SIGPIPE, signal.SIGINT):
@@ -178,7 +196,7 @@ def _become(orders: dict[str, Any]) -> None:
         if sys.platform == "linux":
             _keep_to_cpus(orders["cpus"])
         if orders["abi"]:
-            _confine(orders)
+            _confine(orders, supervisor)
         os.execvpe(orders["command"][0], orders["command"], orders["environment"])
     except Exception as error:
         print(f"Cannot start {orders['command'][0]}: {error}", file=sys.stderr, flush=True)
@@ -194,8 +212,11 @@ def main(orders: dict[str, Any]) -> int:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     if os.getppid() != orders["parent"]:
         return 1
+    ours, theirs = socket.socketpair()
     if (child := os.fork()) == 0:
-        _become(orders)
+        _become(orders, theirs)
+    theirs.close()
+    threading.Thread(target=_judge_connections, args=(ours, orders["writable"]), daemon=True).start()
     with suppress(OSError):  # Whichever of the two gets there first makes the group.
         os.setpgid(child, child)
 
@@ -211,4 +232,7 @@ def main(orders: dict[str, Any]) -> int:
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "--try-mounting":
+        _mount_private_shared_memory(4096)
+        sys.exit()
     sys.exit(main(json.loads(sys.argv[1])))

@@ -69,14 +69,22 @@ class Installation:
 
     @property
     def installed(self) -> dict[str, str]:
-        found = distributions(path=[str(path) for path in self.folder.glob("lib/*/site-packages")])
-        return dict(sorted((package.name, package.version) for package in found))
+        return installed_in(*self.folder.glob("lib/*/site-packages"))
+
+
+def installed_in(*folders: Path) -> dict[str, str]:
+    return dict(sorted((package.name, package.version) for package in distributions(path=list(map(str, folders)))))
+
+
+def interpreter_for(environment: Environment) -> str:
+    """As uv takes it."""
+    return str(Path(sys.executable).resolve()) if environment.python == _THIS_PYTHON else environment.python
 
 
 def install(store: Store, environment: Environment, cache: Path) -> Installation:
     """Build the environment under `cache`, or find it there."""
     packages = blob(environment.packages).read(store)
-    python = str(Path(sys.executable).resolve()) if environment.python == _THIS_PYTHON else environment.python
+    python = interpreter_for(environment)
     installation = Installation(cache / digest_of(environment.as_json(), python)[:24])
     folder, complete = installation.folder, installation.folder / "complete"
     cache.mkdir(parents=True, exist_ok=True)

@@ -2,11 +2,13 @@
 
 import os
 import platform
+import subprocess
 from pathlib import Path
 
 import psutil
 
-from repro_pipelines.store.records.model import Hardware
+from repro_pipelines.errors import listed
+from repro_pipelines.store.records.model import Hardware, Runtime
 
 # The features by which numerical libraries choose their kernels.
 _NUMERIC_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
@@ -25,10 +27,40 @@ def observe() -> Hardware:
     lines = report.read_text().splitlines() if report.exists() else []
     cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     features = (cpu.get("flags") or cpu.get("Features", "")).split()
+    gpus = _gpus()
     return Hardware(
         platform=this_platform(),
         cpu=cpu.get("model name") or platform.processor() or platform.machine(),
         cpu_features=tuple(sorted(name for name in features if name.startswith(_NUMERIC_FEATURES))),
         cpu_count=usable_cpus(),
         memory_bytes=psutil.virtual_memory().total,
+        gpus=tuple(name.strip() for name, _ in gpus),
+        gpu_driver=gpus[0][1].strip() if gpus else None,
     )
+
+
+def _gpus() -> list[list[str]]:
+    """Each NVIDIA GPU's name and driver version."""
+    try:
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line.rsplit(",", 1) for line in listing.splitlines() if "," in line]
+
+
+def differences(then: Runtime, now: Runtime, *, gpu: bool) -> list[str]:
+    """What could make the same training give other numbers."""
+    pairs: dict[str, tuple[object, object]] = {
+        "platform": (then.hardware.platform, now.hardware.platform),
+        "CPU": (then.hardware.cpu, now.hardware.cpu),
+        "CPU count": (then.hardware.cpu_count, now.hardware.cpu_count),
+        "Python": (then.python, now.python),
+        **{name: (then.installed.get(name), now.installed.get(name)) for name in then.installed | now.installed},
+    }
+    if gpu:
+        pairs["GPU"] = (listed(then.hardware.gpus), listed(now.hardware.gpus))
+        pairs["GPU driver"] = (then.hardware.gpu_driver, now.hardware.gpu_driver)
+    found = [f"{name} ({old or 'absent'}, now {new or 'absent'})" for name, (old, new) in pairs.items() if old != new]
+    features = sorted(set(then.hardware.cpu_features) ^ set(now.hardware.cpu_features))
+    return [*found, *([f"CPU features ({listed(features)})"] if features else [])]

@@ -4,12 +4,14 @@ import json
 import math
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from repro_pipelines.errors import TrainerError
 from repro_pipelines.store.objects import sha256_of_file
 
-_MOST_METRICS_BYTES = 2**20
+MOST_FILES, MOST_DEPTH, MOST_BYTES, _MOST_METRICS_BYTES = 10_000, 32, 50 * 10**9, 10**6
 
 
 def plain_file(path: Path, shown_as: str) -> Path:
@@ -22,26 +24,54 @@ def plain_file(path: Path, shown_as: str) -> Path:
 
 def model_files(folder: Path) -> dict[str, str]:
     """The digest of each file under `folder`, by its relative path."""
-    files = {}
-    for path in [folder] if folder.is_symlink() else sorted(folder.rglob("*")):
-        if path.is_symlink() or not path.is_dir():
-            name = str(path.relative_to(folder))
-            if not name.isprintable() or "#" in name:
-                raise TrainerError(f"The store cannot hold a model file named {name!r}. Rename it.")
-            files[name] = sha256_of_file(plain_file(path, f"model/{name}"))
+    found, size = [], 0
+    for path in _walk(folder):
+        name = str(path.relative_to(folder))
+        if not name.isprintable() or "#" in name:
+            raise TrainerError(f"The store cannot hold a model file named {name!r}. Rename it.")
+        found.append(path)
+        size += plain_file(path, f"model/{name}").stat().st_size
+        if size > MOST_BYTES:
+            raise TrainerError(f"The trainer's model is larger than the limit of {MOST_BYTES / 1e9:g} GB.")
+    files = {str(path.relative_to(folder)): sha256_of_file(path) for path in sorted(found)}
     if not files:
         raise TrainerError("The trainer saved no model: it must write at least one file in its model folder.")
     return files
 
 
-def metrics(output: Path) -> dict[str, float]:
-    file = plain_file(output / "metrics.json", "metrics.json")
-    if file.stat().st_size > _MOST_METRICS_BYTES:
-        raise TrainerError(f"The trainer's metrics.json is larger than {_MOST_METRICS_BYTES:,} bytes.")
+def _walk(folder: Path) -> Iterator[Path]:
+    """Everything but folders. It stops at a limit, before the rest is even listed."""
+    pending, entries = [(folder, 0)], 0
+    while pending:
+        path, depth = pending.pop()
+        if path.is_symlink() or not path.is_dir():
+            yield path
+            continue
+        if depth > MOST_DEPTH:
+            raise TrainerError(f"The trainer's model is nested deeper than the limit of {MOST_DEPTH} folders.")
+        with os.scandir(path) as listing:
+            for entry in listing:
+                if (entries := entries + 1) > MOST_FILES:
+                    raise TrainerError(f"The trainer's model has more than the limit of {MOST_FILES:,} files.")
+                pending.append((Path(entry.path), depth + 1))
+
+
+def _json(output: Path, name: str, most_bytes: int) -> Any:
+    if (file := plain_file(output / name, name)).stat().st_size > most_bytes:
+        raise TrainerError(f"The trainer's {name} is larger than the limit of {most_bytes:,} bytes.")
     try:
-        found = json.loads(file.read_bytes(), parse_int=float)
+        return json.loads(file.read_bytes(), parse_int=float)
     except (ValueError, RecursionError) as error:
-        raise TrainerError(f"The trainer's metrics.json is not JSON: {error}") from None
+        raise TrainerError(f"The trainer's {name} is not flat JSON: {error}") from None
+
+
+def resamples(output: Path) -> list[dict[str, float]]:
+    drawn = _json(output, "resamples.json", 100 * _MOST_METRICS_BYTES)
+    return [{n: v for n, v in metrics.items() if isinstance(v, float) and math.isfinite(v)} for metrics in drawn]
+
+
+def metrics(output: Path) -> dict[str, float]:
+    found = _json(output, "metrics.json", _MOST_METRICS_BYTES)
     if not isinstance(found, dict) or not found:
         raise TrainerError(f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}.")
     for name, value in found.items():

@@ -1,4 +1,4 @@
-"""Calling git and uv."""
+"""Calling git, uv and cosign."""
 
 import os
 import subprocess
@@ -26,6 +26,10 @@ def git(root: Path, *arguments: str | Path, input: bytes | None = None) -> bytes
 def uv(folder: Path, *arguments: str | Path) -> bytes:
     environment = {name: value for name, value in os.environ.items() if name not in _UV_OVERRIDES}
     return _call([find_uv_bin(), "--color=never", "--no-python-downloads", *arguments], folder, environment, None)
+
+
+def cosign(*arguments: str | Path) -> bytes:
+    return _call(["cosign", *arguments], Path.cwd(), dict(os.environ), None)
 
 
 def _call(command: list[str | Path], folder: Path, environment: dict[str, str], input: bytes | None) -> bytes:

@@ -15,9 +15,9 @@ import polars as pl
 from repro_pipelines.data import keys
 from repro_pipelines.data.rows import with_folds
 from repro_pipelines.errors import TrainerError, summary
-from repro_pipelines.execution import environments, outputs, trees
-from repro_pipelines.execution.environments import Installation
-from repro_pipelines.execution.runner import Job, LocalRunner
+from repro_pipelines.execution import outputs, trees
+from repro_pipelines.execution.jobs import Job
+from repro_pipelines.execution.runner import Runner, Session
 from repro_pipelines.pipeline import FOLD_COLUMN, Compute
 from repro_pipelines.store.keys import Role
 from repro_pipelines.store.objects import Store
@@ -37,29 +37,30 @@ class Trained:
     folder: Path
     files: dict[str, str]
     metrics: dict[str, float]
+    prediction_schema: pl.Schema | None = None
 
 
 @dataclass(frozen=True)
 class Scores:
     metrics: dict[str, float]
     predictions: dict[str, pl.Series]
+    resamples: list[dict[str, float]]
 
 
 @dataclass(frozen=True)
 class Workbench:
     store: Store
-    runner: LocalRunner
+    session: Session
     spec: TrainingSpec
     compute: Compute
-    installation: Installation
     folder: Path
 
     @property
     def runtime(self) -> Runtime:
-        return self.runner.observe(self.installation)
+        return self.session.runtime
 
     def train(self) -> Trained:
-        found = {}
+        found, schema = dict[str, dict[str, float]](), None
         for fit in self.spec.fits:
             if len(self.spec.fits) > 1:
                 log.info("Fitting %s, on %s.", fit.name, ", ".join(fit.train))
@@ -70,9 +71,21 @@ class Workbench:
             files = outputs.model_files(output / "model")
             if not self.spec.module:
                 found[fit.name] = outputs.metrics(output)
-            else:
-                found[fit.name] = self.score(output / "model", fit.scored, fit.scored).metrics if fit.scored else {}
-        return Trained(output / "model", files, fits.named_metrics(found))
+            continue
+            # A fit with nothing held out still shows that its saved files can predict.
+            scores = self.score(output / "model", fit.scored or {"check": fit.train[-1]}, fit.scored)
+            found[fit.name], schema = scores.metrics, pl.Schema({"prediction": scores.predictions.popitem()[1].dtype})
+        return Trained(output / "model", files, fits.named_metrics(found), schema)
+
+    def samples(self) -> tuple[dict[str, float], ...]:
+        """The metrics of one training for each of a stochastic spec's seeds."""
+        found = []
+        for seed in self.spec.stochastic.seeds if self.spec.stochastic else ():
+            log.info("Training with seed %s.", seed)
+            trained = replace(self, spec=self.spec.model_copy(update={"seed": seed})).train()
+            found.append(trained.metrics)
+            shutil.rmtree(trained.folder)
+        return tuple(found)
 
     def _together(self, folds: Sequence[str]) -> str:
         """The name of a set of rows that has all these folds, in key order."""
@@ -82,27 +95,40 @@ class Workbench:
             _write_rows(rows[keys.order(rows, self.spec.key_columns)], file)
         return name
 
-    def add_rows(self, name: str, rows: pl.DataFrame, predictions: pl.Series | None = None) -> None:
+    @contextmanager
+    def other_rows(self, name: str, rows: pl.DataFrame, predictions: pl.Series | None) -> Iterator[None]:
         """Make other rows available to `score`. With `predictions`, it evaluates those instead of predicting."""
         _write_rows(rows, self.folder / f"data/{name}.parquet")
         if predictions is not None:
             _write_rows(predictions.to_frame(), self.folder / f"data/{name}.predictions")
+        try:
+            yield
+        finally:
+            for file in self.folder.glob(f"data/{name}.*"):
+                file.unlink()
 
-    def score(self, model: Path, sets: Mapping[str, str], evaluated: Collection[str]) -> Scores:
+    def score(
+        self, model: Path, sets: Mapping[str, str], evaluated: Collection[str], resampling: object = None
+    ) -> Scores:
         """Predict with the files in `model`. `sets` maps labels to rows; metrics start with an evaluated label."""
         assert self.spec.module
-        output = self._run([*WORKER, "score", self.spec.module, self.spec.target or "", *evaluated], sets, model)
+        command = [*WORKER, "score", self.spec.module, self.spec.target or "", json.dumps(resampling), *evaluated]
+        output = self._run(command, sets, model)
         files = {name: outputs.plain_file(output / f"{name}.parquet", "predictions") for name in sets}
         try:
             predictions = {name: pl.read_parquet(file, glob=False).to_series() for name, file in files.items()}
         except pl.exceptions.PolarsError as error:
             raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error
-        return Scores(outputs.metrics(output) if evaluated else {}, predictions)
+        scores = Scores(
+            outputs.metrics(output) if evaluated else {}, predictions, outputs.resamples(output) if resampling else []
+        )
+        shutil.rmtree(output.parent, ignore_errors=True)
+        return scores
 
     def _run(self, command: Sequence[str], sets: Mapping[str, str], model: Path | None = None) -> Path:
         """Lay out a fresh folder with only what this step may read, run the step, and return its output."""
         job = Path(tempfile.mkdtemp(dir=self.folder))
-        trees.unpack(self.store, self.spec.code, job / "code")
+
         (job / "data").mkdir()
         for label, name in sets.items():
             for file in self.folder.glob(f"data/{name}.*"):
@@ -110,6 +136,8 @@ class Workbench:
         _link(self.folder / "inputs", job / "inputs")
         if model:
             _link(model, job / "model")
+        elif self.spec.parent:
+            _link(self.folder / "parent", job / "parent")
         (job / "output/model").mkdir(parents=True)
         (job / "params.json").write_bytes(canonical(self.spec.params))
         shutil.copyfile(Path(__file__).with_name("worker.py"), job / "worker.py")
@@ -122,10 +150,12 @@ class Workbench:
             "TRAINING_INPUTS": json.dumps(inputs, sort_keys=True),
             "TRAINING_SEED": str(self.spec.seed),
             "TRAINING_THREADS": str(self.spec.threads),
+            "TRAINING_GPU": str(int(self.spec.gpu)),
             "TRAINING_WORKERS": str(self.spec.workers),
+            **({"TRAINING_WARM_START": "../parent"} if self.spec.parent else {}),
             **({"TRAINING_MODEL": "../model"} if model else {}),
         }
-        self.runner.run(Job(command, job, variables), self.installation, self.compute)
+        self.session.run(Job(command, job, variables, self.compute))
         return job / "output"
 
 
@@ -138,7 +168,7 @@ def _link(source: Path, target: Path) -> None:
 
 @contextmanager
 def workbench(
-    store: Store, runner: LocalRunner, role: Role, spec: TrainingSpec, folds_id: str | None, limits: Compute
+    store: Store, runner: Runner, role: Role, spec: TrainingSpec, folds_id: str | None, limits: Compute
 ) -> Iterator[Workbench]:
     """Everything that the spec names, freshly read from the store and verified, in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="repro-") as name:
@@ -148,9 +178,10 @@ def workbench(
             _write_folds(store, folds_id, folder / "data")
         for input_name, item in spec.inputs.items():
             trees.unpack(store, item.tree, folder / "inputs" / input_name)
-        installation = environments.install(store, spec.environment, runner.cache / "environments" / role)
-        compute = replace(limits, threads=spec.threads, workers=spec.workers)
-        yield Workbench(store, runner, spec, compute, installation, folder)
+        for path, weights in spec.parent.references().items() if spec.parent and folds_id else ():
+            weights.check(store, copy_to=folder / "parent" / path)
+        compute = replace(limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu)
+        yield Workbench(store, runner.session(store, spec, role), spec, compute, folder)
 
 
 def _write_folds(store: Store, folds_id: str, folder: Path) -> None:

@@ -30,7 +30,7 @@ class Run:
     inputs: dict[str, Path]
     threads: int
     workers: int
-    warm_start: Path | None = None
+    warm_start: Path | None
 
 
 def _setting(name: str) -> str:
@@ -44,7 +44,13 @@ def _seed() -> None:
     if importlib.util.find_spec("numpy"):
         importlib.import_module("numpy").random.seed(seed)
     if importlib.util.find_spec("torch"):
-        importlib.import_module("torch").manual_seed(seed)
+        torch = importlib.import_module("torch")
+        torch.manual_seed(seed)
+        if _setting("GPU") == "1":
+            if not torch.cuda.is_available():
+                sys.exit("The pipeline asks for a GPU, and PyTorch finds none")
+            torch.use_deterministic_algorithms(True)
+            torch.backends.cudnn.benchmark = False
 
 
 def _fit(trainer: Any, folds: dict[str, Path], output: Path) -> None:
@@ -56,13 +62,19 @@ def _fit(trainer: Any, folds: dict[str, Path], output: Path) -> None:
         inputs={name: Path(path) for name, path in json.loads(_setting("INPUTS")).items()},
         threads=int(_setting("THREADS")),
         workers=int(_setting("WORKERS")),
+        warm_start=Path(_setting("WARM_START")) if "TRAINING_WARM_START" in os.environ else None,
     )
     rows = pl.read_parquet(folds["train"])
     _seed()
     trainer.fit(rows, run)
 
 
-def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, evaluated: tuple[str, ...]) -> None:
+def _score(
+    trainer: Any, folds: dict[str, Path], output: Path, target: str, resampling: Any, evaluated: tuple[str, ...]
+) -> None:
+    if importlib.util.find_spec("joblib"):
+        # A forest's threads add up in any order. That breaks ties at random, which moves ranking metrics.
+        importlib.import_module("joblib").parallel_config(backend="sequential")
     metrics: dict[str, Any] = {}
     for fold, file in folds.items():
         rows = pl.read_parquet(file)
@@ -78,7 +90,23 @@ def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, eval
             if not isinstance(found, Mapping) or not found:
                 sys.exit(f"evaluate must return a dict of metrics that is not empty; for {fold} it gave {found!r}")
             metrics |= {f"{fold}_{name}": value for name, value in found.items()}
+            if resampling:
+                drawn = _resampled(trainer, rows, predictions, **resampling)
+                (output / "resamples.json").write_text(json.dumps(drawn, default=_plain))
     (output / "metrics.json").write_text(json.dumps(metrics, default=_plain))
+
+
+def _resampled(trainer: Any, rows: pl.DataFrame, predictions: pl.Series, count: int, group: str | None) -> list[Any]:
+    """A group's rows are not independent, so they are drawn together."""
+    numbers = pl.DataFrame({"row": range(rows.height), "unit": rows[group] if group else range(rows.height)})
+    units, found = numbers.group_by("unit", maintain_order=True).agg("row")["row"], []
+    for seed in range(count):
+        drawn = units.sample(fraction=1, with_replacement=True, seed=seed).explode()
+        try:
+            found.append(dict(trainer.evaluate(rows[drawn], predictions.gather(drawn))))
+        except (ValueError, ZeroDivisionError):
+            found.append({})
+    return found
 
 
 def _one_per_row(predictions: Any, rows: pl.DataFrame) -> pl.Series:
@@ -98,7 +126,7 @@ def _plain(value: Any) -> Any:
         return repr(value)
 
 
-def main(step: str, module: str, target: str, *evaluated: str) -> None:
+def main(step: str, module: str, target: str, resampling: str = "null", *evaluated: str) -> None:
     sys.path[0] = str(Path.cwd())
     _seed()
     trainer = importlib.import_module(module)
@@ -108,7 +136,7 @@ def main(step: str, module: str, target: str, *evaluated: str) -> None:
     if step == "fit":
         _fit(trainer, folds, Path(_setting("OUTPUT")))
     else:
-        _score(trainer, folds, Path(_setting("OUTPUT")), target, evaluated)
+        _score(trainer, folds, Path(_setting("OUTPUT")), target, json.loads(resampling), evaluated)
 
 
 def _report(error: Exception) -> None:

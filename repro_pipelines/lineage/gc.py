@@ -15,11 +15,12 @@ from repro_pipelines.registry import bundles, candidates, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store import leases, log, pins
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Reference, Sequence, blob, now, walk
-from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.trust import Actor, Incident, Promotion, Removal
+from repro_pipelines.store.records.data import Folds, Snapshot, Table
+from repro_pipelines.store.records.model import Image
+from repro_pipelines.store.records.trust import Actor, Collection, Incident, Promotion, Removal
 
 _LEASE_S = 60
 
@@ -73,12 +74,20 @@ def _deletions(store: Store, keys: Keys, garbage: Garbage, actor: Actor) -> Iter
         yield partial(log.record, store, keys, spec.pipeline, removal)
         yield partial(store.delete, bundles.publication_of(spec.pipeline, bundle.provenance.training_key))
         yield partial(store.delete, bundles.manifest_of(id))
+    if any(path.startswith("tables/") for path in garbage.files):
+        ids = (
+            name.removesuffix(".json") for name in store.children(f"records/{Table.folder}") if name.endswith(".json")
+        )
+        freed = tuple(id for id in ids if any(f.path in garbage.files for f in Table.load(store, id).references()))
+        yield partial(
+            log.record, store, keys, SHARED, Collection(tables=freed, **actor.says("Nothing needed their rows."))
+        )
     yield from (partial(store.delete, path) for path in garbage.files)
 
 
 def _find(store: Store, keys: Keys, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
     running = (lease for lease in leases.held(store, leases.RUNS) if lease.expires > now() and not has_ended(lease.run))
-    busy = {lease.pipeline or INCIDENTS: lease.run for lease in running}
+    busy = {lease.pipeline or SHARED: lease.run for lease in running}
     everything = {id: bundles.open_bundle(store, keys, id) for id in models.ids(store)}
     kept = _kept(store, keys, everything, retention, busy)
 
@@ -112,7 +121,10 @@ def _kept(
         promoted = [entry.model for entry in Log.read(store, keys, name).of(Promotion)]
         kept.update(promoted[-1:] if retention.promoted_too else promoted)
         kept.update(newest.model for newest in [candidates.newest(store, keys, name)] if newest)
-    return kept & everything.keys()
+    kept &= everything.keys()
+    return kept | {
+        ancestor.id for id in kept for ancestor in models.ancestors(store, keys, everything[id].provenance.spec)
+    }
 
 
 def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
@@ -121,6 +133,8 @@ def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
         folder = f"pipelines/{name}"
         if snapshot := Sequence.open(store, f"{folder}/snapshots").newest():
             yield Snapshot.reference(snapshot)
+        for path in store.sizes(f"{folder}/images"):
+            yield blob(Image.parse(store.get(path), path).evidence)
         for lineage in store.children(f"{folder}/folds"):
             if newest := folds.history(store, name, int(lineage)).newest():
                 yield Folds.reference(newest)
@@ -131,5 +145,5 @@ def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
         yield Snapshot.reference(pin.snapshot)
         if drawn := folds.of_snapshot(store, Snapshot.load(store, pin.snapshot)):
             yield from drawn.references()
-    for incident in Log.read(store, keys, INCIDENTS).of(Incident):
+    for incident in Log.read(store, keys, SHARED).of(Incident):
         yield from (blob(taint.wrong_rows) for taint in incident.taints if taint.wrong_rows)

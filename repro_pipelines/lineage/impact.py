@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Scope
 
 
@@ -94,17 +96,23 @@ def in_scope(scope: Scope, seen: Sighting) -> bool:
 
 
 def affected(store: Store, keys: Keys, findings: Iterable[tuple[Sighting, Finding]]) -> list[Affected]:
-    """The models made from these reads, those in production first."""
+    """The models made from these reads and all that descend from them, those in production first."""
     found: dict[str, Affected] = {}
-    pipelines: dict[str, tuple[dict[str, list[str]], str | None]] = {}
+    made_from = cache(lambda pipeline: index.models(store, pipeline))
+    production = cache(lambda pipeline: (entry := Log.read(store, keys, pipeline).production) and entry.model)
     for seen, finding in findings:
-        if seen.pipeline not in pipelines:
-            production = Log.read(store, keys, seen.pipeline).production
-            pipelines[seen.pipeline] = index.models(store, seen.pipeline), production.model if production else None
-        models, in_production = pipelines[seen.pipeline]
-        for model in models.get(seen.rows, ()):
-            entry = found.setdefault(model, Affected(model, seen.pipeline, model == in_production, finding))
+        for model in made_from(seen.pipeline).get(seen.rows, ()):
+            entry = found.setdefault(model, Affected(model, seen.pipeline, model == production(seen.pipeline), finding))
             entry.finding = max(entry.finding, finding, key=lambda finding: finding.certain)
             if seen.version not in entry.versions:
                 entry.versions.append(seen.version)
+
+    children, pending = index.children(store), list(found.values())
+    while pending:
+        parent = pending.pop()
+        for pipeline, model in children.get(parent.model, ()):
+            if model not in found:
+                inherited = Finding(parent.finding.certain, f"It was warm-started from {short(parent.model)}.")
+                found[model] = Affected(model, pipeline, model == production(pipeline), inherited)
+                pending.append(found[model])
     return sorted(found.values(), key=lambda entry: (not entry.promoted, entry.pipeline))

@@ -13,7 +13,7 @@ from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store import index, log
 from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import blob, now, save_blob
 from repro_pipelines.store.records.data import SourceVersion
@@ -89,7 +89,7 @@ class Recalls:
         for content in plan.blobs:
             save_blob(self.store, content)
         if plan.is_new:
-            log.record(self.store, self.keys, INCIDENTS, incident)
+            log.record(self.store, self.keys, SHARED, incident)
         for pipeline in sorted({entry.pipeline for entry in plan.models}):
             earlier = Log.read(self.store, self.keys, pipeline).of(Recall)
             listed = {model for entry in earlier if entry.incident == incident.id for model in entry.models}
@@ -98,7 +98,7 @@ class Recalls:
                 log.record(self.store, self.keys, pipeline, recall)
         for version in plan.corrections:
             said = actor.says(f"{version.name} is right again at version {version.version[:12]}.")
-            log.record(self.store, self.keys, INCIDENTS, Correction(incident=incident.id, version=version, **said))
+            log.record(self.store, self.keys, SHARED, Correction(incident=incident.id, version=version, **said))
 
     def _reached(self, incidents: Incidents, incident: Incident, sightings: list[Sighting]) -> list[Affected]:
         wrong = {seen.snapshot for seen in sightings if incidents.covers(incident, seen)}

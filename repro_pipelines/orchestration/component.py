@@ -19,10 +19,13 @@ from repro_pipelines.pipeline import (
     FileSource,
     Gate,
     Pipeline,
+    Predictions,
     Schedule,
     Source,
     Split,
+    Stochastic,
     TimeSplit,
+    Tolerance,
 )
 from repro_pipelines.project import import_from
 
@@ -42,6 +45,8 @@ def _split(**fields: Any) -> Split | TimeSplit:
 
 
 _NESTED: dict[str, Callable[..., Any]] = {
+    "replay": lambda **fields: Stochastic(**fields) if "seeds" in fields else Tolerance(**fields),
+    "predictions": Predictions,
     "split": _split,
     "start_from": _source,
     "gate": Gate,
@@ -69,6 +74,9 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     inputs: dict[str, str] | None = None
     compute: dict[str, Any] | None = None
     pin: str | None = None
+    warm_start: str | None = None
+    predictions: dict[str, str] | None = None
+    replay: dict[str, Any] | None = Field(None, description="A Tolerance's fields, or a Stochastic's.")
     refit_trainval: bool | None = None
     refit_full: bool | None = None
     schedule: dict[str, str] | None = None

@@ -1,5 +1,6 @@
 """From declared pipelines to Dagster definitions."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +10,9 @@ import dagster as dg
 
 from repro_pipelines.errors import DeclarationError, listed
 from repro_pipelines.execution.checkout import code_versions
+from repro_pipelines.lineage import mlflow_mirror
 from repro_pipelines.orchestration.data_assets import folds_asset, snapshot_asset, source_spec
+from repro_pipelines.orchestration.mlflow_sensor import mlflow_sensor
 from repro_pipelines.orchestration.model_assets import model_asset, replay_asset
 from repro_pipelines.orchestration.production_asset import production_asset
 from repro_pipelines.orchestration.promotion_sensor import promotion_sensor
@@ -22,10 +25,14 @@ from repro_pipelines.orchestration.resources import (
     RunnerResource,
     StoreResource,
 )
+from repro_pipelines.orchestration.scoring import model_jobs, predictions_asset
 from repro_pipelines.orchestration.source_sensor import source_sensor
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
-from repro_pipelines.orchestration.upkeep_jobs import gc_job
+from repro_pipelines.orchestration.upkeep_jobs import image_job, upkeep_jobs
 from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
+
+DECLARED: dict[tuple[Path, str], Pipeline] = {}
+"""The pipelines behind the definitions that have been built, however they were declared."""
 
 
 def build_definitions(
@@ -35,6 +42,7 @@ def build_definitions(
     keys: KeysResource | None = None,
     runner: RunnerResource | None = None,
     executor: dg.ExecutorDefinition = dg.in_process_executor,
+    audit_schedule: Schedule | str | None = "0 4 * * 0",
     prefix: str = "repro",
     define_sources: bool = True,
 ) -> dg.Definitions:
@@ -53,19 +61,30 @@ def build_definitions(
     jobs = {pipeline.name: _job(pipeline, executor) for pipeline in pipelines}
     resources = resources_of(pipelines[0].root, store, keys, runner)
     recall = recall_job(f"{prefix}_recall", pipelines[0].root, resources)
+    upkeep = upkeep_jobs(prefix, resources) | model_jobs(prefix, resources)
+    DECLARED.update({(pipeline.root, pipeline.name): pipeline for pipeline in pipelines})
     sensors = [
         source_sensor(f"{prefix}_sources", pipelines, [*jobs.values(), recall], recall.name),
         promotion_sensor(f"{prefix}_promotion", list(jobs)),
     ]
-    if automated := [key for p in pipelines if p.automation_condition for key in _job_keys(p)]:
+    if os.environ.get(mlflow_mirror.URI):
+        sensors.append(mlflow_sensor(f"{prefix}_mlflow"))
+    automated = [key for p in pipelines if p.automation_condition for key in _job_keys(p)]
+    automated += [
+        key_of(p.name, "predictions") for p in pipelines if p.predictions and p.predictions.automation_condition
+    ]
+    if automated:
         running = dg.DefaultSensorStatus.RUNNING
         sensors.append(
             dg.AutomationConditionSensorDefinition(f"{prefix}_automation", target=automated, default_status=running)
         )
     return dg.Definitions(
         assets=[*external, *(asset for p in pipelines for asset in _assets(p, code[p.name]))],
-        jobs=[*jobs.values(), recall, gc_job(f"{prefix}_gc", resources)],
-        schedules=[_schedule(p.schedule, jobs[p.name]) for p in pipelines if p.schedule],
+        jobs=[*jobs.values(), recall, *upkeep.values(), image_job(f"{prefix}_image", pipelines, resources)],
+        schedules=[
+            *(_schedule(p.schedule, jobs[p.name]) for p in pipelines if p.schedule),
+            *([_schedule(audit_schedule, upkeep["audit"])] if audit_schedule else []),
+        ],
         sensors=sensors,
         resources=resources,
     )
@@ -81,6 +100,7 @@ def _assets(pipeline: Pipeline, code_version: str) -> list[dg.AssetsDefinition]:
         model_asset(pipeline, code_version, follows),
         replay_asset(pipeline.name, pipeline, follows),
         production_asset(pipeline),
+        *([predictions_asset(pipeline)] if pipeline.predictions else []),
     ]
 
 
@@ -129,7 +149,7 @@ def _sources(pipelines: list[Pipeline]) -> list[Source]:
     """Pipelines share a source by giving it the same name."""
     found: dict[str, Source] = {}
     for pipeline in pipelines:
-        for source in pipeline.sources:
+        for source in (*pipeline.sources, *(pipeline.predictions.sources if pipeline.predictions else ())):
             first = found.setdefault(source.name, source)
             if _identity(first, pipeline.root) != _identity(source, pipeline.root):
                 raise DeclarationError(

@@ -14,13 +14,15 @@ from dotenv import load_dotenv
 
 from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed
 from repro_pipelines.orchestration import private
-from repro_pipelines.orchestration.definitions import resources_of
+from repro_pipelines.orchestration.definitions import DECLARED, resources_of
 from repro_pipelines.orchestration.model_assets import replay_asset
 from repro_pipelines.orchestration.promotion_sensor import GATED_TAG
 from repro_pipelines.orchestration.recall_job import GRAPH, recall_job
 from repro_pipelines.orchestration.resources import KEYS, STORE
+from repro_pipelines.orchestration.scoring import model_jobs
 from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
-from repro_pipelines.orchestration.upkeep_jobs import gc_job
+from repro_pipelines.orchestration.upkeep_jobs import image_job, upkeep_jobs
+from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.project import blamed_on_project, dagster_home, import_from
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
@@ -38,6 +40,9 @@ class Outcome:
 class Launcher:
     root: Path
 
+    def __post_init__(self) -> None:
+        load_dotenv(self.root / ".env")
+
     def pipeline(self, name: str, stages: Mapping[Stage, Mapping[str, Any]]) -> Outcome:
         """Run these stages of the pipeline's job, each with its config."""
         self._require(name)
@@ -54,13 +59,24 @@ class Launcher:
     def recall(self, config: Mapping[str, Any]) -> dict[str, str]:
         """Returns each pipeline's backfill."""
         job = recall_job("repro_recall", self.root, resources_of(self.root))
-        return self._one_step(job, "recall", config, {GRAPH: self._definitions.resolve_asset_graph()})
+        graph = {GRAPH: self._definitions.resolve_asset_graph()}
+        return dict(self._one_step(job, "recall", config, graph)["backfills"])
 
-    def gc(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        return self._one_step(gc_job("repro_gc", resources_of(self.root)), "gc", config, {})
+    def one_step(self, step: str, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Run one of the jobs that need no declaration."""
+        resources = resources_of(self.root)
+        return self._one_step((upkeep_jobs("repro", resources) | model_jobs("repro", resources))[step], step, config)
+
+    def declaration(self, name: str) -> Pipeline:
+        self._require(name)
+        return DECLARED[self.root, name]
+
+    def image(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+        job = image_job("repro_image", [self.declaration(name)], resources_of(self.root))
+        return self._one_step(job, "image", {"pipeline": name, **config})
 
     def _one_step(
-        self, job: dg.JobDefinition, step: str, config: Mapping[str, Any], resources: Mapping[str, object]
+        self, job: dg.JobDefinition, step: str, config: Mapping[str, Any], resources: Mapping[str, object] | None = None
     ) -> dict[str, Any]:
         run_config = {"ops": {step: {"config": config}}, "loggers": _QUIET}
         result = job.execute_in_process(run_config, self._instance, resources=resources, raise_on_error=False)
@@ -91,7 +107,6 @@ class Launcher:
 
     @cached_property
     def _definitions(self) -> dg.Definitions:
-        load_dotenv(self.root / ".env")
         module = import_from(self.root, _definitions_module(self.root))
         found = getattr(module, "defs", None)
         with blamed_on_project(self.root, module.__name__):

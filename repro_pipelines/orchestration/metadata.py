@@ -105,7 +105,10 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
         "weights": provenance.weights,
         "commit": provenance.commit,
         "trained_in": dg.MetadataValue.dagster_run(provenance.run.id),
-        "training_seconds": (provenance.finished - provenance.started).total_seconds(),
+        "training_seconds": provenance.duration_s,
+        **(
+            {"parent": provenance.spec.parent.model or provenance.spec.parent.weights} if provenance.spec.parent else {}
+        ),
         "bundle": dg.MetadataValue.path(store.url(bundles.folder_of(bundle.id))),
     }
 

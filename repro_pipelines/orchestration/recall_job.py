@@ -10,8 +10,9 @@ from pydantic import Field
 from repro_pipelines.lineage.recall import Plan, Recalls
 from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.orchestration import metadata, private
-from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
-from repro_pipelines.orchestration.steps import STAGES, actor_of, key_of, reported
+from repro_pipelines.orchestration.resources import open_keys, open_store
+from repro_pipelines.orchestration.steps import STAGES, actor_of, key_of
+from repro_pipelines.orchestration.upkeep_jobs import one_step_job
 from repro_pipelines.store import leases
 from repro_pipelines.store.records.base import digest_of, short
 from repro_pipelines.store.records.trust import Incident
@@ -41,36 +42,28 @@ def continuing(incident: Incident) -> dict[str, Any]:
 
 
 def recall_job(name: str, root: Path, resources: dict[str, object]) -> dg.JobDefinition:
-    @dg.op(name=f"{name}_step", required_resource_keys={STORE, KEYS, GRAPH})
-    def recall(context: dg.OpExecutionContext, config: RecallConfig) -> dg.Output[dict[str, str]]:
-        with reported(context):
-            graph = getattr(context.resources, GRAPH) or context.repository_def.asset_graph
-            recalls, actor = Recalls(open_store(context), open_keys(context), root), actor_of(context, config.by)
-            scope = parse_scope(config.from_version, config.to_version, config.since, config.until, config.where)
-            downstream = private.downstream_of(graph, config.source)
-            plan = recalls.plan(
-                config.source, scope, config.reason, actor, downstream=downstream, corrected=config.corrected
-            )
-            context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
-            backfills = {}
-            if config.confirm:
-                leases.enter(recalls.store, context.run_id, None, 3600)
-                recalls.apply(plan, actor)
-                _flag_production(context.instance, plan)
-                declared = (name for name in plan.retrain if graph.has(key_of(name, "snapshot")))
-                backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}
-            return dg.Output(backfills, metadata=metadata.of_plan(plan))
+    def recall(context: dg.OpExecutionContext, config: RecallConfig) -> dict[str, Any]:
+        """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
+        graph = getattr(context.resources, GRAPH) or context.repository_def.asset_graph
+        recalls, actor = Recalls(open_store(context), open_keys(context), root), actor_of(context, config.by)
+        scope = parse_scope(config.from_version, config.to_version, config.since, config.until, config.where)
+        downstream = private.downstream_of(graph, config.source)
+        plan = recalls.plan(
+            config.source, scope, config.reason, actor, downstream=downstream, corrected=config.corrected
+        )
+        context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
+        backfills = {}
+        if config.confirm:
+            leases.enter(recalls.store, context.run_id, None, 3600)
+            recalls.apply(plan, actor)
+            _flag_production(context.instance, plan)
+            declared = (name for name in plan.retrain if graph.has(key_of(name, "snapshot")))
+            backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}
+        return {"backfills": backfills, **metadata.of_plan(plan)}
 
-    @dg.job(
-        name=name,
-        description="A source was wrong: bar the models that it reached, and retrain them once it is corrected.",
-        resource_defs={GRAPH: dg.ResourceDefinition.none_resource(), **resources},
-        executor_def=dg.in_process_executor,
+    return one_step_job(
+        name, "recall", RecallConfig, recall, {GRAPH: dg.ResourceDefinition.none_resource(), **resources}
     )
-    def job() -> None:
-        recall.alias("recall")()
-
-    return job
 
 
 def _flag_production(instance: dg.DagsterInstance, plan: Plan) -> None:

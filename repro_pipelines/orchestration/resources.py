@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar, cast
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.execution.runner import Runner
 from repro_pipelines.project import Settings
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
@@ -47,12 +47,12 @@ class RunnerResource(dg.ConfigurableResource[None]):
     """How trainers are run."""
 
     cache: str = Field(description="Where training environments are kept.")
-    allow_unconfined: bool = Field(False, description="Accept a replay on a machine that cannot confine it.")
+    docker: bool = Field(False, description="Train in the signed image that `repro image build` made.")
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
         settings = Settings.of(root)
-        return _shared(cls(cache=str(settings.cache), allow_unconfined=settings.allow_unconfined))
+        return _shared(cls(cache=str(settings.cache), docker=settings.docker))
 
 
 STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
@@ -67,7 +67,6 @@ def open_keys(context: Context) -> Keys:
     return Keys.apart_from(open_store(context), Path(getattr(context.resources, KEYS).folder))
 
 
-def open_runner(context: Context) -> LocalRunner:
+def open_runner(context: Context) -> Runner:
     resource: RunnerResource = getattr(context.resources, RUNNER)
-    private = (open_store(context).location, open_keys(context).folder)
-    return LocalRunner(Path(resource.cache), resource.allow_unconfined, private)
+    return Runner(Path(resource.cache), open_keys(context), resource.docker)

@@ -17,7 +17,7 @@ TRAINING_POOL = "repro_training"
 Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 Body = Callable[[Step, Any], Results]
 
-_LONGEST_STEP_S = 30 * 24 * 3600
+LONGEST_STEP_S = 30 * 24 * 3600
 _RETRY_IF_TRANSIENT = dg.RetryPolicy(max_retries=2, delay=1, backoff=dg.Backoff.EXPONENTIAL)
 
 
@@ -55,7 +55,7 @@ def stage_asset(
     def compute(context: dg.OpExecutionContext, _: object) -> Results:
         with reported(context):
             step = Step(context, pipeline, stage)
-            leases.enter(step.store, context.run_id, pipeline, _LONGEST_STEP_S)
+            leases.enter(step.store, context.run_id, pipeline, LONGEST_STEP_S)
             yield from body(step, config and config(**context.op_config))
 
     op = dg.OpDefinition(

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import dagster as dg
 
 from repro_pipelines.errors import ReproError, SetupError, TransientError, listed
-from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.execution.runner import Runner
 from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
 from repro_pipelines.project import user_name
 from repro_pipelines.store.keys import Keys
@@ -19,7 +19,7 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.records.trust import Actor
 
-Stage = Literal["snapshot", "folds", "model", "replay", "production"]
+Stage = Literal["snapshot", "folds", "model", "replay", "production", "predictions"]
 STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production")
 
 RECORD = "record"
@@ -96,7 +96,7 @@ class Step:
         return open_keys(self.context)
 
     @property
-    def runner(self) -> LocalRunner:
+    def runner(self) -> Runner:
         return open_runner(self.context)
 
     def consumed(self, data_version: str) -> dict[str, str]:

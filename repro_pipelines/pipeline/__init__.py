@@ -2,8 +2,8 @@
 
 from repro_pipelines.pipeline.checks import is_json
 from repro_pipelines.pipeline.declaration import Pipeline, nearest_project
-from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule
-from repro_pipelines.pipeline.sources import Csv, DatabaseSource, DeltaSource, FileSource, PathLike, Source
+from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule, Stochastic, Tolerance
+from repro_pipelines.pipeline.sources import Csv, DatabaseSource, DeltaSource, FileSource, PathLike, Predictions, Source
 from repro_pipelines.pipeline.split import FOLD_COLUMN, GAP, Split, TimeSplit
 
 __all__ = [
@@ -18,10 +18,13 @@ __all__ = [
     "Gate",
     "PathLike",
     "Pipeline",
+    "Predictions",
     "Schedule",
     "Source",
     "Split",
+    "Stochastic",
     "TimeSplit",
+    "Tolerance",
     "is_json",
     "nearest_project",
 ]

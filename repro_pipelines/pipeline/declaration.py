@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from repro_pipelines.pipeline.checks import is_json, is_list_of, require, require_name
-from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule
-from repro_pipelines.pipeline.sources import DatabaseSource, DeltaSource, FileSource, PathLike, Source
+from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule, Stochastic, Tolerance
+from repro_pipelines.pipeline.sources import DatabaseSource, DeltaSource, FileSource, PathLike, Predictions, Source
 from repro_pipelines.pipeline.split import Split, TimeSplit
 
 
@@ -42,6 +42,9 @@ class Pipeline:
     inputs: Mapping[str, PathLike] = field(default_factory=dict)
     compute: Compute = field(default_factory=Compute)
     pin: Literal["copy", "reference"] = "copy"
+    replay: Tolerance | Stochastic | None = None
+    warm_start: str | Path | None = None
+    predictions: Predictions | None = None
     refit_trainval: bool = False
     refit_full: bool = False
     schedule: Schedule | str | None = None
@@ -58,6 +61,9 @@ class Pipeline:
             ("query", isinstance(self.query, str) or callable(self.query), "SQL text or a function"),
             ("key", isinstance(self.key, str) or is_list_of(str, self.key), "one or more column names"),
             ("split", isinstance(self.split, Split | TimeSplit), "a Split or a TimeSplit"),
+            ("replay", isinstance(self.replay, Tolerance | Stochastic | None), "a Tolerance or a Stochastic"),
+            ("warm_start", isinstance(self.warm_start, str | Path | None), '"production", a model or a Path'),
+            ("predictions", isinstance(self.predictions, Predictions | None), "a Predictions"),
             ("pin", self.pin in ("copy", "reference"), '"copy" or "reference"'),
             ("trainer", isinstance(trainer, Command) or _is_module(trainer), "a module's name or a Command"),
             ("target", isinstance(self.target, str | None), "a column name"),
@@ -85,11 +91,16 @@ class Pipeline:
         without_history = [source.name for source in self.sources if not isinstance(source, DeltaSource)]
         for conflict, problem in (
             (
-                isinstance(self.trainer, Command) and (self.gate.compares or several_fits),
-                "comparing models, refitting and k folds all score rows, but a Command has no predict",
+                isinstance(self.trainer, Command)
+                and (self.gate.compares or several_fits or self.replay or self.predictions),
+                "predictions, comparisons, tolerances, refits and k folds score rows, but a Command has no predict",
             ),
             (self.gate.compares and holds_nothing_out, "its gate compares on unseen rows, but its model trains on all"),
             (self.refit_trainval and "train" in folds and len(folds) < 3, "refit_trainval needs a val and a test fold"),
+            (
+                self.replay and holds_nothing_out and getattr(self.replay, "predictions", None) is None,
+                "its shipped model has no metrics, so only a Tolerance on predictions can check it",
+            ),
             (reference and without_history, f"a reference needs history, which {without_history} do not have"),
             (reference and callable(self.query), "a reference needs a SQL query, which a replay can run by itself"),
         ):

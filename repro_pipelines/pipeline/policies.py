@@ -39,6 +39,7 @@ class Compute:
 
     threads: int = 1
     workers: int = 1
+    gpu: bool = False
     memory_gb: float | None = None
     timeout_s: float = 24 * 3600
 
@@ -52,6 +53,36 @@ class Compute:
             all(is_number(limit) and limit > 0 for limit in limits),
             f"Compute's timeout_s and memory_gb must be above 0; found {limits}.",
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tolerance:
+    """How far a replay may stray, as absolute differences. A metric's name covers it in every fold and fit."""
+
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    predictions: float | None = None
+    """For each row. Without it, predictions are not compared."""
+    differing_rows: float = 0.0
+    """The share of rows that may stray further, or get another label."""
+
+    def __post_init__(self) -> None:
+        bounds = [*self.metrics.values(), self.predictions or 0, self.differing_rows]
+        require(all(is_number(bound) and bound >= 0 for bound in bounds), f"Tolerances are at least 0; found {bounds}.")
+        require(self.metrics or self.predictions is not None, "A Tolerance needs metrics or predictions.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stochastic:
+    """Builder and verifier each train once per seed, and each metric's means must be shown to be within its margin."""
+
+    seeds: Sequence[int]
+    margins: Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "seeds", tuple(self.seeds))
+        valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in self.seeds)
+        require(valid and len(set(self.seeds)) == len(self.seeds) >= 5, "Stochastic needs five or more distinct seeds.")
+        require(self.margins and all(is_number(m) and m > 0 for m in self.margins.values()), "Margins are above 0.")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from repro_pipelines.pipeline.checks import require, require_name
 
@@ -87,3 +88,14 @@ class FileSource(_AtPath):
     """A Parquet or CSV file, or a glob of them."""
 
     csv: Csv = field(default_factory=Csv, kw_only=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """Rows to score with the production model, and the Delta table that the scores go to."""
+
+    query: str | Callable[..., Any]
+    to: PathLike
+    sources: Sequence[Source] = ()
+    """By default, the pipeline's."""
+    automation_condition: Any = None

@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines.errors import IntegrityError, RevokedError
 from repro_pipelines.registry import manifests
 from repro_pipelines.store import index
 from repro_pipelines.store.keys import Keys
@@ -59,13 +60,24 @@ class Draft:
         return weights | {path: sha256(data) for path, data in self.documents.items()}
 
 
-class _Publication(Value, frozen=True):
+class Publication(Value, frozen=True):
     """Claims a training key. It carries the files that differ between two runs that made the same model."""
 
     model: Digest
     provenance: str
     index: str
     manifest: str
+
+    @classmethod
+    def of(cls, store: Store, model: str) -> Self:
+        """As it must have been, going by the model's files."""
+        paths = (f"{folder_of(model)}/{PROVENANCE}", f"{folder_of(model)}/{INDEX}", manifest_of(model))
+        provenance, listing, manifest = (store.get(path).decode(errors="replace") for path in paths)
+        return cls(model=model, provenance=provenance, index=listing, manifest=manifest)
+
+    @property
+    def stored(self) -> bytes:
+        return canonical(self.as_json())
 
 
 @dataclass(frozen=True)
@@ -109,7 +121,7 @@ def publication_of(pipeline: str, training_key: str) -> str:
 def claimed(store: Store) -> set[str]:
     """The models that have won a training key, whether or not their publication was completed."""
     paths = (path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained"))
-    return {_Publication.parse(store.get(path), path).model for path in paths}
+    return {Publication.parse(store.get(path), path).model for path in paths}
 
 
 def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
@@ -117,14 +129,20 @@ def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
     path = publication_of(spec.pipeline, spec.key)
     if not store.exists(path):
         return None
-    found = _Publication.parse(store.get(path), path)
+    found = Publication.parse(store.get(path), path)
     if not store.exists(manifest_of(found.model)):
         store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
         store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
         index.note_model(store, spec, found.model)
         # A model is listed from the moment that it has a manifest, so that comes last.
         store.put(manifest_of(found.model), found.manifest.encode())
-    bundle = open_bundle(store, keys, found.model)
+    try:
+        bundle = open_bundle(store, keys, found.model)
+    except RevokedError:
+        # Nothing vouches for that model now, so the key is free to be trained and signed anew.
+        store.delete(manifest_of(found.model))
+        store.delete(path)
+        return None
     if bundle.provenance.training_key != spec.key:
         raise IntegrityError(f"{path} was altered: it names a model that was trained from other inputs.")
     return bundle
@@ -146,8 +164,8 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
 
     for path, content in contents.items():
         store.put(f"{folder}/{path}", content)
-    publication = _Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
-    store.create(publication_of(draft.spec.pipeline, draft.spec.key), canonical(publication.as_json()))
+    publication = Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
+    store.create(publication_of(draft.spec.pipeline, draft.spec.key), publication.stored)
     bundle = trained(store, keys, draft.spec)
     assert bundle
     if bundle.id != provenance.model:

@@ -1,8 +1,9 @@
 """Which runs arrived at which models, in the order in which the runs began."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines.errors import IntegrityError, RevokedError
 from repro_pipelines.store import signing
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
@@ -22,16 +23,18 @@ def save(store: Store, keys: Keys, candidate: Candidate) -> None:
 
 def load(store: Store, keys: Keys, pipeline: str, name: str) -> Candidate:
     path = f"{_folder(pipeline)}/{name}.json"
-    candidate = Candidate.parse(signing.verify(keys, "builder", _CANDIDATE, store.get(path), path)[1], path)
+    candidate = Candidate.parse(signing.verify(keys, "builder", _CANDIDATE, store.get(path), path).predicate, path)
     if (candidate.pipeline, candidate.name) != (pipeline, name):
         raise IntegrityError(f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}.")
     return candidate
 
 
-def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "", after: str = "") -> Iterator[Candidate]:
-    """The pipeline's candidates: all, or those for one model, or those that began after the one named."""
+def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
+    """The pipeline's candidates, or those for one model."""
     names = [name.removesuffix(".json") for name in store.children(_folder(pipeline)) if name.endswith(".json")]
-    return (load(store, keys, pipeline, name) for name in reversed(names) if model in name and name > after)
+    for name in (name for name in reversed(names) if model in name):
+        with suppress(RevokedError):
+            yield load(store, keys, pipeline, name)
 
 
 def newest(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Candidate | None:

@@ -7,7 +7,7 @@ from repro_pipelines.errors import CheckError
 from repro_pipelines.store import index
 from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
@@ -22,7 +22,7 @@ class Incidents:
 
     @classmethod
     def read(cls, store: Store, keys: Keys) -> Self:
-        log = Log.read(store, keys, INCIDENTS)
+        log = Log.read(store, keys, SHARED)
         # Of two runs that record the same thing at once, the first counts.
         return cls(
             {incident.id: incident for incident in reversed(log.of(Incident))},

@@ -16,7 +16,7 @@ def sign(keys: Keys, provenance: Provenance, files: dict[str, str]) -> bytes:
 
 def signed_files(keys: Keys, manifest: bytes, path: str) -> dict[str, str]:
     """The digest that the builder signed for each file of the bundle."""
-    return signing.verify(keys, "builder", SLSA_PROVENANCE, manifest, path)[0]
+    return signing.verify(keys, "builder", SLSA_PROVENANCE, manifest, path).subjects
 
 
 def _predicate(provenance: Provenance) -> dict[str, Any]:
@@ -32,7 +32,9 @@ def _predicate(provenance: Provenance) -> dict[str, Any]:
             "internalParameters": {**recorded["runtime"], "compute": asdict(provenance.compute)},
             "resolvedDependencies": [
                 {"name": "commit", "digest": {"gitCommit": provenance.commit}},
+                *([{"name": "image", "uri": spec.image.reference}] if spec.image else []),
                 *described(
+                    **({"parent": spec.parent.weights} if spec.parent else {}),
                     code=spec.code,
                     lock=provenance.lock,
                     snapshot=spec.snapshot_fingerprint,
@@ -43,7 +45,7 @@ def _predicate(provenance: Provenance) -> dict[str, Any]:
         "runDetails": {
             "builder": {
                 "id": "urn:repro-pipelines:builder",
-                "version": {"repro-pipelines": provenance.built_with},
+                "version": provenance.built_with,
             },
             "metadata": {
                 "invocationId": provenance.run.id,

@@ -1,19 +1,22 @@
 """Finding models: by id, by prefix, or as NAME@production and NAME@latest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from repro_pipelines.errors import IntegrityError, NotFoundError, listed
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import INCIDENTS, Log
+from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.model import TrainingSpec
 from repro_pipelines.store.records.trust import Candidate, Verdict
 
 
 def pipelines(store: Store) -> list[str]:
-    return [name for name in store.children("pipelines") if name != INCIDENTS]
+    return [name for name in store.children("pipelines") if name != SHARED]
 
 
 def ids(store: Store) -> list[str]:
@@ -63,6 +66,21 @@ def pipeline_of(store: Store, keys: Keys, model: str) -> str:
         if any(candidates.newest_first(store, keys, name, model=model)):
             return name
     raise NotFoundError(f"The run that trained model {short(model)} did not finish. Run its pipeline again.")
+
+
+def ancestors(store: Store, keys: Keys, spec: TrainingSpec) -> Iterator[Bundle]:
+    while spec.parent and spec.parent.model:
+        yield (parent := bundles.open_bundle(store, keys, spec.parent.model))
+        spec = parent.provenance.spec
+
+
+def recall_in_line(store: Store, keys: Keys, bundle: Bundle, *, itself: bool = True) -> str | None:
+    """Why the model, or one that it descends from, is recalled."""
+    recalled = cache(lambda pipeline: Log.read(store, keys, pipeline).recalled)
+    for model in (*([bundle] if itself else []), *ancestors(store, keys, bundle.provenance.spec)):
+        if recall := recalled(model.provenance.spec.pipeline).get(model.id):
+            return f"{'It' if model is bundle else f'Its ancestor {short(model.id)}'} is recalled ({recall.reason})."
+    return None
 
 
 @dataclass(frozen=True)

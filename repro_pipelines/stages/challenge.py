@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from repro_pipelines.data import keys
+from repro_pipelines.data import keys as ids
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.rows import ids_with_folds, with_folds
 from repro_pipelines.errors import CheckError, DataError, TrainerError
-from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.execution.runner import Runner
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
-from repro_pipelines.registry import bundles
+from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.stages.scoring import scorer
 from repro_pipelines.store import log as logs
@@ -24,8 +24,8 @@ from repro_pipelines.store.records.trust import Actor, Candidate, Comparison
 log = logging.getLogger(__name__)
 
 
-def unseen_rows(store: Store, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
-    """The held-out rows of `judged` that no model trained on. Where there is a test fold, val counts as seen."""
+def unseen_rows(store: Store, keys: Keys, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
+    """The held-out rows of `judged` that no model or ancestor has seen."""
 
     def seen(bundle: Bundle) -> pl.Expr:
         return pl.col(FOLD_COLUMN).is_in(fits.seen_folds(bundle.provenance.spec.fits[-1]))
@@ -33,22 +33,22 @@ def unseen_rows(store: Store, judged: Bundle, others: Sequence[Bundle]) -> pl.Da
     key = list(judged.provenance.snapshot.key)
     rows = with_folds(store, judged.provenance.folds_record)
     rows = rows.filter(~seen(judged), pl.col(FOLD_COLUMN) != GAP).drop(FOLD_COLUMN)
-    for other in others:
+    names = {seen.name for seen in judged.provenance.snapshot.sources}
+    ancestors = (ancestor for other in others for ancestor in models.ancestors(store, keys, other.provenance.spec))
+    for other in (*others, *(a for a in ancestors if names & {seen.name for seen in a.provenance.snapshot.sources})):
         if list(other.provenance.snapshot.key) != key:
             raise DataError(f"Model {short(other.id)} has another key, so what it trained on cannot be told apart.")
-        rows = keys.without(rows, ids_with_folds(store, other.provenance.folds).filter(seen(other)), key)
+        rows = ids.without(rows, ids_with_folds(store, other.provenance.folds).filter(seen(other)), key)
     if rows.is_empty():
-        raise DataError("Every held-out row of one model was trained on by the other.")
+        raise DataError("There is no held-out row that none of the models trained on.")
     return rows
 
 
-def challenge(
-    store: Store, keys: Keys, runner: LocalRunner, candidate: Candidate, production: str, actor: Actor
-) -> None:
+def challenge(store: Store, keys: Keys, runner: Runner, candidate: Candidate, production: str, actor: Actor) -> None:
     """Sign a comparison into the log, for the gate to read."""
     new, old = (bundles.open_bundle(store, keys, model) for model in (candidate.model, production))
     try:
-        rows = unseen_rows(store, new, [old])
+        rows = unseen_rows(store, keys, new, [old])
         log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
         with scorer(store, runner, old) as incumbent, scorer(store, runner, new) as challenger:
             # One `evaluate` judges both, so a metric means the same for each.

@@ -6,11 +6,12 @@ from typing import Literal
 
 from repro_pipelines.errors import CheckError, NotFoundError, listed
 from repro_pipelines.pipeline import Gate
-from repro_pipelines.registry import bundles, candidates, verify
+from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.stages.policy import objections
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
+from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
@@ -68,6 +69,8 @@ def decide(
             verdict = _passed(log, bundle)
             snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
             Incidents.read(store, keys).require_clear(snapshot)
+            if inherited := models.recall_in_line(store, keys, bundle, itself=False):
+                raise CheckError(inherited)
             if (recall := log.recalled.get(model)) and candidate.run.began > recall.at:
                 log.append(Reinstatement(model=model, **actor.says("A version that is right gives the same rows.")))
                 continue
@@ -170,15 +173,15 @@ def _passed(log: Log, bundle: Bundle) -> Verdict:
         raise CheckError("Its verdict is about another manifest than the one in the store. Replay it.")
 
     # 2. The verdict is a second opinion.
-    if log.keys.public("builder") == log.keys.public("verifier"):
+    if log.keys.roles_share_a_signer():
         raise CheckError("Its verdict is signed with the builder's key. Give the verifier a key of its own.")
 
-    # 3. The replay had nothing but the recorded inputs.
-    if (verdict.runtime is None or verdict.runtime.confinement == "none") and not verdict.allow_unconfined:
-        raise CheckError(
-            "Its replay ran unconfined, so it may have read anything. Replay on Linux 5.13 or later with "
-            "Landlock, or accept that by setting REPRO_ALLOW_UNCONFINED=1 for the verifier."
-        )
+    # 3. The replay meets the verifier's policy as it is now.
+    policy = Log.read(log.store, log.keys, SHARED).policy
+    for objection in objections(
+        policy, bundle.provenance, verdict.match, verdict.runtime, self_verified=verdict.self_verified
+    ):
+        raise CheckError(objection)
     return verdict
 
 

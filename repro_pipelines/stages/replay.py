@@ -4,32 +4,39 @@ import logging
 from dataclasses import dataclass
 from typing import Literal
 
-from repro_pipelines.errors import IntegrityError, ReproError, SetupError, listed
-from repro_pipelines.execution.hardware import this_platform
-from repro_pipelines.execution.runner import LocalRunner
+from repro_pipelines.errors import IntegrityError, ReproError, listed
+from repro_pipelines.execution import hardware
+from repro_pipelines.execution.runner import Runner
 from repro_pipelines.execution.workbench import Workbench, workbench
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.stages import comparison
+from repro_pipelines.stages.policy import objections
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log, record
+from repro_pipelines.store.log import SHARED, Log, record
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Runtime
-from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Verdict
+from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Match, Policy, Verdict
 
 log = logging.getLogger(__name__)
 
 _MOST_FILES_SHOWN = 20
+_MEANINGS: dict[Match, str] = {
+    "identical": "The weights are identical, and so are the metrics.",
+    "equivalent": "The files differ, but every prediction and metric is the same.",
+    "within tolerance": "It differs by no more than the tolerances that were declared before training.",
+    "statistically equivalent": "Over the registered seeds, every metric is equivalent within its margin.",
+}
 
 
 @dataclass(frozen=True)
 class _Finding:
     verdict: Literal["PASS", "FAIL", "ERROR"]
     reason: str
-    match: Literal["identical", "equivalent"] | None = None
+    match: Match | None = None
     comparison: tuple[Compared, ...] = ()
     runtime: Runtime | None = None
 
@@ -37,7 +44,7 @@ class _Finding:
 def replay(
     store: Store,
     keys: Keys,
-    runner: LocalRunner,
+    runner: Runner,
     candidate: Candidate,
     actor: Actor,
     *,
@@ -45,15 +52,15 @@ def replay(
     again: bool = False,
 ) -> Verdict:
     """The verdict that counts. A model that has a PASS or a FAIL is replayed only if asked `again`."""
-    keys.private("verifier")  # A key that cannot sign should not cost a training first.
-    history, bundle = Log.read(store, keys, candidate.pipeline), None
+    keys.require_signer("verifier")
+    history, policy, bundle = Log.read(store, keys, candidate.pipeline), Log.read(store, keys, SHARED).policy, None
     try:
         bundle = bundles.open_bundle(store, keys, candidate.model)
         earlier = history.verdict_on(bundle.id, bundle.provenance.training_key)
-        if earlier and not again and _still_stands(earlier, bundle, runner):
+        if earlier and not again and _still_stands(earlier, bundle, policy):
             log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
             return earlier
-        finding = _retrain(store, runner, bundle, limits or bundle.provenance.compute)
+        finding = _retrain(store, runner, bundle, limits or bundle.provenance.compute, policy)
     except ReproError as error:
         finding = _Finding("ERROR", str(error))
 
@@ -62,7 +69,7 @@ def replay(
         manifest=bundle.manifest if bundle else None,
         training_key=bundle.provenance.training_key if bundle else None,
         **vars(finding) | actor.says(finding.reason),
-        allow_unconfined=runner.allow_unconfined,
+        policy=policy,
         self_verified=keys.holds("builder"),
     )
     earlier = record(store, keys, candidate.pipeline, verdict).verdict_on(verdict.model, verdict.training_key)
@@ -72,50 +79,74 @@ def replay(
     return verdict
 
 
-def _still_stands(verdict: Verdict, bundle: Bundle, runner: LocalRunner) -> bool:
-    confined = verdict.runtime is not None and verdict.runtime.confinement != "none"
-    same_terms = confined or (verdict.allow_unconfined and runner.allow_unconfined)
-    return verdict.verdict == "FAIL" or (
-        verdict.verdict == "PASS" and verdict.manifest == bundle.manifest and same_terms
+def _still_stands(verdict: Verdict, bundle: Bundle, policy: Policy) -> bool:
+    if verdict.verdict != "PASS" or verdict.manifest != bundle.manifest:
+        return verdict.verdict == "FAIL"
+    return not any(
+        objections(policy, bundle.provenance, verdict.match, verdict.runtime, self_verified=verdict.self_verified)
     )
 
 
-def _retrain(store: Store, runner: LocalRunner, bundle: Bundle, limits: Compute) -> _Finding:
-    provenance = bundle.provenance
+def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, policy: Policy) -> _Finding:
+    provenance, spec = bundle.provenance, bundle.provenance.spec
     if problems := verify.damage(store, bundle):
         raise IntegrityError(listed(problems, 3))
-    if (trained_on := provenance.spec.environment.platform) != this_platform():
-        raise SetupError(f"The model was trained on {trained_on}, and this is {this_platform()}. Replay it there.")
-    with workbench(store, runner, "verifier", provenance.spec, provenance.folds_record, limits) as bench:
+    with workbench(store, runner, "verifier", spec, provenance.folds_record, limits) as bench:
         log.info("Replaying model %s from the store.", short(bundle.id))
-        return _compare(bench, bundle)
+        match, files, behaviour = _compare(bench, bundle)
+        table, runtime = (*files[:_MOST_FILES_SHOWN], *behaviour), bench.runtime
 
-
-def _compare(bench: Workbench, bundle: Bundle) -> _Finding:
-    recorded, fitted, scorable = bundle.provenance.metrics, bench.train(), bench.spec.module is not None
-    files = list(comparison.files(bundle.weights, fitted.files))
-    identical, behaviour = bundle.weights == fitted.files, list(comparison.metrics(recorded, fitted.metrics))
-    if scorable and not identical:
-        log.info("The files differ, so both models predict every row.")
-        bundle.copy_weights(bench.store, bench.folder / "shipped")
-        every_fold = {fold: fold for fold in bundle.provenance.folds.counts}
-        shipped = bench.score(bench.folder / "shipped", every_fold, bench.spec.fits[-1].scored)
-        retrained = bench.score(fitted.folder, every_fold, ())
-        behaviour[:0] = comparison.predictions(shipped.predictions, retrained.predictions)
-        behaviour += comparison.metrics(fits.of_shipped(recorded), shipped.metrics, " of the shipped files")
-
-    table = (*files[:_MOST_FILES_SHOWN], *behaviour)
-    behaves_the_same = all(row.same for row in behaviour)
-    if behaves_the_same and identical:
-        return _Finding("PASS", "The weights are identical, and so are the metrics.", "identical", table, bench.runtime)
-    if behaves_the_same and scorable:
-        reason = "The files differ, but every prediction and metric is the same."
-        return _Finding("PASS", reason, "equivalent", table, bench.runtime)
-
+    if match:
+        objected = " ".join(objections(policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")))
+        return _Finding("ERROR" if objected else "PASS", objected or _MEANINGS[match], match, table, runtime)
     differing = (f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same)
-    cause = (
-        "A Command has no predict, so its files must be identical."
-        if behaves_the_same
-        else "Look for randomness that does not come from the run's seed, or for use of the clock."
-    )
-    return _Finding("FAIL", f"The replay differs in {listed(differing, 5)}. {cause}", None, table, bench.runtime)
+    found = f"The replay differs in {listed(differing, 5)}."
+    # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
+    if elsewhere := hardware.differences(provenance.runtime, runtime, gpu=spec.gpu):
+        cause = f"So does this machine from the builder's, in {listed(elsewhere)}. Replay it on one that is alike."
+        return _Finding("ERROR", f"{found} {cause}", None, table, runtime)
+    cause = "Look for randomness that does not come from the run's seed, or for use of the clock"
+    if all(row.same for row in behaviour):
+        cause = "A Command has no predict, so its files must be identical"
+    advice = f"Packages and hardware are the same. {cause}; `repro replay {short(bundle.id)} --diagnose` tells more."
+    return _Finding("FAIL", f"{found} {advice}", None, table, runtime)
+
+
+def _compare(bench: Workbench, bundle: Bundle) -> tuple[Match | None, list[Compared], list[Compared]]:
+    """The closest match that holds, and the rows that show it: of the files, and of behaviour."""
+    spec, recorded, trained = bench.spec, bundle.provenance.metrics, bench.train()
+    files = list(comparison.files(bundle.weights, trained.files))
+    behaviour = list(comparison.metrics(recorded, trained.metrics, {}))
+    if bundle.weights == trained.files and _agree(behaviour):
+        return "identical", files, behaviour
+    if spec.module is None:
+        return None, files, behaviour
+
+    # The shipped files are scored here, so that honest metrics cannot vouch for other weights.
+    log.info("It is not identical, so both models predict every row.")
+    bundle.copy_weights(bench.store, bench.folder / "shipped")
+    every_fold = {fold: fold for fold in bundle.provenance.folds.counts}
+    shipped = bench.score(bench.folder / "shipped", every_fold, spec.fits[-1].scored)
+    retrained = bench.score(trained.folder, every_fold, ())
+
+    def of_shipped(tolerances: comparison.Metrics) -> list[Compared]:
+        return list(comparison.metrics(fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"))
+
+    behaviour = [*comparison.predictions(shipped.predictions, retrained.predictions), *behaviour, *of_shipped({})]
+    match: Match = "equivalent"
+    if not _agree(behaviour) and (allowed := spec.tolerance):
+        match, behaviour = "within tolerance", [*comparison.metrics(recorded, trained.metrics, allowed.metrics)]
+        behaviour += of_shipped(allowed.metrics)
+        if allowed.predictions is not None:
+            both = shipped.predictions, retrained.predictions
+            behaviour[:0] = comparison.predictions(*both, allowed.predictions, allowed.differing_rows)
+    if not _agree(behaviour) and spec.stochastic:
+        match, behaviour = "statistically equivalent", of_shipped({})
+        behaviour[:0] = comparison.samples(
+            bundle.provenance.samples, bench.samples(), recorded, spec.stochastic.margins
+        )
+    return match if _agree(behaviour) else None, files, behaviour
+
+
+def _agree(rows: list[Compared]) -> bool:
+    return all(row.same for row in rows)

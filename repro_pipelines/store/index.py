@@ -8,7 +8,7 @@ from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Snapshot
 from repro_pipelines.store.records.model import TrainingSpec
 
-_SIGHTINGS, _MODELS, _UPSTREAMS = "index/sightings", "index/models", "index/upstreams"
+_SIGHTINGS, _MODELS, _UPSTREAMS, _CHILDREN = "index/sightings", "index/models", "index/upstreams", "index/children"
 
 
 class Sighting(NamedTuple):
@@ -89,7 +89,17 @@ def upstreams(store: Store) -> list[tuple[str, str]]:
     return [(source, bytes.fromhex(asset).decode()) for source, asset in pairs]
 
 
+def children(store: Store) -> dict[str, list[tuple[str, str]]]:
+    """The warm starts of each model, as pipeline and model."""
+    found = defaultdict(list)
+    for parent, pipeline, model in (path.split("/")[2:] for path in store.paths(_CHILDREN) if "#" not in path):
+        found[parent].append((pipeline, model))
+    return dict(found)
+
+
 def note_model(store: Store, spec: TrainingSpec, model: str) -> None:
+    if spec.parent and spec.parent.model:
+        store.create(f"{_CHILDREN}/{spec.parent.model}/{spec.pipeline}/{model}", b"")
     store.create(f"{_MODELS}/{spec.pipeline}/{spec.snapshot[:16]}_{model}", b"")
 
 

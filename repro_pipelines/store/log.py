@@ -4,15 +4,25 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Self, TypeVar
 
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines.errors import IntegrityError, RevokedError
 from repro_pipelines.store import signing
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, numbered, numbers, sha256
 from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.store.records.trust import Entry, Head, Link, Promotion, Recall, Reinstatement, Verdict
+from repro_pipelines.store.records.trust import (
+    Entry,
+    Head,
+    Link,
+    Policy,
+    PolicyChange,
+    Promotion,
+    Recall,
+    Reinstatement,
+    Verdict,
+)
 
-INCIDENTS = "_incidents"
-"""The log that all pipelines share. No pipeline can have this name."""
+SHARED = "_shared"
+"""The log of what concerns all pipelines: incidents, policies and collections. No pipeline can have this name."""
 
 ENTRY = signing.predicate_type("log-entry")
 _HEAD = signing.predicate_type("log-head")
@@ -29,6 +39,9 @@ class Log:
         self._folder = f"pipelines/{pipeline}/log"
         self._head_path = f"{self._folder}/head.json"
         self._links: dict[int, tuple[Link, str]] = {}
+        self.void: list[Entry] = []
+        """Of the entries read so far, those that a revoked key signed and that therefore do not count."""
+        self._revoked: set[int] = set()
 
     @classmethod
     def read(cls, store: Store, keys: Keys, pipeline: str) -> Self:
@@ -36,22 +49,27 @@ class Log:
         if not store.exists(log._head_path) and not numbers(store, log._folder):
             return log
         # The head is written after its entry, so it is read before the entries are listed.
-        head = Head.parse(log._verified(log._head_path, _HEAD)[0], log._head_path)
+        head = Head.parse(log._verified(log._head_path, _HEAD)[0].predicate, log._head_path)
         log.length = max([head.number, *numbers(store, log._folder)])
         digests = [log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)]
         if (head.pipeline, head.digest) != (pipeline, digests[-1] if head.number else None):
             raise IntegrityError(f"{log._head_path} is the head of another log.")
         return log
 
-    def _verified(self, path: str, type: str) -> tuple[bytes, str]:
+    def _verified(self, path: str, type: str) -> tuple[signing.Statement, str]:
+        # A revoked key's entries still hold the chain together.
         bundle = self.store.get(path)
-        return signing.verify(self.keys, "verifier", type, bundle, path)[1], sha256(bundle)
+        return signing.verify(self.keys, "verifier", type, bundle, path, even_revoked=True), sha256(bundle)
 
     def _link(self, number: int) -> tuple[Link, str]:
         if number not in self._links:
             path = numbered(self._folder, number)
-            predicate, digest = self._verified(path, ENTRY)
-            link = Link.parse(predicate, path)
+            statement, digest = self._verified(path, ENTRY)
+            link = Link.parse(statement.predicate, path)
+            # What only forbids stays in force, so that revoking a key never lets a model through.
+            if statement.revoked and not link.entry.only_forbids:
+                self.void.append(link.entry)
+                self._revoked.add(number)
             expected = self._link(number + 1)[0].previous if number < self.length else digest
             if (link.pipeline, link.number, digest) != (self.pipeline, number, expected):
                 raise IntegrityError(
@@ -62,7 +80,10 @@ class Log:
         return self._links[number]
 
     def newest_first(self) -> Iterator[Entry]:
-        return (self._link(number)[0].entry for number in range(self.length, 0, -1))
+        for number in range(self.length, 0, -1):
+            entry = self._link(number)[0].entry
+            if number not in self._revoked:
+                yield entry
 
     @cached_property
     def entries(self) -> list[Entry]:
@@ -106,6 +127,14 @@ class Log:
             elif isinstance(entry, Reinstatement):
                 found.pop(entry.model, None)
         return found
+
+    @cached_property
+    def policy(self) -> Policy:
+        """Of the shared log."""
+        settings = self.of(PolicyChange)
+        if any(isinstance(entry, PolicyChange) and (not settings or entry.at > settings[-1].at) for entry in self.void):
+            raise RevokedError("The verifier's policy is signed with a revoked key. Set it again with `repro policy`.")
+        return settings[-1].policy if settings else Policy()
 
     def verdict_on(self, model: str, training_key: str | None) -> Verdict | None:
         """The verdict that counts: the first FAIL of this training key, or else this model's newest."""

@@ -38,6 +38,9 @@ class Store:
         """The path as other programs take it."""
         return str(self.location / path)
 
+    def contains(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.location.resolve())
+
     def get(self, path: str) -> bytes:
         with self._explained("read", path):
             return self._objects.get(path).bytes().to_bytes()

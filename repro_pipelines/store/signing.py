@@ -3,17 +3,17 @@
 sigstore-python signs only with Fulcio certificates, so the key-signed form of a bundle is built here.
 """
 
-import hashlib
 import json
 from base64 import b64decode, b64encode
+from dataclasses import dataclass
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from repro_pipelines.errors import IntegrityError
-from repro_pipelines.store.keys import Keys, Role
+from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
+from repro_pipelines.store.keys import Keys, PublicKey, Role, digest_of_key
 from repro_pipelines.store.records.base import canonical
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -26,7 +26,6 @@ def predicate_type(name: str) -> str:
 
 def sign(keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate: dict[str, Any]) -> bytes:
     """A bundle in which `role` states `predicate` about `subjects`, which map names to SHA-256 digests."""
-    key = keys.private(role)
     payload = canonical(
         {
             "_type": "https://in-toto.io/Statement/v1",
@@ -35,43 +34,69 @@ def sign(keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate:
             "predicate": predicate,
         }
     )
+    if identity := keys.identity(role):
+        from repro_pipelines.store import keyless
+
+        return keyless.sign(keys.folder, identity, payload)
+    key = keys.private(role)
     return _bundle(key.public_key(), payload, key.sign(_signed_form(payload), _ECDSA))
 
 
-def verify(keys: Keys, role: Role, type: str, bundle: bytes, path: str) -> tuple[dict[str, str], bytes]:
-    """The subjects and the predicate's JSON, if `role` signed exactly this bundle."""
-    key = keys.public(role)
+@dataclass(frozen=True)
+class Statement:
+    subjects: dict[str, str]
+    predicate: bytes
+    revoked: bool
 
+
+def verify(keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_revoked: bool = False) -> Statement:
+    """What the bundle states, if `role` signed exactly this."""
     # 1. It is a bundle.
     try:
         content = json.loads(bundle)
-        hint = content["verificationMaterial"]["publicKey"]["hint"]
+        is_keyless = "publicKey" not in content["verificationMaterial"]
+        hint = None if is_keyless else content["verificationMaterial"]["publicKey"]["hint"]
         payload = b64decode(content["dsseEnvelope"]["payload"])
         signature = b64decode(content["dsseEnvelope"]["signatures"][0]["sig"])
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise IntegrityError(f"{path} was altered: it is not a Sigstore bundle.") from error
 
-    # 2. It names this role's key.
-    if hint != _hint(key):
-        other: Role = "builder" if role == "verifier" else "verifier"
-        known = keys.knows(other) and hint == _hint(keys.public(other))
-        found = f"the {other}'s key" if known else f"a key that is not in {keys.folder}"
-        raise IntegrityError(f"{path} must be signed with the {role}'s key, but names {found}.")
+    # 2. This role signed it, and no byte outside what the signature covers has changed either.
+    revoked = False
+    if is_keyless and (identity := keys.identity(role)):
+        from repro_pipelines.store import keyless
 
-    # 3. The signature holds, and no byte outside what it covers has changed either.
-    try:
-        key.verify(signature, _signed_form(payload), _ECDSA)
-    except InvalidSignature:
-        raise IntegrityError(f"{path} was altered: the {role}'s signature does not match it.") from None
-    if bundle != _bundle(key, payload, signature):
-        raise IntegrityError(f"{path} was altered: its envelope is not as it was signed.")
+        if keyless.verify(keys.folder, identity, bundle, path) != (_PAYLOAD_TYPE, payload):
+            raise IntegrityError(f"{path} does not hold an in-toto statement.")
+    else:
+        signer = _signer(keys, role, hint, path)
+        try:
+            signer.key.verify(signature, _signed_form(payload), _ECDSA)
+        except InvalidSignature:
+            raise IntegrityError(f"{path} was altered: the {role}'s signature does not match it.") from None
+        if bundle != _bundle(signer.key, payload, signature):
+            raise IntegrityError(f"{path} was altered: its envelope is not as it was signed.")
+        if (revoked := signer.state == "revoked") and not even_revoked:
+            raise RevokedError(f"{path} is signed with the {role}'s key {signer.id}, which is revoked.")
 
-    # 4. It is the kind of statement that was asked for.
+    # 3. It is the kind of statement that was asked for. Neither cosign nor sigstore-python checks this.
     statement = json.loads(payload)
     if statement["predicateType"] != type:
         raise IntegrityError(f"{path} must be a {type} statement, but is a {statement['predicateType']}.")
     subjects = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
-    return subjects, canonical(statement["predicate"])
+    return Statement(subjects, canonical(statement["predicate"]), revoked)
+
+
+def _signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
+    if not any(_hint(known.key) == hint for known in keys.public):
+        keys.reread()  # Another process may just have made it.
+    named = [known for known in keys.public if _hint(known.key) == hint]
+    if signer := next((known for known in named if known.role == role or known.state == "revoked"), None):
+        return signer
+    if not named and not keys.identity(role) and not any(known.role == role for known in keys.public):
+        raise SetupError(f"{keys.folder} has no public key of the {role}. Copy {role}.pub there, or set REPRO_KEYS.")
+    found = f"the {named[0].role}'s key" if named else f"a key that is not in {keys.folder}"
+    raise IntegrityError(f"{path} must be signed with the {role}'s key, but names {found}.")
 
 
 def _signed_form(payload: bytes) -> bytes:
@@ -80,8 +105,7 @@ def _signed_form(payload: bytes) -> bytes:
 
 
 def _hint(key: ec.EllipticCurvePublicKey) -> str:
-    der = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return b64encode(hashlib.sha256(der).digest()).decode()
+    return b64encode(digest_of_key(key)).decode()
 
 
 def _bundle(key: ec.EllipticCurvePublicKey, payload: bytes, signature: bytes) -> bytes:

@@ -61,7 +61,7 @@ class Reading:
         """The same rows as then, as far as the sources can still show them."""
         present, usable = cls.now([declared(seen) for seen in versions], root), []
         for then, current in zip(versions, present.versions, strict=True):
-            same = current.state == then.state if then.connector == "delta" else current.version == then.version
+            same = current.content == then.content
             if not same and (then.connector != "delta" or current.place != then.place):
                 fate = "been dropped and recreated" if then.connector == "delta" else "no history, and has changed"
                 raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")

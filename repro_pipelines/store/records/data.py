@@ -40,6 +40,11 @@ class SourceVersion(Value, frozen=True):
         return short(digest_of(self.table_id or self.location))
 
     @property
+    def content(self) -> str:
+        """Equal only for equal rows. A database's state is just what its cheap query says."""
+        return self.version if self.connector == "database" else self.state
+
+    @property
     def state(self) -> str:
         """Equal for as long as the rows are. It is the source's data version in Dagster."""
         return f"{self.changed_in[:16]}@{self.place}"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from repro_pipelines.pipeline import Compute
+import pydantic
+
+from repro_pipelines.pipeline import Compute, Stochastic, Tolerance
 from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records.base import (
     Digest,
@@ -15,7 +17,9 @@ from repro_pipelines.store.records.base import (
     blob,
     canonical,
 )
-from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.data import Column, Folds, Snapshot, SourceVersion
+
+IMAGE_BY_DIGEST = r"^[a-z0-9][a-z0-9._-]*(:[0-9]+/)?[a-z0-9._/-]*@sha256:[0-9a-f]{64}$"
 
 
 class TreeFile(Value, frozen=True):
@@ -49,6 +53,30 @@ class Environment(Value, frozen=True):
     packages: Digest
 
 
+class Image(Value, frozen=True):
+    """A signed container image, by digest only."""
+
+    reference: Annotated[str, pydantic.StringConstraints(pattern=IMAGE_BY_DIGEST)]
+    platform: str
+    builder: str
+    evidence: Digest
+    """A blob with the build's metadata, cosign's verification and what the registry gave back."""
+
+
+class Parent(Value, frozen=True):
+    """What a warm start began from. Weights from outside the store have no model."""
+
+    model: Digest | None
+    weights: Digest
+    files: dict[RelativePath, Digest]
+
+    def references(self) -> dict[str, Reference]:
+        return {
+            path: Reference(f"models/{self.model}/model/{path}", digest) if self.model else blob(digest)
+            for path, digest in self.files.items()
+        }
+
+
 class Fit(Value, frozen=True):
     """One call of the trainer's `fit`."""
 
@@ -80,6 +108,11 @@ class TrainingSpec(Record, frozen=True):
     environment: Environment
     threads: int
     workers: int
+    parent: Parent | None
+    gpu: bool
+    image: Image | None
+    tolerance: Tolerance | None
+    stochastic: Stochastic | None
 
     @property
     def key(self) -> str:
@@ -87,7 +120,9 @@ class TrainingSpec(Record, frozen=True):
 
     def references(self) -> Iterable[Reference]:
         trees = [self.code, *(item.tree for item in self.inputs.values())]
-        return [*map(Tree.reference, trees), blob(self.environment.packages)]
+        blobs = [self.environment.packages, *([self.image.evidence] if self.image else [])]
+        weights = self.parent.references().values() if self.parent else ()
+        return [*map(Tree.reference, trees), *map(blob, blobs), *weights]
 
 
 class Hardware(Value, frozen=True):
@@ -96,13 +131,21 @@ class Hardware(Value, frozen=True):
     cpu_features: tuple[str, ...]
     cpu_count: int
     memory_bytes: int
+    gpus: tuple[str, ...]
+    gpu_driver: str | None
+
+
+class Container(Value, frozen=True):
+    id: str
+    exit_status: int
 
 
 class Runtime(Value, frozen=True):
     """Where a training ran, as observed by whoever ran it."""
 
-    runner: Literal["local"]
-    confinement: Literal["landlock+seccomp", "none"]
+    runner: Literal["local", "docker"]
+    confinement: Literal["landlock+seccomp", "landlock+seccomp, shared /dev/shm", "container", "none"]
+    containers: tuple[Container, ...] = ()
     python: str
     installed: dict[str, str]
     hardware: Hardware
@@ -123,19 +166,43 @@ class Provenance(Record, frozen=True):
     fit_mode: str
     metrics: dict[str, float]
     """Those of the shipped weights have plain names. Those of other fits start with the fit's name and a colon."""
+    samples: tuple[dict[str, float], ...]
+    """For a stochastic pipeline, the metrics of each registered seed."""
     training_key: Digest
     spec: TrainingSpec
     commit: str
     lock: Digest
+    declaration: str
     compute: Compute
     runtime: Runtime
     run: Run
     started: datetime
     finished: datetime
-    built_with: str
+    duration_s: float
+    built_with: dict[str, str]
+    """This package's version and build, and the libraries that made the snapshot."""
+    prediction_schema: tuple[Column, ...] | None
+    parent: dict[str, Any] | None
+    """The parent's provenance with its own parent cut to a stub, or just a stub if it has none."""
     folds_record: Digest
     folds: Folds
     snapshot: Snapshot
 
     def references(self) -> Iterable[Reference]:
         return [*self.spec.references(), blob(self.lock), Folds.reference(self.folds_record)]
+
+
+class Scoring(Record, frozen=True):
+    """Which model made a table of scores, and from which rows."""
+
+    folder = "scorings"
+
+    model: Digest
+    pipeline: str
+    input_fingerprint: Digest
+    sources: tuple[SourceVersion, ...]
+    fingerprint: Digest
+    rows: int
+    table: str
+    run: str
+    at: datetime

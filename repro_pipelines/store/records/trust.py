@@ -59,6 +59,39 @@ class Signed(Value, frozen=True):
     at: datetime
     reason: str
 
+    @property
+    def only_forbids(self) -> bool:
+        return isinstance(self, Recall | Incident | Removal | Collection) or getattr(self, "verdict", None) == "FAIL"
+
+
+class Policy(Value, frozen=True, extra="forbid", allow_inf_nan=False):
+    """What the verifier accepts. No pipeline can loosen it."""
+
+    max_metric_tolerance: pydantic.NonNegativeFloat = 0
+    max_prediction_tolerance: pydantic.NonNegativeFloat = 0
+    max_differing_rows: pydantic.NonNegativeFloat = 0
+    max_stochastic_margin: pydantic.NonNegativeFloat = 0
+    require_identical: bool = False
+    require_image: bool = False
+    require_separate: bool = False
+    require_same_hardware: bool = False
+    allow_unconfined: bool = False
+
+
+class PolicyChange(Signed, frozen=True):
+    kind: Literal["policy"] = "policy"
+    policy: Policy
+
+
+class Collection(Signed, frozen=True):
+    """`gc` freed files of these table versions, so an audit does not miss them."""
+
+    kind: Literal["collection"] = "collection"
+    tables: tuple[Digest, ...]
+
+
+Match = Literal["identical", "equivalent", "within tolerance", "statistically equivalent"]
+
 
 class Verdict(Signed, frozen=True):
     kind: Literal["verdict"] = "verdict"
@@ -66,10 +99,10 @@ class Verdict(Signed, frozen=True):
     manifest: Digest | None
     training_key: Digest | None
     verdict: Literal["PASS", "FAIL", "ERROR"]
-    match: Literal["identical", "equivalent"] | None
+    match: Match | None
     comparison: tuple[Compared, ...]
     runtime: Runtime | None
-    allow_unconfined: bool
+    policy: Policy
     self_verified: bool
 
 
@@ -156,7 +189,16 @@ class Correction(Signed, frozen=True):
 
 
 Entry = Annotated[
-    Verdict | Comparison | Promotion | Recall | Reinstatement | Removal | Incident | Correction,
+    Verdict
+    | Comparison
+    | Promotion
+    | Recall
+    | Reinstatement
+    | Removal
+    | Incident
+    | Correction
+    | PolicyChange
+    | Collection,
     pydantic.Field(discriminator="kind"),
 ]
 

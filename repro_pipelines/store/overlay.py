@@ -1,0 +1,24 @@
+"""A scratch layer over a store: it reads through to the store, and never writes to it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from repro_pipelines.store.objects import Store
+
+
+class Overlay(Store):
+    def __init__(self, scratch: Path, base: Store) -> None:
+        super().__init__(scratch, base.project)
+        self._base = base
+
+    def get(self, path: str) -> bytes:
+        return super().get(path) if super().exists(path) else self._base.get(path)
+
+    def stream(self, path: str) -> Iterator[bytes]:
+        return super().stream(path) if super().exists(path) else self._base.stream(path)
+
+    def exists(self, path: str) -> bool:
+        return super().exists(path) or self._base.exists(path)
+
+    def children(self, folder: str) -> list[str]:
+        return sorted({*super().children(folder), *self._base.children(folder)})
