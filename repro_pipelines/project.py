@@ -20,7 +20,9 @@ from repro_pipelines.pipeline import PathLike, Pipeline, nearest_project
 
 @dataclass(frozen=True)
 class Settings:
-    store: Path
+    store: Path | str
+    """A folder, or the URL of an object store."""
+    role: str
     keys: Path
     cache: Path
     docker: bool
@@ -36,7 +38,8 @@ class Settings:
             return (root / Path(found.get(variable, default)).expanduser()).resolve()
 
         return cls(
-            store=path("REPRO_STORE", Path(".repro/store")),
+            store=url if "://" in (url := found.get("REPRO_STORE", "")) else path("REPRO_STORE", Path(".repro/store")),
+            role=found.get("REPRO_ROLE", "both"),
             keys=path("REPRO_KEYS", path("XDG_CONFIG_HOME", Path("~/.config")) / "repro_pipelines/keys"),
             cache=path("REPRO_CACHE", path("XDG_CACHE_HOME", Path("~/.cache")) / "repro_pipelines"),
             docker=runner == "docker",
@@ -106,7 +109,10 @@ def blamed_on_project(root: Path, module: str) -> Iterator[None]:
     except _ImportFailedError:
         raise
     except Exception as error:
-        cause = str(error) if isinstance(error, ReproError) else f"{type(error).__name__}: {error}"
+        inner: BaseException = error
+        while inner.__cause__ and not isinstance(inner, ReproError):  # Dagster wraps a Component's errors.
+            inner = inner.__cause__
+        cause = str(inner) if isinstance(inner, ReproError) else f"{type(inner).__name__}: {inner}"
         raise _ImportFailedError(f"Cannot load {blamed_line(error, root) or module}. {cause}") from error
 
 

@@ -10,6 +10,7 @@ import services
 from projects import Project
 
 from repro_pipelines.cli.scaffold import create_project
+from repro_pipelines.project import dagster_home
 from repro_pipelines.store.objects import Store
 
 
@@ -61,11 +62,31 @@ def store(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def postgres(need):
-    with services.postgres(
-        need("initdb", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb"))))
-    ) as server:
+def initdb(need):
+    return need("initdb", *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin/initdb"))))
+
+
+@pytest.fixture(scope="session")
+def postgres(initdb):
+    with services.postgres(initdb) as server:
         yield server
+
+
+@pytest.fixture
+def on_postgres(project, initdb, monkeypatch):
+    """Dagster's instance, in a database of its own and by the URL that users type."""
+    with services.postgres(initdb) as server:
+        with (project.root / "dagster.yaml").open("a") as file:
+            file.write("storage: {postgres: {postgres_url: {env: INSTANCE_URL}}}\n")
+        monkeypatch.setenv("INSTANCE_URL", server.url)
+        monkeypatch.setenv("DAGSTER_HOME", str(dagster_home(project.root)))
+        yield server
+
+
+@pytest.fixture
+def on_s3(s3, monkeypatch):
+    monkeypatch.setenv("REPRO_STORE", "s3://bucket/store")
+    return s3
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Real PostgreSQL and S3 servers, on loopback, for as long as a test needs them."""
 
+import io
 import os
 import platform
 import re
@@ -20,6 +21,7 @@ import psycopg2
 from servers import eventually, free_port
 
 PASSWORD = "s3cr%t pass"
+CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 
 
 @dataclass
@@ -155,46 +157,72 @@ def registry(program, folder):
         yield service
 
 
-def base_image(folder):
-    """This machine's Python and shell, with the libraries they need, as an image. Nothing is pulled."""
-    name, prefix = f"repro-test-base:{platform.python_version()}", Path(sys.base_prefix).resolve()
+def local_image(folder, name, programs, trees=(), written=None, settings=()):
+    """An image of this machine's own programs and the libraries that they need. Nothing is pulled."""
     if subprocess.run(["docker", "image", "inspect", name], capture_output=True).returncode == 0:
         return name
-    python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
-    programs = [python, *(Path(shutil.which(tool)) for tool in ("sh", "uname", "sleep", "tail"))]
+    tools = {Path(tool).name: Path(shutil.which(tool)).resolve() for tool in ("sh", "mkdir", "uname", "env", *programs)}
     cached = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
-    wheels_need = re.findall(
-        r"=> (\S+/lib(?:stdc\+\+|gcc_s|z|dl|rt|util|pthread|resolv|nss_dns|nss_files)\.so\.\d+)$", cached, re.M
-    )
-    linked = subprocess.run(
-        ["ldd", *programs, *wheels_need, *library.glob("lib-dynload/*.so")], capture_output=True, text=True
-    )
+    wheels_need = re.findall(r"=> (\S+/lib(?:stdc\+\+|gcc_s|z|dl|rt|util|pthread|resolv)\.so\.\d+)$", cached, re.M)
+    plugins = [
+        library for tree in trees for pattern in ("lib-dynload/*.so", "plpgsql.so") for library in tree.glob(pattern)
+    ]
+    linked = subprocess.run(["ldd", *tools.values(), *wheels_need, *plugins], capture_output=True, text=True).stdout
     files = {
-        *programs,
-        *map(Path, wheels_need + re.findall(r"(/\S+) \(0x", linked.stdout)),
-        Path("/etc/ssl/certs/ca-certificates.crt"),
+        *tools.values(),
+        *wheels_need,
+        *re.findall(r"(/\S+) \(0x", linked),
+        "/etc/passwd",
+        "/etc/group",
+        CERTIFICATES,
     }
 
-    def wanted(member):
-        return (
-            None
-            if member.name.rpartition("/")[2] in ("site-packages", "test", "idlelib")
-            or member.name.endswith((".a", ".opt-1.pyc", ".opt-2.pyc"))
-            else member
-        )
+    def needed(member):
+        unused = Path(member.name).name in ("site-packages", "test", "idlelib", "bitcode")
+        return None if unused or member.name.endswith((".a", ".opt-1.pyc", ".opt-2.pyc")) else member
 
-    with tarfile.open(folder / "base.tar", "w", dereference=True) as archive:
-        for path in (*files, library):
-            archive.add(path, filter=wanted)
-        for path, kind, target in (
-            ("tmp", tarfile.DIRTYPE, ""),
-            ("opt/bin/python3", tarfile.SYMTYPE, str(python)),
-            ("bin/sh", tarfile.SYMTYPE, str(programs[1])),
-        ):
+    with tarfile.open(folder / "image.tar", "w", dereference=True) as archive:
+        for path in (*files, *trees):
+            archive.add(path, filter=needed)
+
+        def add(path, kind, content=b"", target=""):
             member = tarfile.TarInfo(path)
-            member.type, member.linkname, member.mode = kind, target, 0o1777
-            if path != str(programs[1])[1:]:
-                archive.addfile(member)
-    settings = ["-c", f"ENV PATH=/opt/bin:/usr/bin:/bin LD_LIBRARY_PATH={prefix}/lib"]
-    subprocess.run(["docker", "import", *settings, folder / "base.tar", name], check=True, capture_output=True)
+            member.type, member.linkname, member.size, member.mode = kind, target, len(content), 0o1777
+            archive.addfile(member, io.BytesIO(content))
+
+        for path in ("tmp", "var/lib/postgresql/data", "var/run/postgresql"):
+            add(path, tarfile.DIRTYPE)
+        for tool, path in tools.items():
+            if str(path) != f"/bin/{tool}":
+                add(f"bin/{tool}", tarfile.SYMTYPE, target=str(path))
+        for path, text in (written or {}).items():
+            add(path, tarfile.REGTYPE, text.encode())
+    changes = [f"--change={setting}" for setting in (f"ENV PATH=/bin SSL_CERT_FILE={CERTIFICATES}", *settings)]
+    subprocess.run(["docker", "import", *changes, folder / "image.tar", name], check=True, capture_output=True)
     return name
+
+
+def base_image(folder):
+    prefix, library = Path(sys.base_prefix).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
+    settings = [f"ENV LD_LIBRARY_PATH={prefix}/lib PIP_CERT={CERTIFICATES}"]
+    return local_image(
+        folder, f"repro-test-python:{platform.python_version()}", [prefix / "bin/python3"], [library], None, settings
+    )
+
+
+def postgres_image(folder, initdb):
+    """Starts as the official image does, from POSTGRES_USER and POSTGRES_PASSWORD."""
+    programs = Path(initdb).resolve().parent
+    start = f"""
+    data=/var/lib/postgresql/data/cluster
+    echo "$POSTGRES_PASSWORD" > /tmp/password
+    [ -e $data ] || {{
+      {programs}/initdb -D $data -U $POSTGRES_USER -A scram-sha-256 --pwfile=/tmp/password -N -E UTF8
+      echo "host all all all scram-sha-256" >> $data/pg_hba.conf
+      echo "CREATE DATABASE $POSTGRES_USER" | {programs}/postgres --single -D $data postgres
+    }}
+    exec {programs}/postgres -D $data -h '*' -F
+    """
+    trees = [programs.parent / "lib", Path("/usr/share/postgresql"), Path("/usr/share/zoneinfo/UTC")]
+    tools, settings = [programs / "initdb", programs / "postgres"], ["USER nobody", 'CMD ["sh", "/start"]']
+    return local_image(folder, "repro-test-postgres", tools, trees, {"start": start}, settings)

@@ -118,6 +118,8 @@ def test_a_tag_an_unsigned_digest_or_an_image_of_other_code_blocks_the_run(built
 def test_a_digest_that_has_drifted_or_another_key_blocks_the_replay(built, tmp_path):
     built.materialize("snapshot", "folds", "model")
     digest = built.image["reference"].rpartition(":")[2]
+    # An engine that has the image already has checked it against the digest. A verifier elsewhere must pull it.
+    docker.from_env().images.get(built.image["reference"]).remove(force=True)
     manifest = built.scratch / f"registry/docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
     subprocess.run(["cosign", "generate-key-pair"], cwd=tmp_path, check=True, capture_output=True)
     for file, changed, cause in (

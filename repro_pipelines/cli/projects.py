@@ -4,12 +4,15 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import click
 
 from repro_pipelines.cli.output import Report, reporting
-from repro_pipelines.project import current_root, dagster_home
+from repro_pipelines.project import Settings, current_root, dagster_home
+from repro_pipelines.store.keys import ROLES
+from repro_pipelines.store.objects import Store
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -37,6 +40,24 @@ def demo(folder: Path | None) -> Report:
     from repro_pipelines.cli.demo import run_demo
 
     return run_demo(folder)
+
+
+@click.command()
+@click.option("--environments", is_flag=True, help="Inside the image: build the training environments ahead of runs.")
+@reporting
+def bake(environments: bool) -> Report:
+    """Write down the commit, code and lock, so that the project runs from an image with no .git."""
+    from repro_pipelines.execution import baked, checkout
+    from repro_pipelines.execution.environments import install, locked
+
+    root = current_root()
+    if not environments:
+        commit = checkout.bake(root).commit
+        return Report({"commit": commit}, f"Baked commit {commit[:12]} into {baked.FILE}. Copy it with the project.")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, cache = Store(folder), Settings.of(root).cache / "environments"
+        built = [str(install(scratch, locked(scratch, root), cache / role).folder) for role in ROLES]
+    return Report({"environments": built}, "\n".join(built))
 
 
 @click.command()

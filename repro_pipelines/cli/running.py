@@ -119,7 +119,8 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
             error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
     if model:
         tell_mlflow(project)
-        lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {'' if error else data['reason']}"))
+        reason = "" if error else data.get("reason", "The verifier takes it from here.")
+        lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {reason}"))
     return Report(data, columns(lines), error)
 
 

@@ -38,7 +38,7 @@ directory_type = "project"
 project = {{ root_module = "assets", code_location_name = "pipelines" }}
 cli = {{ telemetry = {{ enabled = false }} }}
 """
-_IGNORED = (".repro/", "warehouse/", ".env", ".venv/", ".tmp_dagster_home_*/", "__pycache__/")
+_IGNORED = (".repro/", ".repro-baked.json", "warehouse/", ".env", ".venv/", ".tmp_dagster_home_*/", "__pycache__/")
 
 
 def create_project(folder: Path, examples: Iterable[str] = ()) -> Path:

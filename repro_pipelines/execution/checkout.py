@@ -4,20 +4,21 @@ import inspect
 import io
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import DeclarationError, SetupError, listed
+from repro_pipelines.execution import baked
+from repro_pipelines.execution.baked import Baked
+from repro_pipelines.execution.environments import lock_of, packages_of
 from repro_pipelines.execution.programs import git
 from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store import pins
-from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import digest_of, save_blob
+from repro_pipelines.store.objects import Store, sha256
+from repro_pipelines.store.records.base import canonical, digest_of, save_blob
 from repro_pipelines.store.records.model import Tree, TreeFile
-
-_LOCK = "uv.lock"
 
 
 @dataclass(frozen=True)
@@ -37,30 +38,59 @@ class _Committed:
 def export(store: Store, pipeline: Pipeline) -> Export:
     """Copy the pipeline's code and lock from HEAD into the store, unless they have uncommitted changes."""
     root, code = pipeline.root, _code_paths(pipeline)
-    declaration = [*_declaration_files(pipeline), "pyproject.toml", _LOCK]
-    commit = _head(root)
-    pin = pins.path_of(pipeline.name)
-    _require_clean(root, [*code, *declaration, pin])
-    declaration += [pin] if (root / pin).exists() else []
+    lock, pin = lock_of(root), pins.path_of(pipeline.name)
+    declaration = [*_declaration_files(pipeline), lock, *(["pyproject.toml"] if lock == "uv.lock" else [])]
+    watched = [*code, *declaration, pin]
+    if frozen := baked.of(root):
+        frozen.require_unchanged(root, watched)
+        commit = frozen.commit
+        files = {file.path: ((root / file.path).read_bytes(), file.executable) for file in frozen.under(watched)}
+    else:
+        commit = _head(root)
+        _require_clean(root, watched)
+        files = _files_at(root, commit, watched)
 
-    declared = _listing(root, commit, declaration)
-    if missing := [path for path in declaration if path not in declared]:
-        remedy = "Run `uv lock`, and commit" if _LOCK in missing else "Commit"
-        raise SetupError(f"Training needs {listed(missing)} in git. {remedy} what is missing.")
-    files = _listing(root, commit, code)
-    _require_trainable(pipeline, code, files)
-
-    lock, *contents = _contents(root, [declared[_LOCK], *files.values()])
+    if missing := [
+        path for path in (*declaration, pin) if path not in files and (path != pin or (root / pin).exists())
+    ]:
+        raise SetupError(f"Training needs {listed(missing)} in git. Commit what is missing.")
+    exported = {path: file for path, file in files.items() if any(map(Path(path).is_relative_to, code))}
+    _require_trainable(pipeline, code, exported.keys())
     saved = [
-        TreeFile(path=path, sha256=save_blob(store, content), executable=file.mode == "100755")
-        for (path, file), content in zip(files.items(), contents, strict=True)
+        TreeFile(path=path, sha256=save_blob(store, content), executable=executable)
+        for path, (content, executable) in sorted(exported.items())
     ]
     return Export(
         commit=commit,
         code=Tree(files=tuple(saved)).save(store),
-        lock=save_blob(store, lock),
+        lock=save_blob(store, files[lock][0]),
         declaration=_relative(pipeline, pipeline.declared_in),
     )
+
+
+def bake(root: Path) -> Baked:
+    """Write the commit, the digest of each of its files, and the training environment into one file."""
+    commit = _head(root)
+    _require_clean(root, ["."], ignored=baked.FILE)
+    plain = {path: file for path, file in _listing(root, commit, []).items() if file.mode.startswith("100")}
+    files = [
+        TreeFile(path=path, sha256=sha256(content), executable=file.mode == "100755")
+        for (path, file), content in zip(plain.items(), _contents(root, list(plain.values())), strict=True)
+    ]
+    made = Baked(commit=commit, files=tuple(files), packages=packages_of(root).decode())
+    (root / baked.FILE).write_bytes(canonical(made.as_json()))
+    return made
+
+
+def _files_at(root: Path, commit: str, paths: list[str]) -> dict[str, tuple[bytes, bool]]:
+    """Each file's content, and whether it is executable."""
+    files = _listing(root, commit, paths)
+    if links := [path for path, file in files.items() if not file.mode.startswith("100")]:
+        raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
+    contents = _contents(root, list(files.values()))
+    return {
+        path: (content, file.mode == "100755") for (path, file), content in zip(files.items(), contents, strict=True)
+    }
 
 
 def working_tree(store: Store, pipeline: Pipeline) -> str:
@@ -83,9 +113,11 @@ def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
     for root in {pipeline.root for pipeline in pipelines}:
         under = committed[root] = defaultdict(list)
         with suppress(SetupError):  # Training explains a missing repository.
-            for path, file in _listing(root, "HEAD", []).items():
+            frozen = baked.of(root)
+            files = {f.path: f.sha256 for f in frozen.files} if frozen else _listing(root, "HEAD", [])
+            for path, file in files.items():
                 for folder in (path, *map(str, Path(path).parents)):
-                    under[folder].append(file.object)
+                    under[folder].append(str(file))
     return {p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines}
 
 
@@ -135,14 +167,15 @@ def _head(root: Path) -> str:
         return git(root, "rev-parse", "--verify", "HEAD").decode().strip()
     except SetupError as error:
         raise SetupError(
-            f"Training runs from a git commit, and {root} has none. Commit the project. ({error})"
+            f"Training runs from a git commit, and {root} has none. Commit the project, or deploy it with "
+            f"`repro bake`. ({error})"
         ) from None
 
 
-def _require_clean(root: Path, paths: list[str]) -> None:
+def _require_clean(root: Path, paths: list[str], ignored: str = "") -> None:
     status = git(root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths)
     changed = {os.fsdecode(line[3:]) for line in status.split(b"\0") if line and b"__pycache__/" not in line}
-    if changed:
+    if changed := {path for path in changed if Path(path).name != ignored}:
         raise SetupError(
             f"Training runs from a commit, but these files have uncommitted changes: {listed(sorted(changed), 20)}. "
             "Commit or undo them."
@@ -159,12 +192,10 @@ def _listing(root: Path, commit: str, paths: list[str]) -> dict[str, _Committed]
     return files
 
 
-def _require_trainable(pipeline: Pipeline, code: list[str], files: dict[str, _Committed]) -> None:
+def _require_trainable(pipeline: Pipeline, code: list[str], files: Set[str]) -> None:
     if absent := [path for path in code if not any(Path(file).is_relative_to(path) for file in files)]:
         raise DeclarationError(f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}.")
-    if links := [path for path, file in files.items() if not file.mode.startswith("100")]:
-        raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
-    if isinstance(pipeline.trainer, str) and not files.keys() & (expected := _module_files(pipeline.trainer)):
+    if isinstance(pipeline.trainer, str) and files.isdisjoint(expected := _module_files(pipeline.trainer)):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."
         )

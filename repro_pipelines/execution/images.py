@@ -14,10 +14,10 @@ import requests
 
 from repro_pipelines.errors import IntegrityError, SetupError, summary
 from repro_pipelines.execution import environments, trees
-from repro_pipelines.execution.programs import cosign, uv
+from repro_pipelines.execution.programs import cosign
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import blob, canonical, digest_of, now, save_blob, short
+from repro_pipelines.store.records.base import canonical, digest_of, now, save_blob, short
 from repro_pipelines.store.records.model import IMAGE_BY_DIGEST, Environment, Image
 
 log = logging.getLogger(__name__)
@@ -106,13 +106,9 @@ def build(
 
 def _write_context(store: Store, context: Path, code: str, environment: Environment) -> dict[str, Any]:
     trees.unpack(store, code, context / "code")
-    (context / "pylock.toml").write_bytes(blob(environment.packages).read(store))
-    uv(
-        context,
-        *("pip", "sync", "pylock.toml", "--quiet", "--target=packages", "--link-mode=copy", "--compile-bytecode"),
-        *("--python", environments.interpreter_for(environment)),
-        f"--python-platform={environment.platform.partition('-')[2].replace('arm64', 'aarch64')}-manylinux_2_28",
-    )
+    machine = environment.platform.partition("-")[2].replace("arm64", "aarch64")
+    target = ("--target=packages", f"--python-platform={machine}-manylinux_2_28")
+    environments.sync(store, environment, context, *target, "--python", environments.interpreter_for(environment))
     (context / "Dockerfile").write_text(_DOCKERFILE.format(packages=PACKAGES, python=environment.python))
     open_to_all(context)
     return {

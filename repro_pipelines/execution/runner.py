@@ -39,4 +39,4 @@ class Runner:
         if spec.environment.platform != (here := hardware.this_platform()):
             raise SetupError(f"The model was trained on {spec.environment.platform}, and this is {here}. Run it there.")
         installation = environments.install(store, spec.environment, self.cache / "environments" / role)
-        return LocalSession(store, spec, installation, (store.location, self.keys.folder, store.project))
+        return LocalSession(store, spec, installation, (Path(store.location), self.keys.folder, store.project))

@@ -71,7 +71,7 @@ class Workbench:
             files = outputs.model_files(output / "model")
             if not self.spec.module:
                 found[fit.name] = outputs.metrics(output)
-            continue
+                continue
             # A fit with nothing held out still shows that its saved files can predict.
             scores = self.score(output / "model", fit.scored or {"check": fit.train[-1]}, fit.scored)
             found[fit.name], schema = scores.metrics, pl.Schema({"prediction": scores.predictions.popitem()[1].dtype})

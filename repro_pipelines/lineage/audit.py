@@ -4,10 +4,10 @@ import logging
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from repro_pipelines.errors import IntegrityError, SetupError
+from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
 from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle, Publication
 from repro_pipelines.store import index
@@ -118,7 +118,8 @@ class _Auditor:
         mentioned = {model for found in index.models(self.store, name).values() for model in found}
         indexed, removed = set(mentioned), set[str]()
         for file in self.store.sizes(f"{folder}/candidates"):
-            with self.noting():
+            # A revoked key's candidate offers nothing. If its model has no other, the model is reported.
+            with self.noting(), suppress(RevokedError):
                 candidate = candidates.load(self.store, self.keys, name, file.rpartition("/")[2].removesuffix(".json"))
                 offered.add(candidate.model)
                 self.roots.append(Folds.reference(candidate.folds))

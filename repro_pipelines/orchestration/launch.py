@@ -12,14 +12,14 @@ from typing import Any
 import dagster as dg
 from dotenv import load_dotenv
 
-from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed
+from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed, summary
 from repro_pipelines.orchestration import private
 from repro_pipelines.orchestration.definitions import DECLARED, resources_of
 from repro_pipelines.orchestration.model_assets import replay_asset
-from repro_pipelines.orchestration.promotion_sensor import GATED_TAG
 from repro_pipelines.orchestration.recall_job import GRAPH, recall_job
 from repro_pipelines.orchestration.resources import KEYS, STORE
 from repro_pipelines.orchestration.scoring import model_jobs
+from repro_pipelines.orchestration.stage_sensors import FOLLOWS_TAG
 from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
 from repro_pipelines.orchestration.upkeep_jobs import image_job, upkeep_jobs
 from repro_pipelines.pipeline import Pipeline
@@ -46,12 +46,21 @@ class Launcher:
     def pipeline(self, name: str, stages: Mapping[Stage, Mapping[str, Any]]) -> Outcome:
         """Run these stages of the pipeline's job, each with its config."""
         self._require(name)
-        return self._execute(self._definitions.resolve_job_def(name), name, stages)
+        here = self._definitions.resolve_asset_graph().executable_asset_keys
+        if not (stages := {stage: config for stage, config in stages.items() if key_of(name, stage) in here}):
+            raise NotFoundError(f"This is not a stage of {name} that REPRO_ROLE runs here.")
+        builds = key_of(name, "model") in here
+        job = (
+            self._definitions.resolve_job_def(name)
+            if builds
+            else self._definitions.resolve_implicit_global_asset_job_def()
+        )
+        return self._execute(job, name, stages)
 
     def gate(self, name: str, config: Mapping[str, Any], replayed_in: str | None = None) -> Outcome:
         self._require(name)
         job = self._definitions.resolve_implicit_global_asset_job_def()
-        return self._execute(job, name, {"production": config}, {GATED_TAG: replayed_in} if replayed_in else None)
+        return self._execute(job, name, {"production": config}, {FOLLOWS_TAG: replayed_in} if replayed_in else None)
 
     def downstream_of(self, asset: str) -> set[str] | None:
         return private.downstream_of(self._definitions.resolve_asset_graph(), asset)
@@ -78,8 +87,7 @@ class Launcher:
     def _one_step(
         self, job: dg.JobDefinition, step: str, config: Mapping[str, Any], resources: Mapping[str, object] | None = None
     ) -> dict[str, Any]:
-        run_config = {"ops": {step: {"config": config}}, "loggers": _QUIET}
-        result = job.execute_in_process(run_config, self._instance, resources=resources, raise_on_error=False)
+        result = self._run(job, {step: config}, resources=resources)
         if not result.success:
             raise _error(result)
         return dict(result.output_for_node(step))
@@ -123,7 +131,7 @@ class Launcher:
     @cached_property
     def _declared(self) -> list[str]:
         keys = self._definitions.resolve_all_asset_keys()
-        return sorted(key.path[0] for key in keys if key == key_of(key.path[0], "replay"))
+        return sorted(key.path[0] for key in keys if key == key_of(key.path[0], "model"))
 
     @cached_property
     def _instance(self) -> dg.DagsterInstance:
@@ -134,6 +142,14 @@ class Launcher:
             # Capturing would reroute this terminal's output. The run's log has all that trainers print.
             return dg.DagsterInstance.local_temp(os.fspath(home), overrides={"compute_logs": private.NO_COMPUTE_LOGS})
 
+    def _run(self, job: dg.JobDefinition, steps: Mapping[str, Any], **options: Any) -> dg.ExecuteInProcessResult:
+        run_config = {"ops": {step: {"config": config} for step, config in steps.items()}, "loggers": _QUIET}
+        try:
+            return job.execute_in_process(run_config, self._instance, raise_on_error=False, **options)
+        except Exception as error:  # A step's failure is in the result, so this is the instance's.
+            where = f"Dagster cannot record the run in the instance at {dagster_home(self.root)}"
+            raise SetupError(f"{where}. Is its database up? {summary(error)}") from error
+
     def _execute(
         self,
         job: dg.JobDefinition,
@@ -141,16 +157,8 @@ class Launcher:
         stages: Mapping[Stage, Mapping[str, Any]],
         tags: Mapping[str, str] | None = None,
     ) -> Outcome:
-        result = job.execute_in_process(
-            run_config={
-                "ops": {step_of(name, stage): {"config": config} for stage, config in stages.items() if config},
-                "loggers": _QUIET,
-            },
-            instance=self._instance,
-            asset_selection=[key_of(name, stage) for stage in stages],
-            tags=tags,
-            raise_on_error=False,
-        )
+        steps = {step_of(name, stage): config for stage, config in stages.items() if config}
+        result = self._run(job, steps, asset_selection=[key_of(name, stage) for stage in stages], tags=tags)
         materializations = (
             event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
         )
@@ -172,5 +180,6 @@ def _error(result: dg.ExecuteInProcessResult) -> ReproError:
 
 def _definitions_module(root: Path) -> str:
     """Where `dg dev` looks."""
-    project = tomllib.loads((root / "pyproject.toml").read_text()).get("tool", {}).get("dg", {}).get("project", {})
+    file = root / "pyproject.toml"
+    project = tomllib.loads(file.read_text() if file.exists() else "").get("tool", {}).get("dg", {}).get("project", {})
     return str(project.get("code_location_target_module") or f"{project.get('root_module', 'assets')}.definitions")

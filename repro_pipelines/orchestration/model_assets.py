@@ -26,6 +26,7 @@ class ModelConfig(dg.Config):
 
 class ReplayConfig(dg.Config):
     model: str | None = Field(None, description="Replay this model, even if it has a verdict.")
+    candidate: str | None = Field(None, description="Set by the sensor, when the builder is another code location.")
 
 
 def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefinition:
@@ -60,7 +61,8 @@ def replay_asset(name: str, pipeline: Pipeline | None = None, condition: Any = N
     """Needs no declaration, so that a model still replays after its pipeline is gone."""
 
     def body(step: Step, config: ReplayConfig) -> Results:
-        candidate, actor = candidate_of(step, config.model), actor_of(step.context)
+        named, actor = config.candidate, actor_of(step.context)
+        candidate = candidates.load(step.store, step.keys, name, named) if named else candidate_of(step, config.model)
         limits, again = pipeline.compute if pipeline else None, config.model is not None
         verdict = replay.replay(step.store, step.keys, step.runner, candidate, actor, limits=limits, again=again)
         shown = _rows_behind(step.store, candidate) | metadata.of_verdict(verdict)

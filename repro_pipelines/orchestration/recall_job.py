@@ -57,7 +57,7 @@ def recall_job(name: str, root: Path, resources: dict[str, object]) -> dg.JobDef
             leases.enter(recalls.store, context.run_id, None, 3600)
             recalls.apply(plan, actor)
             _flag_production(context.instance, plan)
-            declared = (name for name in plan.retrain if graph.has(key_of(name, "snapshot")))
+            declared = (name for name in plan.retrain if graph.has(key_of(name, "replay")))
             backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}
         return {"backfills": backfills, **metadata.of_plan(plan)}
 

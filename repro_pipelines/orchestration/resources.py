@@ -25,7 +25,7 @@ def _shared(resource: _Resource) -> _Resource:
 class StoreResource(dg.ConfigurableResource[None]):
     """Where snapshots, folds, bundles and logs are kept."""
 
-    location: str = Field(description="The store's folder.")
+    location: str = Field(description="The store's folder, or its s3:// URL.")
     project: str | None = Field(None, description="Where sources' relative paths start, for reference pins.")
 
     @classmethod
@@ -60,7 +60,7 @@ STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
 
 def open_store(context: Context) -> Store:
     resource: StoreResource = getattr(context.resources, STORE)
-    return Store(Path(resource.location), Path(resource.project) if resource.project else None)
+    return Store(resource.location, Path(resource.project) if resource.project else None)
 
 
 def open_keys(context: Context) -> Keys:

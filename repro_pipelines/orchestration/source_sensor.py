@@ -69,8 +69,9 @@ class _Cursor(pydantic.BaseModel):
 
 
 def source_sensor(
-    name: str, pipelines: Sequence[Pipeline], jobs: Sequence[object], recall_job: str
+    name: str, pipelines: Sequence[Pipeline], jobs: Sequence[object], *, builds: bool, recall_job: str | None
 ) -> dg.SensorDefinition:
+    """A builder reports and retrains. A verifier, which has the recall job, continues recalls."""
     watched = {
         source.name: (source, pipeline.root)
         for pipeline in pipelines
@@ -90,13 +91,13 @@ def source_sensor(
         cursor = _Cursor.model_validate_json(context.cursor or "{}")
         versions, problems = _versions(list(watched.values()))
         for seen in versions.values():
-            if cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
+            if builds and cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
                 report_source(context.instance, seen)
                 cursor.reported[seen.name] = seen.state
 
         tick = _Tick(context, cursor, versions, Incidents.read(open_store(context), open_keys(context)))
-        requests = tick.recalls(recall_job)
-        for pipeline in (pipeline for pipeline in pipelines if pipeline.follows_sources):
+        requests = tick.recalls(recall_job) if recall_job else []
+        for pipeline in (pipeline for pipeline in pipelines if builds and pipeline.follows_sources):
             try:
                 requests += tick.retrain(pipeline)
             except ReproError as error:

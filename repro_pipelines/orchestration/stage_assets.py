@@ -18,7 +18,6 @@ Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 Body = Callable[[Step, Any], Results]
 
 LONGEST_STEP_S = 30 * 24 * 3600
-_RETRY_IF_TRANSIENT = dg.RetryPolicy(max_retries=2, delay=1, backoff=dg.Backoff.EXPONENTIAL)
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,6 @@ def stage_asset(
         },
         config_schema=_schema_of(config) if config else None,
         required_resource_keys={STORE, KEYS, RUNNER},
-        retry_policy=_RETRY_IF_TRANSIENT,
         pool=TRAINING_POOL if stage in ("model", "replay") else None,
     )
     spec = dg.AssetSpec(

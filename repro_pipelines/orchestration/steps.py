@@ -29,6 +29,7 @@ EXIT_CODE = "exit_code"
 RETRY_IF_CUT_OFF = {"dagster/max_retries": "2", "dagster/retry_on_asset_or_op_failure": "false"}
 """Tags for runs that nobody watches. They need `run_retries` enabled in dagster.yaml."""
 
+_RETRIES = 2
 _STARTERS = {"sensor": "dagster/sensor_name", "schedule": "dagster/schedule_name", "backfill": "dagster/backfill"}
 
 
@@ -74,9 +75,14 @@ def reported(context: dg.OpExecutionContext) -> Iterator[None]:
     logger.addHandler(handler)
     try:
         yield
+    except OSError as error:  # A full disk under TMPDIR, for one.
+        raise dg.Failure(str(error), {EXIT_CODE: ReproError.exit_code}, allow_retries=False) from None
     except ReproError as error:
-        transient = isinstance(error, TransientError)
-        raise dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=transient) from None
+        # A retry policy would also restart a step that a person has interrupted.
+        if isinstance(error, TransientError) and context.retry_number < _RETRIES:
+            logger.warning("%s Trying again.", error)
+            raise dg.RetryRequested(_RETRIES, seconds_to_wait=2**context.retry_number) from None
+        raise dg.Failure(str(error), {EXIT_CODE: error.exit_code}, allow_retries=False) from None
     finally:
         logger.removeHandler(handler)
 

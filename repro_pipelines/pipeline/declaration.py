@@ -14,6 +14,8 @@ from repro_pipelines.pipeline.policies import Command, Compute, Gate, Schedule, 
 from repro_pipelines.pipeline.sources import DatabaseSource, DeltaSource, FileSource, PathLike, Predictions, Source
 from repro_pipelines.pipeline.split import Split, TimeSplit
 
+LOCKS = ("uv.lock", "pylock.toml", "requirements.txt")
+
 
 def _declaring_file() -> Path:
     frame = inspect.currentframe()
@@ -124,8 +126,9 @@ class Pipeline:
 
 
 def nearest_project(start: Path) -> Path | None:
-    """The closest folder, from `start` upwards, that has a pyproject.toml."""
-    return next((folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), None)
+    """The closest folder, from `start` upwards, that has a pyproject.toml, or failing that a lock."""
+    folders = (start, *start.parents)
+    return next((f for name in ("pyproject.toml", *LOCKS) for f in folders if (f / name).is_file()), None)
 
 
 def _is_module(name: object) -> bool:

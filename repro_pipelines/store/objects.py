@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from obstore.exceptions import AlreadyExistsError, BaseError
-from obstore.store import LocalStore
+from obstore.store import LocalStore, ObjectStore, S3Store
 
 from repro_pipelines.errors import IntegrityError, TransientError, summary
 
@@ -27,19 +27,23 @@ def sha256_of_file(file: Path) -> str:
 class Store:
     """Each write is atomic: a reader sees all of an object or none of it."""
 
-    def __init__(self, location: Path, project: Path | None = None) -> None:
-        self.location = location
+    def __init__(self, location: Path | str, project: Path | None = None) -> None:
+        self.location = str(location).rstrip("/") if "://" in str(location) else Path(location)
         self.project = project or Path.cwd()
         """Where the relative paths of sources start, for snapshots that only refer to them."""
         with self._explained("open", ""):
-            self._objects = LocalStore(location, mkdir=True, automatic_cleanup=True)
+            self._objects: ObjectStore = (
+                LocalStore(self.location, mkdir=True, automatic_cleanup=True)
+                if isinstance(self.location, Path)
+                else S3Store.from_url(self.location, retry_config={"max_retries": 4})
+            )
 
     def url(self, path: str) -> str:
         """The path as other programs take it."""
-        return str(self.location / path)
+        return f"{self.location}/{path}"
 
     def contains(self, path: Path) -> bool:
-        return path.resolve().is_relative_to(self.location.resolve())
+        return isinstance(self.location, Path) and path.resolve().is_relative_to(self.location.resolve())
 
     def get(self, path: str) -> bytes:
         with self._explained("read", path):
@@ -57,7 +61,9 @@ class Store:
 
     def paths(self, folder: str) -> list[str]:
         """Every object under `folder`, sorted."""
-        # obstore's own listing hides broken links, and every name that ends as its drafts do.
+        if not isinstance(self.location, Path):
+            return sorted(self.sizes(folder))
+        # On disk, obstore's own listing hides broken links, and every name that ends as its drafts do.
         paths, start = set[str](), len(str(self.location)) + 1
         for parent, folders, files in os.walk(self.location / folder):
             links = [name for name in folders if Path(parent, name).is_symlink()]
@@ -66,7 +72,7 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         with self._explained("list", folder):
-            return {item["path"]: item["size"] for item in self._objects.list(folder).collect()}
+            return {item["path"]: item["size"] for item in self._objects.list(folder or None).collect()}
 
     def children(self, folder: str) -> list[str]:
         """The names of the objects and folders directly in `folder`, sorted."""

@@ -46,11 +46,12 @@ class Input(Value, frozen=True):
 
 
 class Environment(Value, frozen=True):
-    """What to install. `packages` is the digest of a pylock.toml that holds the `training` group."""
+    """What to install. `packages` is the digest of a blob that pins each one by hash."""
 
     python: str
     platform: str
     packages: Digest
+    packages_format: Literal["pylock.toml", "requirements.txt"]
 
 
 class Image(Value, frozen=True):
