@@ -11,6 +11,7 @@ import docker
 import pytest
 import services
 from servers import Server, eventually, free_port
+from test_confinement import POOLS
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +21,7 @@ BIN, UP = Path(sys.executable).parent, Path(__file__).parents[1] / "deploy/up"
 def test_the_compose_stack_builds_verifies_and_promotes_in_separate_containers(
     project, base_image, need, initdb, tmp_path, monkeypatch
 ):
+    project.declare(compute="Compute(workers=2)", fit=POOLS)
     ui, s3, stack = free_port(), free_port(), f"reprotest{os.getpid()}"
     settings = {"STACK": stack, "UI_PORT": ui, "S3_PORT": s3, "XDG_CONFIG_HOME": tmp_path, "BUILD_NETWORK": "host"}
     settings |= {"BASE_IMAGE": base_image, "POSTGRES_IMAGE": services.postgres_image(tmp_path, initdb)}
@@ -68,7 +70,7 @@ def test_the_compose_stack_builds_verifies_and_promotes_in_separate_containers(
         eventually(lambda: project.production() or any(run["status"] == "FAILURE" for run in runs()), 420)
         shown = project.repro("show", "toy@production")
         assert shown.code == 0, (project.repro("list"), [verdict.reason for verdict in project.log().verdicts], runs())
-        assert not shown["replay"]["self_verified"] and shown["replay"]["runtime"]["confinement"] == "landlock+seccomp"
+        assert not shown["replay"]["self_verified"] and shown["replay"]["runtime"]["confinement"].startswith("landlock")
         assert (
             shown["provenance"]["commit"] == project.git("rev-parse", "HEAD").strip() and project.repro("audit")["ok"]
         )

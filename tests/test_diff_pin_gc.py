@@ -100,7 +100,7 @@ def test_gc_leaves_a_running_job_alone_and_a_new_job_waits_for_gc(trained):
 
     store = trained.store
     collecting = leases.take(store, leases.COLLECTIONS, "collector", None, 60)
-    job = threading.Thread(target=leases.enter, args=(store, "job", "toy", 60))
+    job = threading.Thread(target=leases.working(store, "job", "toy")(lambda: None))
     job.start()
     time.sleep(0.5)
     assert job.is_alive()

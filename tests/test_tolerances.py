@@ -109,6 +109,13 @@ def test_a_difference_on_other_hardware_is_an_error_that_names_it_and_diagnosis_
     assert project.repro("replay", "toy@latest", "--diagnose")["cause"] == "environment"
 
 
+def test_other_hardware_is_no_excuse_for_a_trainer_that_does_not_repeat_itself(project, monkeypatch):
+    project.declare(fit=JITTER)
+    project.materialize("snapshot", "folds", "model")
+    on_other_hardware(monkeypatch)
+    assert project.repro("replay", "toy@latest").failed(1, "two trainings here", "CPU features")["verdict"] == "FAIL"
+
+
 def test_the_same_result_on_other_hardware_passes_unless_the_policy_demands_the_same(trained, monkeypatch):
     on_other_hardware(monkeypatch)
     assert trained.repro("replay", "toy@latest")["verdict"] == "PASS"

@@ -32,21 +32,21 @@ class Warehouse:
 
     def receive_changes(self) -> None:
         write_deltalake(self.folder / "flights", self.held_back, mode="append")
-        self._update(self.corrections)
+        self.update(self.corrections)
 
     def receive_wrong_distances(self) -> None:
-        self._update(self._december().with_columns(distance=(pl.col("distance") * 1.609).cast(pl.Int64)))
+        self.update(self._december().with_columns(distance=(pl.col("distance") * 1.609).cast(pl.Int64)))
 
     def restore_distances(self) -> None:
         """The table goes back a version. Meanwhile one more delay has been reported."""
         table = DeltaTable(self.folder / "flights")
         table.restore(table.version() - 1)
-        self._update(self.held_back.tail(1).with_columns(arr_delay=pl.lit(45, pl.Int64)))
+        self.update(self.held_back.tail(1).with_columns(arr_delay=pl.lit(45, pl.Int64)))
 
     def _december(self) -> pl.DataFrame:
         return pl.DataFrame(DeltaTable(self.folder / "flights").scan(predicate=WRONG_ROWS))
 
-    def _update(self, rows: pl.DataFrame) -> None:
+    def update(self, rows: pl.DataFrame) -> None:
         flights = DeltaTable(self.folder / "flights")
         match = flights.merge(rows, "new.flight_id = old.flight_id", source_alias="new", target_alias="old")
         match.when_matched_update_all().execute()

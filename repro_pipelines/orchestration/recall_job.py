@@ -54,8 +54,8 @@ def recall_job(name: str, root: Path, resources: dict[str, object]) -> dg.JobDef
         context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
         backfills = {}
         if config.confirm:
-            leases.enter(recalls.store, context.run_id, None, 3600)
-            recalls.apply(plan, actor)
+            with leases.working(recalls.store, context.run_id, None):
+                recalls.apply(plan, actor)
             _flag_production(context.instance, plan)
             declared = (name for name in plan.retrain if graph.has(key_of(name, "replay")))
             backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}

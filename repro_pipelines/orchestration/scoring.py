@@ -10,7 +10,7 @@ from repro_pipelines.data import query, sources
 from repro_pipelines.lineage.crossings import cross
 from repro_pipelines.orchestration.data_assets import key_of_source
 from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
-from repro_pipelines.orchestration.stage_assets import LONGEST_STEP_S, Results, stage_asset
+from repro_pipelines.orchestration.stage_assets import Results, stage_asset
 from repro_pipelines.orchestration.steps import Step, consumed, key_of
 from repro_pipelines.orchestration.upkeep_jobs import Resources, one_step_job
 from repro_pipelines.pipeline import Pipeline
@@ -89,9 +89,9 @@ def _cross(context: dg.OpExecutionContext, config: CrossConfig) -> dict[str, Any
         Run(id=context.run_id, began=now()),
     )
     a, b = (bundles.open_bundle(store, keys, models.resolve(store, keys, side)) for side in (config.a, config.b))
-    for side in (a, b):
-        leases.enter(store, run.id, side.provenance.spec.pipeline, LONGEST_STEP_S)
-    return {"a_on_b": cross(store, keys, runner, a, b, run).id, "b_on_a": cross(store, keys, runner, b, a, run).id}
+    names = a.provenance.spec.pipeline, b.provenance.spec.pipeline
+    with leases.working(store, run.id, names[0]), leases.working(store, run.id, names[1]):
+        return {"a_on_b": cross(store, keys, runner, a, b, run).id, "b_on_a": cross(store, keys, runner, b, a, run).id}
 
 
 class RestoreConfig(dg.Config):

@@ -17,8 +17,6 @@ TRAINING_POOL = "repro_training"
 Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
 Body = Callable[[Step, Any], Results]
 
-LONGEST_STEP_S = 30 * 24 * 3600
-
 
 @dataclass(frozen=True)
 class Check:
@@ -54,8 +52,8 @@ def stage_asset(
     def compute(context: dg.OpExecutionContext, _: object) -> Results:
         with reported(context):
             step = Step(context, pipeline, stage)
-            leases.enter(step.store, context.run_id, pipeline, LONGEST_STEP_S)
-            yield from body(step, config and config(**context.op_config))
+            with leases.working(step.store, context.run_id, pipeline):
+                yield from body(step, config and config(**context.op_config))
 
     op = dg.OpDefinition(
         compute_fn=compute,

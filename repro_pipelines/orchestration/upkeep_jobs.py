@@ -114,10 +114,10 @@ def image_job(name: str, pipelines: Sequence[Pipeline], resources: Resources) ->
         if (pipeline := next((found for found in pipelines if found.name == config.pipeline), None)) is None:
             raise NotFoundError(f"There is no pipeline {config.pipeline!r}.")
         store, keys = open_store(context), open_keys(context)
-        leases.enter(store, context.run_id, pipeline.name, 24 * 3600)
-        code, environment = checkout.export(store, pipeline).code, environments.locked(store, pipeline.root)
-        where = {"repository": config.repository, "base": config.base or f"python:{environment.python}-slim"}
-        return images.build(store, keys, pipeline.name, code, environment, key=config.key, **where).as_json()
+        with leases.working(store, context.run_id, pipeline.name):
+            code, environment = checkout.export(store, pipeline).code, environments.locked(store, pipeline.root)
+            where = {"repository": config.repository, "base": config.base or f"python:{environment.python}-slim"}
+            return images.build(store, keys, pipeline.name, code, environment, key=config.key, **where).as_json()
 
     return one_step_job(name, "image", ImageConfig, build, resources)
 

@@ -1,13 +1,15 @@
 """The verifier: train again from the store alone, compare, and sign a verdict."""
 
 import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from repro_pipelines.errors import IntegrityError, ReproError, listed
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.runner import Runner
-from repro_pipelines.execution.workbench import Workbench, workbench
+from repro_pipelines.execution.workbench import Trained, Workbench, workbench
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
@@ -93,40 +95,59 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
         raise IntegrityError(listed(problems, 3))
     with workbench(store, runner, "verifier", spec, provenance.folds_record, limits) as bench:
         log.info("Replaying model %s from the store.", short(bundle.id))
-        match, files, behaviour = _compare(bench, bundle)
+        bundle.copy_weights(store, bench.folder / "shipped")
+        shipped = _Training(
+            Trained(bench.folder / "shipped", bundle.weights, provenance.metrics), lambda: provenance.samples
+        )
+        retrained = _Training(bench.train(), cache(bench.samples))
+        match, files, behaviour = _compare(bench, shipped, retrained, provenance.folds.counts)
         table, runtime = (*files[:_MOST_FILES_SHOWN], *behaviour), bench.runtime
+        # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
+        machine = hardware.differences(provenance.runtime, runtime, gpu=spec.gpu)
+        if machine and not match:
+            log.info("It differs, and so does this machine. Training once more, to tell which is the cause.")
+            repeats = _compare(bench, retrained, _Training(bench.train(), bench.samples), provenance.folds.counts)[0]
 
     if match:
         objected = " ".join(objections(policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")))
         return _Finding("ERROR" if objected else "PASS", objected or _MEANINGS[match], match, table, runtime)
     differing = (f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same)
     found = f"The replay differs in {listed(differing, 5)}."
-    # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
-    if elsewhere := hardware.differences(provenance.runtime, runtime, gpu=spec.gpu):
-        cause = f"So does this machine from the builder's, in {listed(elsewhere)}. Replay it on one that is alike."
+    if machine and repeats:
+        cause = f"So does this machine from the builder's, in {listed(machine)}. Replay it on one that is alike."
         return _Finding("ERROR", f"{found} {cause}", None, table, runtime)
     cause = "Look for randomness that does not come from the run's seed, or for use of the clock"
     if all(row.same for row in behaviour):
         cause = "A Command has no predict, so its files must be identical"
-    advice = f"Packages and hardware are the same. {cause}; `repro replay {short(bundle.id)} --diagnose` tells more."
+    context = (
+        f"So do two trainings here, apart from {listed(machine)}" if machine else "Packages and hardware are the same"
+    )
+    advice = f"{context}. {cause}; `repro replay {short(bundle.id)} --diagnose` tells more."
     return _Finding("FAIL", f"{found} {advice}", None, table, runtime)
 
 
-def _compare(bench: Workbench, bundle: Bundle) -> tuple[Match | None, list[Compared], list[Compared]]:
+@dataclass(frozen=True)
+class _Training:
+    model: Trained
+    samples: Callable[[], Sequence[comparison.Metrics]]
+
+
+def _compare(
+    bench: Workbench, then: _Training, now: _Training, folds: Iterable[str]
+) -> tuple[Match | None, list[Compared], list[Compared]]:
     """The closest match that holds, and the rows that show it: of the files, and of behaviour."""
-    spec, recorded, trained = bench.spec, bundle.provenance.metrics, bench.train()
-    files = list(comparison.files(bundle.weights, trained.files))
+    spec, recorded, trained = bench.spec, then.model.metrics, now.model
+    files = list(comparison.files(then.model.files, trained.files))
     behaviour = list(comparison.metrics(recorded, trained.metrics, {}))
-    if bundle.weights == trained.files and _agree(behaviour):
+    if then.model.files == trained.files and _agree(behaviour):
         return "identical", files, behaviour
     if spec.module is None:
         return None, files, behaviour
 
     # The shipped files are scored here, so that honest metrics cannot vouch for other weights.
     log.info("It is not identical, so both models predict every row.")
-    bundle.copy_weights(bench.store, bench.folder / "shipped")
-    every_fold = {fold: fold for fold in bundle.provenance.folds.counts}
-    shipped = bench.score(bench.folder / "shipped", every_fold, spec.fits[-1].scored)
+    every_fold = {fold: fold for fold in folds}
+    shipped = bench.score(then.model.folder, every_fold, spec.fits[-1].scored)
     retrained = bench.score(trained.folder, every_fold, ())
 
     def of_shipped(tolerances: comparison.Metrics) -> list[Compared]:
@@ -142,9 +163,7 @@ def _compare(bench: Workbench, bundle: Bundle) -> tuple[Match | None, list[Compa
             behaviour[:0] = comparison.predictions(*both, allowed.predictions, allowed.differing_rows)
     if not _agree(behaviour) and spec.stochastic:
         match, behaviour = "statistically equivalent", of_shipped({})
-        behaviour[:0] = comparison.samples(
-            bundle.provenance.samples, bench.samples(), recorded, spec.stochastic.margins
-        )
+        behaviour[:0] = comparison.samples(then.samples(), now.samples(), recorded, spec.stochastic.margins)
     return match if _agree(behaviour) else None, files, behaviour
 
 

@@ -4,19 +4,21 @@ Each side announces itself and then looks for the other, so at least one sees th
 collection to end; a collection leaves alone whatever a run may need.
 """
 
+import itertools
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines.errors import IntegrityError, TransientError
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Value, canonical, now
 
 log = logging.getLogger(__name__)
 
 RUNS, COLLECTIONS = "leases/runs", "leases/collections"
+_LONGEST_STEP_S, _BETWEEN_STEPS_S = 30 * 24 * 3600, 6 * 3600
 
 
 class Lease(Value, frozen=True):
@@ -46,9 +48,20 @@ def held(store: Store, folder: str) -> Iterator[Lease]:
             yield Lease.parse(store.get(f"{folder}/{name}"), name)
 
 
-def enter(store: Store, run: str, pipeline: str | None, seconds: float) -> None:
-    take(store, RUNS, run, pipeline, seconds)
-    for waited in range(2**31):
+@contextmanager
+def working(store: Store, run: str, pipeline: str | None) -> Iterator[None]:
+    """Hold a lease for one step, and for a while after it: the run's next step may be queued."""
+    take(store, RUNS, run, pipeline, _LONGEST_STEP_S)
+    _wait_for_collections(store)
+    try:
+        yield
+    finally:
+        with suppress(TransientError):  # The step's own error says more.
+            take(store, RUNS, run, pipeline, _BETWEEN_STEPS_S)
+
+
+def _wait_for_collections(store: Store) -> None:
+    for waited in itertools.count():
         if not any(lease.expires > now() for lease in held(store, COLLECTIONS)):
             return
         if waited == 4:

@@ -1,0 +1,123 @@
+"""Many pipelines, many models, and the equivalence test's pass rates: python benchmarks/scale.py"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from timing import process, row, seconds, table
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from projects import Project
+
+from repro_pipelines.cli.scaffold import create_project
+from repro_pipelines.registry import candidates
+from repro_pipelines.stages import comparison
+from repro_pipelines.store import index
+from repro_pipelines.store.log import Log
+from repro_pipelines.store.records.base import digest_of, now
+from repro_pipelines.store.records.data import Snapshot
+from repro_pipelines.store.records.model import TrainingSpec
+
+BIN = Path(sys.executable).parent
+
+
+def toy(folder):
+    project = Project(create_project(folder))
+    project.write_source(project.some_rows())
+    project.declare()
+    return project
+
+
+def loading(folder):
+    project = toy(folder / "loading")
+    validate = process(BIN / "dagster", "definitions", "validate", "-m", "assets.definitions", cwd=project.root)
+    one = seconds(validate, 5)
+    declaration = (project.root / "assets/toy/pipeline.py").read_text()
+    for number in range(199):
+        project.write(f"assets/p{number}/pipeline.py", declaration.replace("'toy'", f"'p{number}'"))
+    project.commit()
+    many = seconds(validate, 5)
+    table("Loading: `dagster definitions validate`", "1 pipeline (s)", "200 pipelines (s)", "ratio", "target")
+    row(one, many, f"{many / one:.2f}x", "2x")
+
+
+def add_models(project, numbers):
+    """All that trainings leave for `impact` and the sensors to read, signed. The bundles are not made."""
+    store, keys, history = project.store, project.keys, project.log()
+    verdict, promotion = history.entries[:2]
+    first = candidates.newest(store, keys, "toy")
+    bundle = project.repro("show", verdict.model)["provenance"]
+    snapshot, spec = Snapshot.model_validate(bundle["snapshot"]), TrainingSpec.model_validate(bundle["spec"])
+    for number in numbers:
+        model = digest_of(number)
+        seen = snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
+        taken = snapshot.model_copy(update={"sources": (seen,), "fingerprint": model})
+        index.note_sightings(store, taken, taken.save(store))
+        index.note_model(store, spec.model_copy(update={"snapshot": taken.identity}), model)
+        run = first.run.model_copy(update={"began": now()})
+        candidates.save(store, keys, first.model_copy(update={"model": model, "run": run}))
+        for entry in (verdict, promotion):
+            # Reading the log again for each entry would make this quadratic.
+            history.append(entry.model_copy(update={"model": model}))
+            history.length += 1
+            history._links.clear()
+    assert Log.read(store, keys, "toy").production.model == model
+
+
+def many_models(folder):
+    project = toy(folder / "many")
+    project.repro("run", "toy")
+    table("A growing store", "models", "`impact`, all versions (s)", "`impact`, one version (s)", "idle ticks (ms)")
+    for numbers in (range(1, 10), range(10, 10_000)):
+        add_models(project, numbers)
+        impact = (BIN / "repro", "impact", "points")
+        every, one = (
+            seconds(process(*impact, *scope, cwd=project.root))
+            for scope in ((), ("--from-version=5", "--to-version=5"))
+        )
+        row(numbers.stop, every, one, 1000 * idle_ticks(project))
+
+
+def idle_ticks(project):
+    import dagster as dg
+
+    with project.dagster() as (definitions, instance):
+        repository, cursors = definitions.get_repository_def(), {}
+
+        def tick():
+            for sensor in repository.sensor_defs:
+                given = {"instance": instance, "repository_def": repository, "resources": definitions.resources}
+                with dg.build_sensor_context(cursor=cursors.get(sensor.name), **given) as context:
+                    cursors[sensor.name] = sensor.evaluate_tick(context).cursor
+
+        return seconds(tick, 31)
+
+
+def equivalence():
+    random = np.random.default_rng(0)
+    table(
+        "Share of 1,000 simulated replays that pass",
+        "seeds",
+        "spread / margin",
+        "honest",
+        "off by the margin",
+        "off by twice",
+    )
+    for seeds, spread in ((5, 0.25), (5, 0.5), (10, 0.25), (10, 0.5), (10, 1), (30, 1)):
+
+        def passes(offset, seeds=seeds, spread=spread):
+            recorded, replayed = ([{"val_m": x} for x in random.normal(mean, spread, seeds)] for mean in (offset, 0))
+            shipped = {"val_m": random.normal(offset, spread)}
+            return all(found.same for found in comparison.samples(recorded, replayed, shipped, {"m": 1}))
+
+        row(seeds, spread, *(f"{np.mean([passes(offset) for _ in range(1000)]):.1%}" for offset in (0, 1, 2)))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["REPRO_KEYS"] = f"{scratch}/keys"
+        loading(Path(scratch))
+        many_models(Path(scratch))
+        equivalence()
