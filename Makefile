@@ -17,7 +17,7 @@ test: install
 	.venv/bin/pytest -n auto -m "not slow"
 
 test-slow: install
-	.venv/bin/pytest -m slow
+	.venv/bin/pytest -n 2 --dist loadfile -m slow
 
 lint: install
 	.venv/bin/ruff check

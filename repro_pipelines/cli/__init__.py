@@ -1,5 +1,7 @@
 """The `repro` command: parse, call, print. Each command imports Dagster or Polars only if it needs them."""
 
+import atexit
+import gc
 import sys
 
 import click
@@ -25,6 +27,10 @@ for module in (projects, running, inspecting, using, data, deciding, incidents, 
 
 
 def main() -> None:
+    # Importing Dagster makes a million objects that live to the end. Scanning them again and again, and once
+    # more at exit, is a quarter of a short run.
+    gc.set_threshold(200_000, 50, 50)
+    atexit.register(gc.freeze)
     try:
         sys.exit(repro.main(prog_name="repro", standalone_mode=False))
     except click.ClickException as error:

@@ -90,7 +90,9 @@ class _OldFiles:
 
     def place(self, hashed: keys.Hashes, digests: Digests) -> npt.NDArray[np.uint32]:
         """Each row's old file, or `none`."""
-        order = np.argsort(hashed)  # Looking up in order stays in the cache.
+        # Looking up in order stays in the cache. Sorting with the position in the low bits beats argsort.
+        positions = np.arange(len(hashed), dtype=np.uint64)
+        order = np.sort(hashed >> 32 << 32 | positions).astype(np.uint32)
         wanted = hashed.take(order) & ~self._mask
         found = self._index.take(np.searchsorted(self._index, wanted), mode="clip")
         numbers = np.empty(len(hashed), np.uint32)

@@ -36,7 +36,7 @@ def scan(source: DeltaSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
     def batches(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        for batch in table.scan(columns=columns or None):
+        for batch in table.scan(columns=columns or None, session_config={"datafusion.execution.batch_size": 32_768}):
             rows = pl.DataFrame(batch)
             if limit is not None:
                 rows, limit = rows.head(limit), max(limit - rows.height, 0)
