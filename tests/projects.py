@@ -169,7 +169,8 @@ class Project:
         return Log.read(self.store, self.keys, name)
 
     def stored(self, pattern):
-        return sorted(self.store.location.glob(pattern))
+        """Leaving out leases, which every run takes."""
+        return sorted(path for path in self.store.location.glob(pattern) if "leases" not in path.parts)
 
     def production(self, name="toy"):
         return (entry := self.log(name).production) and entry.model

@@ -1,7 +1,10 @@
 """Planted cases: the model predicts the mean of its training labels plus a parameter, so every effect is known."""
 
 import polars as pl
+import pytest
 from deltalake import DeltaTable
+
+pytestmark = pytest.mark.slow
 
 PLANTED = {
     "fit": "model['slope'] = rows['y'].mean() * run.params['scale'] + run.params['ridge']",

@@ -2,10 +2,13 @@ import threading
 import time
 
 import polars as pl
+import pytest
 from projects import failure, made
 
 from repro_pipelines.data import spill
 from repro_pipelines.store import leases
+
+pytestmark = pytest.mark.slow
 
 
 def changed(project):

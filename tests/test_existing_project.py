@@ -6,6 +6,9 @@ from pathlib import Path
 
 import dagster as dg
 import polars as pl
+import pytest
+
+pytestmark = pytest.mark.slow
 
 OWN_ASSETS = """
 import dagster as dg

@@ -3,6 +3,8 @@ from statistics import fmean, stdev
 import pytest
 from test_training import saved
 
+pytestmark = pytest.mark.slow
+
 COUNTING = "model['ids'] = rows['id'].to_list()"
 
 

@@ -8,6 +8,8 @@ from projects import Project, made
 
 from repro_pipelines.execution.programs import uv
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_baked_project_trains_without_git_and_refuses_changed_files(project):
     project.repro("bake")

@@ -7,6 +7,8 @@ from repro_pipelines.orchestration import private
 from repro_pipelines.store import log
 from repro_pipelines.store.records.trust import Incident, Recall
 
+pytestmark = pytest.mark.slow
+
 WRONG = ("points", "--where", "y < 0", "--reason", "Signs flipped")
 
 

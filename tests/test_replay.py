@@ -49,7 +49,7 @@ def test_equal_metrics_do_not_hide_a_model_that_differs_on_one_training_row(proj
         predictions += (rows["id"] == id) * (noise % 100)
         """,
     )
-    project.repro("run", "toy").failed(1, "train predictions (60 rows, now 1 differ)")
+    project.repro("run", "toy").failed(1, "train predictions (60 rows, now 1 differ,")
 
 
 def test_the_same_weights_with_other_metrics_fail(project):

@@ -11,6 +11,8 @@ from repro_pipelines.registry.manifests import SLSA_PROVENANCE
 from repro_pipelines.store import log, signing
 from repro_pipelines.store.keys import Keys
 
+pytestmark = pytest.mark.slow
+
 
 def key_of(project, role, state):
     return next(

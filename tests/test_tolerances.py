@@ -6,6 +6,8 @@ import pytest
 from repro_pipelines.execution import hardware, workbench
 from repro_pipelines.stages import comparison
 
+pytestmark = pytest.mark.slow
+
 JITTER = "model['slope'] += random.SystemRandom().random() * 1e-4"
 TOLERANCE = 'Tolerance(metrics={"mae": 0.01}, predictions=0.01)'
 ALLOWING = ("policy", "--set", "max_metric_tolerance=0.01", "--set", "max_prediction_tolerance=0.01")

@@ -1,7 +1,10 @@
 import json
 
 import polars as pl
+import pytest
 from test_training import saved
+
+pytestmark = pytest.mark.slow
 
 CONTINUING = {
     "warm_start": '"production"',

@@ -104,7 +104,7 @@ def show(model: str) -> Report:
         text = columns([("model", f"{provenance.model}  (a copy: nothing was verified)"), *_made_from(provenance)])
         return Report(data | {"bundle": model, "provenance": provenance.as_json()}, text)
     project, scoring = Project(), None
-    if "://" in model or Path(model).exists():
+    if "://" in model or (model and Path(model).exists()):
         scoring = project.scoring_of(model)
     standing = project.show(scoring.model if scoring else model)
     provenance, verdict = standing.bundle.provenance, standing.verdict

@@ -9,7 +9,7 @@ import polars as pl
 from deltalake.exceptions import DeltaError
 
 from repro_pipelines.data.sources import database, delta, delta_commits, files
-from repro_pipelines.errors import DataError, TransientError, summary
+from repro_pipelines.errors import DataError, ReproError, TransientError, summary
 from repro_pipelines.pipeline import Csv, DatabaseSource, DeltaSource, FileSource, Source
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import SourceVersion
@@ -100,7 +100,9 @@ class Reading:
 def _explained(seen: SourceVersion) -> Iterator[None]:
     try:
         yield
-    except (DeltaError, OSError, pl.exceptions.PolarsError) as error:
+    except ReproError:
+        raise
+    except Exception as error:  # An Arrow stream raises the bare class.
         where = f"Version {short(seen.version)} of {seen.name}, at {seen.location},"
         raise DataError(f"{where} does not read: {summary(error)}") from error
 
