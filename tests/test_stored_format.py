@@ -1,6 +1,8 @@
 """A store in format 1, with its public keys. It is never regenerated: every later release must open it."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -8,6 +10,7 @@ import pytest
 from projects import Project as Toy
 
 from repro_pipelines import Project
+from repro_pipelines.execution.environments import interpreter_for
 from repro_pipelines.execution.hardware import this_platform
 
 
@@ -29,7 +32,8 @@ def test_a_store_in_format_1_verifies_whole(old):
 
 def test_a_model_in_format_1_loads_and_predicts(old):
     spec = old.bundle("toy@production").provenance.spec
-    if spec.environment.platform != this_platform() or not shutil.which(f"python{spec.environment.python}"):
+    find = [sys.executable, "-m", "uv", "python", "find", interpreter_for(spec.environment)]
+    if spec.environment.platform != this_platform() or subprocess.run(find, capture_output=True).returncode:
         pytest.skip(f"the model needs Python {spec.environment.python} on {spec.environment.platform}")
     train = old.rows("toy@production").filter(fold="train")
     slope = (train["x"] * train["y"]).sum() / (train["x"] ** 2).sum()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
-from deltalake.exceptions import DeltaError
 
 from repro_pipelines.data.sources import database, delta, delta_commits, files
 from repro_pipelines.errors import DataError, ReproError, TransientError, summary
