@@ -64,6 +64,14 @@ def test_where_is_judged_on_the_version_that_each_model_read_and_finds_the_folds
     assert {model: entry["affected"] for model, entry in found.items()} == {first: "possibly", second: "possibly"}
 
 
+def test_where_reads_dates_and_times_as_a_query_does(project):
+    start = pl.datetime(2026, 1, 1) + pl.duration(days="id")
+    project.write_source(project.some_rows().with_columns(day=start.dt.date(), at=start.dt.replace_time_zone("UTC")))
+    model = train(project)
+    for where in ("day < '2026-01-08'", "at BETWEEN '2026-01-02' AND '2026-01-08 09:00:00'"):
+        assert sum(reached(project, "points", "--where", where)[model]["folds"].values()) == 7
+
+
 @pytest.mark.parametrize(
     "query",
     [
@@ -105,6 +113,9 @@ def test_a_recreated_table_and_a_second_name_for_a_table_hide_no_model(trained):
         (["pints"], "They have read: points"),
         (["points", "--where", "y <"], "SQL condition"),
         (["points", "--where", "z < 0"], '"z"'),
+        (["points", "--where", "y = 'low'"], "cannot compare"),
+        (["points", "--where", "y < 0 LIMIT 0"], "SQL condition"),
+        (["points", "--where", "id IN (SELECT id FROM read_csv('ids.csv'))"], "reads a file"),
         (["points", "--since", "1/2/2026"], "such as 2026-03-01"),
         (["points", "--from-version", 3, "--to-version", 1], "ends before"),
     ],

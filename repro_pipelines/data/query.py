@@ -41,6 +41,11 @@ def is_repeatable(query: Query) -> bool:
     return query.language == "sql" and not _VOLATILE.search(query.text)
 
 
+def require_no_files(sql: str) -> None:
+    if call := _READS_A_FILE.search(sql):
+        raise DataError(f"The SQL reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
+
+
 @dataclass(frozen=True)
 class Result:
     """A query's rows, not yet read."""
@@ -52,8 +57,8 @@ class Result:
     @classmethod
     def of(cls, query: str | Callable[..., Any], reading: Reading, *, backwards: bool = False) -> Self:
         """`backwards` feeds the query its sources' rows in another order."""
-        if isinstance(query, str) and (call := _READS_A_FILE.search(query)):
-            raise DataError(f"The query reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
+        if isinstance(query, str):
+            require_no_files(query)
         frames = reading.frames()
         if backwards:
             frames = {

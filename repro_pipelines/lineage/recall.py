@@ -92,8 +92,8 @@ class Recalls:
             log.record(self.store, self.keys, SHARED, incident)
         for pipeline in sorted({entry.pipeline for entry in plan.models}):
             earlier = Log.read(self.store, self.keys, pipeline).of(Recall)
-            listed = {model for entry in earlier if entry.incident == incident.id for model in entry.models}
-            if new := [e.model for e in plan.models if e.pipeline == pipeline and e.model not in listed]:
+            barred = {model for entry in earlier if entry.incident == incident.id for model in entry.models}
+            if new := [e.model for e in plan.models if e.pipeline == pipeline and e.model not in barred]:
                 recall = Recall(incident=incident.id, models=tuple(new), **actor.says(incident.reason))
                 log.record(self.store, self.keys, pipeline, recall)
         for version in plan.corrections:
@@ -128,7 +128,7 @@ class Recalls:
             return taint.model_copy(update={"still_wrong": None})
         if scope.where is None:
             return taint
-        rows = sources.rows_at(current, self.root, wrong_rows.condition(scope.where))
+        rows = wrong_rows.at(current, self.root, scope.where)
         if rows.is_empty():
             return taint.model_copy(update={"still_wrong": None})
         blobs.append(row_digests(rows).tobytes())
@@ -165,7 +165,7 @@ class Recalls:
         if taint.wrong_rows is None or incident.scope.where is None or rewritten is False:
             return bool(rewritten)
         try:
-            rows = sources.rows_at(current, self.root, wrong_rows.condition(incident.scope.where))
+            rows = wrong_rows.at(current, self.root, incident.scope.where)
         except DataError:
             return False
         if not set(taint.columns) <= set(rows.columns):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data import rows, sources
+from repro_pipelines.data import query, rows
+from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
 from repro_pipelines.lineage.impact import Affected, Finding
 from repro_pipelines.pipeline import FOLD_COLUMN
@@ -14,14 +15,37 @@ from repro_pipelines.registry import bundles
 from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
 
 
-def condition(where: str) -> pl.Expr:
+class _MisfitError(DataError):
+    """The condition names a column that the source lacks, or takes one for another type."""
+
+
+def require_condition(where: str) -> None:
+    """It becomes part of a statement, to which it must add nothing but a filter."""
+    query.require_no_files(where)
     try:
-        return pl.sql_expr(where)
+        pl.sql_expr(where)
     except pl.exceptions.PolarsError as error:
         raise DataError(f"--where must be a SQL condition; {where!r} is not: {summary(error)}") from None
+
+
+def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
+    """The rows of this version that meet the condition."""
+    require_condition(where)
+    # Unlike an expression, a statement knows the columns' types, and so reads '2026-03-01' as a date.
+    statement = f"SELECT * FROM self WHERE {where}"
+
+    def narrowed(source: pl.LazyFrame) -> pl.LazyFrame:
+        try:
+            source.clear().sql(statement).collect()
+        except pl.exceptions.PolarsError as error:
+            raise _MisfitError(f"It does not fit version {short(seen.version)}: {summary(error)}") from None
+        return source.sql(statement)
+
+    return Reading.of_the_past([seen], root).rows(narrowed)
 
 
 def version_of(store: Store, seen: Sighting) -> SourceVersion:
@@ -30,28 +54,25 @@ def version_of(store: Store, seen: Sighting) -> SourceVersion:
 
 def locate(store: Store, root: Path, sightings: Sequence[Sighting], where: str) -> dict[Sighting, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
-    wanted, newest = condition(where), {seen.content: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
-    matching: dict[str, pl.DataFrame | DataError] = {}
+    require_condition(where)
+    newest = {seen.content: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
+    matching: dict[str, pl.DataFrame | ReproError] = {}
     for state, seen in newest.items():
         try:
-            matching[state] = sources.rows_at(version_of(store, seen), root, wanted)
+            matching[state] = at(version_of(store, seen), root, where)
         except ReproError as error:
-            matching[state] = error if isinstance(error, DataError) else DataError(str(error))
-    if matching and all(isinstance(found, DataError) and _is_mistyped(found) for found in matching.values()):
+            matching[state] = error
+    if matching and all(isinstance(found, _MisfitError) for found in matching.values()):
         raise DataError(f"--where fits no version that was read. {next(iter(matching.values()))}")
 
     @cache
     def finding(state: str, snapshot: str) -> Finding | None:
         wrong = matching[state]
-        if isinstance(wrong, DataError):
+        if isinstance(wrong, ReproError):
             return Finding(False, f"Its rows cannot be looked up. {wrong}")
         return _placed(store, wrong, Snapshot.load(store, snapshot)) if wrong.height else None
 
     return {seen: found for seen in sightings if (found := finding(seen.content, seen.snapshot))}
-
-
-def _is_mistyped(error: DataError) -> bool:
-    return isinstance(error.__cause__, pl.exceptions.ColumnNotFoundError | pl.exceptions.InvalidOperationError)
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
@@ -65,7 +86,6 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     try:
         stored = rows.of_snapshot(store, snapshot, on)
         present = stored.join(wrong[on].cast(stored.schema), on=on, how="semi", nulls_equal=True)
-
     except (pl.exceptions.PolarsError, IntegrityError):
         return hidden
     if present.is_empty():

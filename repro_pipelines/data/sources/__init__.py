@@ -1,6 +1,6 @@
 """Every kind of source: what version it is at, and its rows at that version."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,11 +81,11 @@ class Reading:
                     return files.scan(source, self.root, seen)
             return self.fetched[seen.name].lazy()
 
-    def rows(self, condition: pl.Expr | bool = True) -> pl.DataFrame:
+    def rows(self, narrowed: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy) -> pl.DataFrame:
         """Of a reading of one source."""
         (seen,) = self.versions
         with _explained(seen):
-            return self._scan(seen).filter(condition).collect()
+            return narrowed(self._scan(seen)).collect()
 
     def confirm(self) -> None:
         """Files have no history, and a table can be recreated: rows read meanwhile would be misattributed."""
@@ -104,10 +104,6 @@ def _explained(seen: SourceVersion) -> Iterator[None]:
     except Exception as error:  # An Arrow stream raises the bare class.
         where = f"Version {short(seen.version)} of {seen.name}, at {seen.location},"
         raise DataError(f"{where} does not read: {summary(error)}") from error
-
-
-def rows_at(seen: SourceVersion, root: Path, condition: pl.Expr) -> pl.DataFrame:
-    return Reading.of_the_past([seen], root).rows(condition)
 
 
 def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool | None:
