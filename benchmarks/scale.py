@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,12 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Project
 
 from repro_pipelines.cli.scaffold import create_project
-from repro_pipelines.registry import candidates
+from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.stages import comparison
 from repro_pipelines.store import index
 from repro_pipelines.store.log import Log
-from repro_pipelines.store.records.base import digest_of, now
-from repro_pipelines.store.records.data import Snapshot
-from repro_pipelines.store.records.model import TrainingSpec
+from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.model import Run
 
 BIN = Path(sys.executable).parent
 
@@ -44,41 +44,29 @@ def loading(folder):
 
 
 def add_models(project, numbers):
-    """All that trainings leave for `impact` and the sensors to read, signed. The bundles are not made."""
+    """All that trainings on new source versions leave, signed. The first one's rows and weights stand in for theirs."""
     store, keys, history = project.store, project.keys, project.log()
     verdict, promotion = history.entries[:2]
-    first = candidates.newest(store, keys, "toy")
-    bundle = project.repro("show", verdict.model)["provenance"]
-    snapshot, spec = Snapshot.model_validate(bundle["snapshot"]), TrainingSpec.model_validate(bundle["spec"])
+    first = bundles.open_bundle(store, keys, verdict.model)
+    made, candidate = first.provenance, candidates.newest(store, keys, "toy")
+    weights = store.location / bundles.folder_of(first.id) / "model"
     for number in numbers:
-        model = digest_of(number)
-        seen = snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
-        taken = snapshot.model_copy(update={"sources": (seen,), "fingerprint": model})
+        seen = made.snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
+        taken = made.snapshot.model_copy(update={"sources": (seen,)})
         index.note_sightings(store, taken, taken.save(store))
-        index.note_model(store, spec.model_copy(update={"snapshot": taken.identity}), model)
-        run = first.run.model_copy(update={"began": now()})
-        candidates.save(store, keys, first.model_copy(update={"model": model, "run": run}))
+        run, spec = Run(id=str(uuid.uuid4()), began=now()), made.spec.model_copy(update={"seed": 100 + number})
+        draft = bundles.Draft(spec, made.metrics, weights, first.weights)
+        own = {"model": bundles.id_of(draft.files), "training_key": spec.key}
+        times = {"run": run, "started": now(), "finished": now()}
+        bundle = bundles.publish(store, keys, draft, made.model_copy(update={"spec": spec, **own, **times}))
+        candidates.save(store, keys, candidate.model_copy(update={"model": bundle.id, "run": run}))
         for entry in (verdict, promotion):
-            # Reading the log again for each entry would make this quadratic.
-            history.append(entry.model_copy(update={"model": model}))
-            history.length += 1
-            history._links.clear()
-    assert Log.read(store, keys, "toy").production.model == model
+            Log.read(store, keys, "toy").append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
 
 
 def many_models(folder):
     project = toy(folder / "many")
     project.repro("run", "toy")
-    table("A growing store", "models", "`impact`, all versions (s)", "`impact`, one version (s)", "idle ticks (ms)")
-    for numbers in (range(1, 10), range(10, 10_000)):
-        add_models(project, numbers)
-        impact = (BIN / "repro", "impact", "points")
-        every, one = (
-            seconds(process(*impact, *scope, cwd=project.root))
-            for scope in ((), ("--from-version=5", "--to-version=5"))
-        )
-        row(numbers.stop, every, one, 1000 * idle_ticks(project))
-
 
 def idle_ticks(project):
     import dagster as dg

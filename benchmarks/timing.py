@@ -3,9 +3,13 @@
 import os
 import statistics
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 os.environ |= {"DAGSTER_DISABLE_TELEMETRY": "1", "DVC_NO_ANALYTICS": "1"}
+
+BIN = Path(sys.executable).parent
 
 
 def seconds(work, repeats=3, before=lambda: None):
