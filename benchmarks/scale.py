@@ -14,11 +14,12 @@ from projects import Project
 
 from repro_pipelines.cli.scaffold import create_project
 from repro_pipelines.registry import bundles, candidates
-from repro_pipelines.stages import comparison
+from repro_pipelines.stages import matching
 from repro_pipelines.store import index
 from repro_pipelines.store.log import Log
-from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.model import Run
+from repro_pipelines.store.sequences import History
 
 BIN = Path(sys.executable).parent
 
@@ -52,13 +53,17 @@ def add_models(project, numbers):
     weights = store.location / bundles.folder_of(first.id) / "model"
     for number in numbers:
         seen = made.snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
-        taken = made.snapshot.model_copy(update={"sources": (seen,)})
-        index.note_sightings(store, taken, taken.save(store))
-        run, spec = Run(id=str(uuid.uuid4()), began=now()), made.spec.model_copy(update={"seed": 100 + number})
+        taken = made.snapshot.model_copy(update={"sources": (seen,), "fingerprint": digest_of(number)})
+        folds = made.folds.model_copy(update={"snapshot": taken.save(store)})
+        index.note_sightings(store, taken, folds.snapshot)
+        History.of_snapshots(store, "toy").commit(folds.snapshot)
+        History.of_folds(store, "toy", 1).commit(folds_id := folds.save(store))
+        spec = made.spec.model_copy(update={"snapshot": taken.identity, "snapshot_fingerprint": taken.fingerprint})
+        run = Run(id=str(uuid.uuid4()), began=now())
         draft = bundles.Draft(spec, made.metrics, weights, first.weights)
         own = {"model": bundles.id_of(draft.files), "training_key": spec.key}
-        times = {"run": run, "started": now(), "finished": now()}
-        bundle = bundles.publish(store, keys, draft, made.model_copy(update={"spec": spec, **own, **times}))
+        told = {"spec": spec, "snapshot": taken, "folds": folds, "folds_record": folds_id, "run": run, "started": now()}
+        bundle = bundles.publish(store, keys, draft, made.model_copy(update=own | told))
         candidates.save(store, keys, candidate.model_copy(update={"model": bundle.id, "run": run}))
         for entry in (verdict, promotion):
             Log.read(store, keys, "toy").append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
@@ -67,6 +72,7 @@ def add_models(project, numbers):
 def many_models(folder):
     project = toy(folder / "many")
     project.repro("run", "toy")
+
 
 def idle_ticks(project):
     import dagster as dg
@@ -98,7 +104,7 @@ def equivalence():
         def passes(offset, seeds=seeds, spread=spread):
             recorded, replayed = ([{"val_m": x} for x in random.normal(mean, spread, seeds)] for mean in (offset, 0))
             shipped = {"val_m": random.normal(offset, spread)}
-            return all(found.same for found in comparison.samples(recorded, replayed, shipped, {"m": 1}))
+            return all(found.same for found in matching.samples(recorded, replayed, shipped, {"m": 1}))
 
         row(seeds, spread, *(f"{np.mean([passes(offset) for _ in range(1000)]):.1%}" for offset in (0, 1, 2)))
 

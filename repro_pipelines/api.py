@@ -14,9 +14,9 @@ from repro_pipelines.lineage.audit import Audit, audit
 from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.pipeline import PathLike, nearest_project
 from repro_pipelines.project import Settings, current_root
-from repro_pipelines.registry import bundles, models, verify
+from repro_pipelines.registry import bundles, models, standings, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.models import Standing
+from repro_pipelines.registry.standings import Standing
 from repro_pipelines.store import index
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import Log
@@ -67,11 +67,10 @@ class Project:
 
     def models(self, pipeline: str | None = None) -> list[Standing]:
         """Newest first. `audit` lists those that do not open."""
-        return models.standings(self.store, self.keys, pipeline)[0]
+        return standings.listing(self.store, self.keys, pipeline).models
 
     def show(self, model: str) -> Standing:
-        bundle = self.bundle(model)
-        return models.standing(bundle, Log.read(self.store, self.keys, bundle.provenance.spec.pipeline))
+        return standings.standing(self.store, self.keys, self.bundle(model))
 
     def history(self, pipeline: str) -> list[Entry]:
         models.require_pipeline(self.store, pipeline)

@@ -7,7 +7,7 @@ from polars.testing import assert_frame_equal
 from projects import checked
 
 from repro_pipelines.execution import hardware
-from repro_pipelines.stages import comparison
+from repro_pipelines.stages import matching
 
 UNSEEDED = "model['slope'] += random.SystemRandom().random()"
 
@@ -128,5 +128,5 @@ def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
     ],
 )
 def test_predictions_of_any_shape_are_compared_row_by_row(shipped, retrained, differing):
-    (row,) = comparison.predictions({"test": pl.Series(shipped)}, {"test": pl.Series(retrained)})
+    (row,) = matching.predictions({"test": pl.Series(shipped)}, {"test": pl.Series(retrained)})
     assert (row.replayed.partition(",")[0], row.same) == (f"{differing} differ", not differing)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from repro_pipelines.execution import hardware, workbench
-from repro_pipelines.stages import comparison
+from repro_pipelines.stages import matching
 
 pytestmark = pytest.mark.slow
 
@@ -68,7 +68,7 @@ def test_the_equivalence_test_passes_honest_trainers_and_not_those_that_are_off(
     random, passes = np.random.default_rng(0), 0
     for _ in range(500):
         recorded, replayed = ([{"val_auc": value} for value in random.normal(mean, 0.5, 10)] for mean in (offset, 0))
-        passes += all(row.same for row in comparison.samples(recorded, replayed, recorded[0], {"auc": 1}))
+        passes += all(row.same for row in matching.samples(recorded, replayed, recorded[0], {"auc": 1}))
     assert least <= passes / 500 <= most
 
 

@@ -13,6 +13,7 @@ from repro_pipelines.registry import models
 from repro_pipelines.store import pins
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot
+from repro_pipelines.store.sequences import History
 
 
 @click.command()
@@ -54,7 +55,7 @@ def _sample(kind: str, sample: dict[str, Any]) -> str:
 @reporting
 def pin(name: str, snapshot: str | None, remove: bool) -> Report:
     """Hold a pipeline to one snapshot: by default its newest, or else a fingerprint or a model's."""
-    from repro_pipelines.data import snapshots, validation
+    from repro_pipelines.data import validation
 
     project, path = Project(current_root()), pins.path_of(name)
     root, store = project.root, project.store
@@ -62,7 +63,7 @@ def pin(name: str, snapshot: str | None, remove: bool) -> Report:
     if remove:
         (root / path).unlink(missing_ok=True)
         return Report({"pin": None}, f"Removed {path}. Commit that, and {name} follows its sources again.")
-    id = project.snapshot(snapshot, name)[0] if snapshot else snapshots.history(store, name).newest()
+    id = project.snapshot(snapshot, name)[0] if snapshot else History.of_snapshots(store, name).newest()
     if id is None or (found := Snapshot.load(store, id)).pipeline != name:
         raise NotFoundError(f"{name} has no such snapshot. `repro snapshot {name}` takes one.")
     validation.require_passed(found)

@@ -1,23 +1,20 @@
 """Commands that only read. None imports Dagster."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
 from repro_pipelines.api import Project
-from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.errors import DataError, IntegrityError, SetupError
-from repro_pipelines.registry import bundles, copies, models
-from repro_pipelines.registry.models import Standing
+from repro_pipelines.cli.output import Report, columns, metrics_text, reporting, wants_json
+from repro_pipelines.errors import DataError, IntegrityError
+from repro_pipelines.registry import bundles, copies, models, standings
+from repro_pipelines.registry.standings import Standing
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Provenance
 
-
-def metrics_text(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+_NEWEST = 50
 
 
 def _state(model: Standing) -> str:
@@ -65,13 +62,14 @@ def fingerprint(path: str) -> Report:
 
 @click.command("list")
 @click.argument("name", required=False)
+@click.option("--all", "everything", is_flag=True, help=f"As --json does: also those before the newest {_NEWEST}.")
 @reporting
-def list_models(name: str | None) -> Report:
+def list_models(name: str | None, everything: bool) -> Report:
     """List the models of one pipeline or all, newest first."""
     project = Project()
     if name:
         models.require_pipeline(project.store, name)
-    found, problems = models.standings(project.store, project.keys, name)
+    found = standings.listing(project.store, project.keys, name, None if everything or wants_json() else _NEWEST)
     lines = [
         (
             short(model.bundle.id),
@@ -82,12 +80,13 @@ def list_models(name: str | None) -> Report:
             _state(model),
             metrics_text(provenance.metrics),
         )
-        for model in found
+        for model in found.models
     ]
     header = ("model", "pipeline", "trained (UTC)", "fingerprint", "verdict", "state", "metrics")
     text = columns([header, *lines]) if lines else "No models yet. `repro run NAME` trains one."
-    error = IntegrityError("\n".join(sorted(set(problems)))) if problems else None
-    return Report({"models": [_summary(model) for model in found]}, text, error)
+    text += f"\n... and {found.left_out:,} older. Add --all to list them." if found.left_out else ""
+    error = IntegrityError("\n".join(found.problems)) if found.problems else None
+    return Report({"models": [_summary(model) for model in found.models]}, text, error)
 
 
 @click.command()
@@ -159,12 +158,10 @@ def _made_from(provenance: Provenance) -> list[tuple[str, object]]:
 @reporting
 def rows(model: str, out: Path) -> Report:
     """Write the exact rows that a model was made from, with a `fold` column."""
-
     if out.suffix.lower() != ".parquet":
         raise DataError(f"The rows are written as Parquet, so --out must end in .parquet; found {out}.")
     project = Project()
-    if project.store.contains(out):
-        raise SetupError(f"{out} is inside the store. Write it somewhere else.")
+    project.store.require_outside(out)
     provenance = project.bundle(model).provenance
     found = project.rows(provenance.model)
     found.write_parquet(out, mkdir=True)

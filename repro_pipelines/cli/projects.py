@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from repro_pipelines.cli.output import Report, reporting
+from repro_pipelines.cli.output import Report, reporting, wants_json
 from repro_pipelines.project import Settings, current_root, dagster_home
 from repro_pipelines.store.keys import ROLES
 from repro_pipelines.store.objects import Store
@@ -69,7 +69,7 @@ def ui(host: str, port: int) -> Report:
     root, url = current_root(), f"http://{host}:{port}"
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(root))}
     click.echo(f"Starting the UI at {url}. Press Ctrl-C to stop it.", err=True)
-    if sys.stdout is sys.stderr:  # --json: the address is the one object, and Dagster's output is progress.
+    if wants_json():  # The address is the one object, and Dagster's output is progress.
         click.echo(json.dumps({"url": url}), file=sys.__stdout__)
         os.dup2(2, 1)
     # A shell starts background commands deaf to Ctrl-C, and Dagster would then ignore SIGTERM too.

@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
-from repro_pipelines.cli.inspecting import metrics_text
-from repro_pipelines.cli.output import Report, columns, reporting
+from repro_pipelines.cli.output import Report, columns, metrics_text, reporting
 from repro_pipelines.errors import CheckError, ReproError
 from repro_pipelines.lineage import mlflow_mirror
 from repro_pipelines.project import setting

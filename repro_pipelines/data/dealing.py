@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 import polars_hash
 
-from repro_pipelines.data import keys
+from repro_pipelines.data import ids
 from repro_pipelines.errors import DataError
 from repro_pipelines.pipeline import GAP, Split, TimeSplit
 from repro_pipelines.store.records.base import digest_of
@@ -21,18 +21,18 @@ KEY = pl.selectors.starts_with("key")
 _TOWARDS_TRAIN = {"train": 0, "val": 1, "test": 2}
 
 
-def shuffled(ids: pl.DataFrame, split: Split | TimeSplit) -> pl.Series:
+def shuffled(units: pl.DataFrame, split: Split | TimeSplit) -> pl.Series:
     """A seeded hash of each row that is the same in every release, so that equal histories draw equal folds."""
     seed = int(digest_of(getattr(split, "seed", 0), split.lineage)[:15], 16)
-    return ids.select(polars_hash.hash_rows(pl.all(), version=1).nchash.xxh3_64(seed=seed)).to_series()
+    return units.select(polars_hash.hash_rows(pl.all(), version=1).nchash.xxh3_64(seed=seed)).to_series()
 
 
 def with_known_groups(rows: pl.DataFrame, remembered: pl.DataFrame) -> pl.DataFrame:
     """A new id joins its group, even one whose rows have all left."""
     placed = pl.concat([remembered["group", "fold"], rows["group", "fold"]]).drop_nulls().unique()
     if (torn := placed.filter(pl.col("group").is_duplicated())).height:
-        ids = rows.join(torn, on="group", how="semi").select(KEY)
-        raise DataError(f"a group would be in two folds, as an id has changed its group (see ids {keys.examples(ids)})")
+        members = ids.examples(rows.join(torn, on="group", how="semi").select(KEY))
+        raise DataError(f"a group would be in two folds, as an id has changed its group (see ids {members})")
     joined = rows.join(placed, on="group", how="left", suffix="_of_group")
     return joined.with_columns(pl.coalesce("fold", "fold_of_group")).drop("fold_of_group")
 
@@ -84,11 +84,10 @@ def cutoffs(
         if isinstance(window, timedelta):
             found[fold] = max(end - window, earlier.get(fold, datetime.min))
         elif isinstance(window, date):
-            start = pl.Series([window]).cast(pl.Datetime("us", "UTC" if getattr(window, "tzinfo", None) else None))
+            zoned = getattr(window, "tzinfo", None) is not None
+            start = pl.Series([window]).cast(pl.Datetime("us", "UTC" if zoned else None))
             # A cut-off without a zone is in the column's.
-            found[fold] = instants(
-                start if getattr(window, "tzinfo", None) else start.dt.replace_time_zone(zone)
-            ).item()
+            found[fold] = instants(start if zoned else start.dt.replace_time_zone(zone)).item()
         end = found[fold] - split.gap if fold in found else end
     return found
 
@@ -109,12 +108,11 @@ def by_time(
             pl.concat([rows["group", "fold"], remembered["group", "fold"]]).group_by("group").agg(first=rank.min())
         )
         rows = rows.join(earliest, on="group", how="left", maintain_order="left")
-        rows = rows.with_columns(fold=pl.when(rank == pl.col("first")).then("fold").otherwise(pl.lit(GAP))).drop(
-            "first"
-        )
+        kept = pl.when(rank == pl.col("first")).then("fold").otherwise(pl.lit(GAP))
+        rows = rows.with_columns(fold=kept).drop("first")
 
     last = rows["fold"] == max(starts, key=_TOWARDS_TRAIN.__getitem__)
     backwards = ((before == "train") & (rows["fold"] != "train")) | (last & (before != rows["fold"]))
     if (moved := rows.filter(backwards.fill_null(False))).height:
-        raise DataError(f"ids {keys.examples(moved.select(KEY))} would move away from train, as their time has changed")
+        raise DataError(f"ids {ids.examples(moved.select(KEY))} would move away from train, as their time has changed")
     return rows

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from repro_pipelines.data import keys, rows, spill, tables, types
+from repro_pipelines.data import ids, rows, spill, tables, types
 from repro_pipelines.data.fingerprint import row_digests
 from repro_pipelines.errors import DataError
 from repro_pipelines.pipeline import FOLD_COLUMN
@@ -39,7 +39,7 @@ class Diff:
 def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
     schemas, key = [types.schema_of(side.columns) for side in (old, new)], new.key
     empties = [pl.DataFrame(schema=schema) for schema in schemas]
-    if old.key != key or keys.working(empties[0], key).schema != keys.working(empties[1], key).schema:
+    if old.key != key or ids.working(empties[0], key).schema != ids.working(empties[1], key).schema:
         raise DataError(f"Rows are matched by key, and the keys differ in name or type: {old.key} and {key}.")
     result = Diff(
         [
@@ -53,8 +53,7 @@ def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
     streams, size = _unshared(store, old, new)
     count = spill.partition_count(size * 3)
     parts = (
-        spill.partitions(s, e, count, lambda part: keys.hashes(part, key))
-        for s, e in zip(streams, empties, strict=True)
+        spill.partitions(s, e, count, lambda part: ids.hashes(part, key)) for s, e in zip(streams, empties, strict=True)
     )
     for before, after in zip(*parts, strict=True):
         _compare(result, before, after, key)
@@ -64,7 +63,12 @@ def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
 def _unshared(store: Store, old: Snapshot, new: Snapshot) -> tuple[list[Iterable[pl.DataFrame]], int]:
     if not (old.table and new.table and old.columns == new.columns):
         return [rows.batches(store, old), rows.batches(store, new)], max(old.rows, new.rows)
-    one, other = Table.load(store, old.table), Table.load(store, new.table)
+    return _unshared_files(store, old.table, new.table)
+
+
+def _unshared_files(store: Store, *versions: str) -> tuple[list[Iterable[pl.DataFrame]], int]:
+    """For each of two table versions, the rows of the files that the other lacks; and the larger count."""
+    one, other = (Table.load(store, id) for id in versions)
     shared = {file.content for file in one.files} & {file.content for file in other.files}
     own = [[file for file in table.files if file.content not in shared] for table in (one, other)]
     streams = [tables.batches(store, table, files=files) for table, files in zip((one, other), own, strict=True)]
@@ -72,7 +76,7 @@ def _unshared(store: Store, old: Snapshot, new: Snapshot) -> tuple[list[Iterable
 
 
 def _compare(result: Diff, before: pl.DataFrame, after: pl.DataFrame, key: tuple[str, ...]) -> None:
-    old_ids, new_ids = keys.working(before, key), keys.working(after, key)
+    old_ids, new_ids = ids.working(before, key), ids.working(after, key)
     pairs = old_ids.with_row_index("old").join(
         new_ids.with_row_index("new"), on=new_ids.columns, how="full", coalesce=True
     )
@@ -94,7 +98,7 @@ def _compare(result: Diff, before: pl.DataFrame, after: pl.DataFrame, key: tuple
     result.columns += Counter({column.name: int(column.sum()) for column in differs})
     for row in changed.head(SAMPLES):
         values = {name: [before[name][row], after[name][row]] for name in common if differs[name][row]}
-        result.sample("changed", [{"key": keys.text(after[list(key)].row(row)), "values": values}])
+        result.sample("changed", [{"key": ids.text(after[list(key)].row(row)), "values": values}])
 
 
 def _differs(before: pl.Series, after: pl.Series) -> pl.Series:
@@ -106,8 +110,15 @@ def _differs(before: pl.Series, after: pl.Series) -> pl.Series:
 
 def fold_moves(store: Store, old: Folds, new: Folds) -> list[dict[str, Any]]:
     """How many of the ids in both went from each fold to each other one."""
-    before, after = rows.ids_with_folds(store, old), rows.ids_with_folds(store, new)
-    key = before.columns[:-1]
-    before, after = (keys.working(side, key).with_columns(side[FOLD_COLUMN]) for side in (before, after))
-    both = before.rename({FOLD_COLUMN: "from"}).join(after.rename({FOLD_COLUMN: "to"}), on=after.columns[:-1])
-    return both.filter(pl.col("from") != pl.col("to")).group_by("from", "to").len("rows").sort("from", "to").to_dicts()
+    key = Snapshot.load(store, new.snapshot).key
+
+    def moves(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+        then, now = (ids.working(side, key).with_columns(fold=side[FOLD_COLUMN]) for side in (before, after))
+        both = then.rename({"fold": "from"}).join(now.rename({"fold": "to"}), on=now.columns[:-1])
+        return both.filter(pl.col("from") != pl.col("to")).group_by("from", "to").len("rows").sort("from", "to")
+
+    # The tables also remember ids that have left, but need no snapshot read. Usually they show that none moved.
+    unshared = [list(stream) for stream in _unshared_files(store, old.table, new.table)[0]]
+    if not all(unshared) or moves(*map(pl.concat, unshared)).is_empty():
+        return []
+    return moves(rows.ids_with_folds(store, old), rows.ids_with_folds(store, new)).to_dicts()

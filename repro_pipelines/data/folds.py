@@ -9,29 +9,25 @@ from typing import Any
 import polars as pl
 import polars_hash
 
-from repro_pipelines.data import dealing, keys, rows, snapshots, spill, table_writer, tables, types
+from repro_pipelines.data import dealing, ids, rows, snapshots, spill, table_writer, tables, types
 from repro_pipelines.data.dealing import KEY
 from repro_pipelines.data.fingerprint import Fingerprint
 from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, DeclarationError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP, Pipeline, Split, TimeSplit
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Sequence
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
+from repro_pipelines.store.sequences import History
 
 log = logging.getLogger(__name__)
 
 _GROUP_COLUMN = "fold_group"
 
 
-def history(store: Store, pipeline: str, lineage: int) -> Sequence:
-    return Sequence.open(store, f"pipelines/{pipeline}/folds/{lineage}")
-
-
 def newest(store: Store, pipeline: Pipeline) -> str | None:
     """The newest folds that are not an experiment's."""
-    ids = history(store, pipeline.name, pipeline.split.lineage).newest_first()
-    return next((id for id in ids if Snapshot.load(store, Folds.load(store, id).snapshot).pinned_by != "run"), None)
+    drawn = History.of_folds(store, pipeline.name, pipeline.split.lineage).newest_first()
+    return next((id for id in drawn if Snapshot.load(store, Folds.load(store, id).snapshot).pinned_by != "run"), None)
 
 
 def assign(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
@@ -40,7 +36,7 @@ def assign(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
     snapshots.require_usable(snapshot, pipeline)
     imported = Reading.now([split.start_from], pipeline.root) if isinstance(split, Split) and split.start_from else None
     while True:
-        committed = history(store, pipeline.name, split.lineage)
+        committed = History.of_folds(store, pipeline.name, split.lineage)
         previous_id = committed.newest()
         previous = Folds.load(store, previous_id) if previous_id else None
         if previous:
@@ -63,13 +59,13 @@ def assign(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
 
 def of_snapshot(store: Store, snapshot: Snapshot) -> Folds | None:
     """The newest folds that these rows were given, in any lineage, if they are still stored."""
-    for lineage in sorted(map(int, store.children(f"pipelines/{snapshot.pipeline}/folds")), reverse=True):
-        if found := _as_drawn_then(store, history(store, snapshot.pipeline, lineage), snapshot):
-            return found if all(store.exists(f.path) for f in Table.load(store, found.table).references()) else None
+    for history in History.of_every_lineage(store, snapshot.pipeline):
+        if found := _as_drawn_then(store, history, snapshot):
+            return found if tables.is_stored(store, Table.load(store, found.table)) else None
     return None
 
 
-def _as_drawn_then(store: Store, committed: Sequence, snapshot: Snapshot) -> Folds | None:
+def _as_drawn_then(store: Store, committed: History, snapshot: Snapshot) -> Folds | None:
     earlier = (Folds.load(store, id) for id in committed.newest_first())
     return next((f for f in earlier if Snapshot.load(store, f.snapshot).identity == snapshot.identity), None)
 
@@ -162,7 +158,7 @@ class _Assignment:
         rule = split.new_ids if self.previous or self.imported else "assign"
         if rule == "refuse" and (new := present.filter(pl.col("fold").is_null())).height:
             raise DataError(
-                f'Ids such as {keys.examples(new.select(KEY))} have no fold, and the split has new_ids="refuse".'
+                f'Ids such as {ids.examples(new.select(KEY))} have no fold, and the split has new_ids="refuse".'
             )
         if rule == "train":
             return present.with_columns(pl.col("fold").fill_null("train"))
@@ -174,9 +170,9 @@ class _Assignment:
         return dealing.shuffled(frame.select(KEY), self.split)
 
     def _working(self, batch: pl.DataFrame) -> pl.DataFrame:
-        frame = keys.working(batch, self.snapshot.key).with_columns(stratum=None)
+        frame = ids.working(batch, self.snapshot.key).with_columns(stratum=None)
         for role, name in self.split.columns.items():
-            column = keys.comparable(batch, [name]).to_series()
+            column = ids.comparable(batch, [name]).to_series()
             if role != "stratum" and column.has_nulls():
                 raise DataError(f"The split's {role} column {name!r} has nulls. Every row needs a {role}.")
             if role == "group":  # Only its digest is kept, so that the folds table has one shape.
@@ -193,7 +189,7 @@ class _Assignment:
 
     def _unstored(self, stored: pl.DataFrame) -> pl.DataFrame:
         groups = {"group": stored[_GROUP_COLUMN]} if self.split.group else {}
-        return keys.working(stored, self.snapshot.key).with_columns(fold=stored[FOLD_COLUMN], **groups)
+        return ids.working(stored, self.snapshot.key).with_columns(fold=stored[FOLD_COLUMN], **groups)
 
     def _cutoffs(self, schema: pl.Schema) -> dict[str, datetime]:
         assert isinstance(self.split, TimeSplit)
@@ -211,7 +207,7 @@ class _Assignment:
         self.imported.confirm()
         if not set(needed) <= set(table.columns):
             raise DataError(f"The folds to start from need the columns {needed}; found {table.columns}.")
-        given = keys.working(table, self.snapshot.key).with_columns(fold=table[FOLD_COLUMN].cast(pl.String)).unique()
+        given = ids.working(table, self.snapshot.key).with_columns(fold=table[FOLD_COLUMN].cast(pl.String)).unique()
         if given.schema != blank.select(KEY, "fold").schema:
             raise DataError(f"The folds to start from have ids of type {given.dtypes[:-1]}, unlike the query's.")
         if unknown := set(given["fold"]) - set(self.split.folds):
@@ -219,7 +215,7 @@ class _Assignment:
                 f"The folds to start from name {listed(unknown)}; the split has {listed(self.split.folds)}."
             )
         if (twice := given.select(KEY).filter(given.select(KEY).is_duplicated())).height:
-            raise DataError(f"The folds to start from put ids {keys.examples(twice)} in more than one fold.")
+            raise DataError(f"The folds to start from put ids {ids.examples(twice)} in more than one fold.")
         return [given]
 
     def _with_imported(self, present: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
@@ -227,5 +223,5 @@ class _Assignment:
             return present
         joined = present.join(given, on=given.select(KEY).columns, how="left", suffix="_given")
         if (moved := joined.filter(pl.col("fold") != pl.col("fold_given"))).height:
-            raise _new_lineage_needed(self.pipeline, f"the imported table moves ids {keys.examples(moved.select(KEY))}")
+            raise _new_lineage_needed(self.pipeline, f"the imported table moves ids {ids.examples(moved.select(KEY))}")
         return joined.with_columns(pl.coalesce("fold", "fold_given")).drop("fold_given")

@@ -11,9 +11,12 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
-def streamed(work: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out]:
-    """Results in order. Only a few items are taken ahead, so a long stream stays out of memory."""
-    threads, running = pl.thread_pool_size(), deque[Future[_Out]]()
+def streamed(work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> Iterator[_Out]:
+    """Results in order. Only a few items are taken ahead, so a long stream stays out of memory.
+
+    There is a thread for each core, or `at_least` so many, for work that mostly waits.
+    """
+    threads, running = max(pl.thread_pool_size(), at_least), deque[Future[_Out]]()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
             running.append(pool.submit(work, item))
@@ -23,5 +26,5 @@ def streamed(work: Callable[[_In], _Out], items: Iterable[_In]) -> Iterator[_Out
             yield running.popleft().result()
 
 
-def each(work: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
-    return list(streamed(work, items))
+def each(work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> list[_Out]:
+    return list(streamed(work, items, at_least))

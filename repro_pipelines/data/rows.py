@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from repro_pipelines.data import keys, query, tables, types
+from repro_pipelines.data import ids, query, tables, types
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, IntegrityError, listed
@@ -42,12 +42,20 @@ def with_folds(store: Store, folds_id: str) -> pl.DataFrame:
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
     rows = of_snapshot(store, snapshot)
-    rows = rows[keys.order(rows, snapshot.key)]
-    present = folds_of(store, folds, rows, snapshot.key)
-    # The files match their digests. This shows that they also hold what the fingerprints promise.
-    if (fingerprint(rows), fingerprint(present)) != (snapshot.fingerprint, folds.fingerprint):
-        raise IntegrityError(f"The stored rows of {snapshot.pipeline} do not have their recorded fingerprints.")
-    return rows.with_columns(present[FOLD_COLUMN])
+    rows = rows[ids.order(rows, snapshot.key)]
+    return rows.with_columns(folds_of(store, folds, rows, snapshot.key)[FOLD_COLUMN])
+
+
+def require_as_recorded(store: Store, folds_id: str, rows: pl.DataFrame) -> None:
+    """Reading shows that files match their digests. This shows that they hold what the builder's records say."""
+    folds = Folds.load(store, folds_id)
+    snapshot = Snapshot.load(store, folds.snapshot)
+    present = ids.comparable(rows, snapshot.key).with_columns(rows[FOLD_COLUMN])
+    found = fingerprint(rows.drop(FOLD_COLUMN)), rows.height, fingerprint(present)
+    counts = dict(rows[FOLD_COLUMN].value_counts().iter_rows())
+    recorded = {fold: count for fold, count in folds.counts.items() if count}
+    if found != (snapshot.fingerprint, snapshot.rows, folds.fingerprint) or counts != recorded:
+        raise IntegrityError(f"The stored rows of {snapshot.pipeline} lack their recorded fingerprints or counts.")
 
 
 def ids_with_folds(store: Store, folds: Folds) -> pl.DataFrame:
@@ -59,4 +67,4 @@ def ids_with_folds(store: Store, folds: Folds) -> pl.DataFrame:
 def folds_of(store: Store, folds: Folds, rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """The key and the fold of each of these rows, in their order."""
     known = tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
-    return keys.comparable(rows, key).join(known, on=key, how="left", maintain_order="left")
+    return ids.comparable(rows, key).join(known, on=key, how="left", maintain_order="left")

@@ -5,25 +5,23 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import polars as pl
 
-from repro_pipelines.data import keys, parallel, query, table_writer, types, validation
+from repro_pipelines.data import ids, parallel, query, table_writer, tables, types, validation
 from repro_pipelines.data.fingerprint import Fingerprint
 from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.store import index, pins
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Sequence, short
+from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion, Table, Upstream
+from repro_pipelines.store.sequences import History
 
 log = logging.getLogger(__name__)
-
-
-def history(store: Store, pipeline: str) -> Sequence:
-    return Sequence.open(store, f"pipelines/{pipeline}/snapshots")
 
 
 def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | None = None) -> str:
@@ -60,13 +58,13 @@ def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
 
 def _commit(store: Store, pipeline: str, id: str) -> str:
     # A snapshot does not depend on the one before it, so a lost race only needs the next number.
-    while not history(store, pipeline).commit(id):
+    while not History.of_snapshots(store, pipeline).commit(id):
         continue
     return id
 
 
 def newest(store: Store, pipeline: str) -> Snapshot | None:
-    id = history(store, pipeline).newest()
+    id = History.of_snapshots(store, pipeline).newest()
     return Snapshot.load(store, id) if id else None
 
 
@@ -125,10 +123,14 @@ def _referenced(pipeline: Pipeline, result: query.Result, frames: Iterable[pl.Da
     )
     if not query.is_repeatable(query.describe(pipeline)):
         raise DataError(unstable.format("It reads the clock or draws at random."))
-    found, check = Fingerprint(result.schema), keys.KeyCheck(pipeline.key_columns)
-    rows = sum(
-        parallel.streamed(lambda rows: len(found.add(rows)) and len(check.add(rows)), table_writer.batched(frames))
-    )
+    found, check = Fingerprint(result.schema), ids.KeyCheck(pipeline.key_columns)
+
+    def take_in(rows: pl.DataFrame) -> int:
+        found.add(rows)
+        check.add(rows)
+        return rows.height
+
+    rows = sum(parallel.streamed(take_in, table_writer.batched(frames)))
     check.require_valid(result.batches())
     log.info("Running the query again, to see that it gives the same rows.")
     again = query.Result.of(pipeline.query, result.reading, backwards=True)
@@ -143,8 +145,9 @@ def find(store: Store, wanted: str, pipeline: str | None = None) -> str:
     """The newest snapshot whose fingerprint or id starts so, in one pipeline or any."""
     found: dict[str, str] = {}
     for name in [pipeline] if pipeline else store.children("pipelines"):
-        for id in history(store, name).newest_first():
-            snapshot = Snapshot.load(store, id)
+        history = History.of_snapshots(store, name)
+        taken = store.each(history.at, reversed(history.taken))
+        for id, snapshot in zip(taken, store.each(partial(Snapshot.load, store), taken), strict=True):
             if wanted and (id.startswith(wanted) or snapshot.fingerprint.startswith(wanted)):
                 found.setdefault(snapshot.fingerprint, id)
     if len(found) != 1:
@@ -156,8 +159,7 @@ def find(store: Store, wanted: str, pipeline: str | None = None) -> str:
 
 
 def require_stored(store: Store, snapshot: Snapshot) -> None:
-    files = Table.load(store, snapshot.table).references() if snapshot.table else ()
-    if not all(store.exists(file.path) for file in files):
+    if snapshot.table and not tables.is_stored(store, Table.load(store, snapshot.table)):
         raise NotFoundError(
             f"The rows of snapshot {short(snapshot.fingerprint)} are gone: `repro gc` frees those that nothing needs."
         )

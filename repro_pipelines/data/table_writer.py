@@ -15,7 +15,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from repro_pipelines.data import delta_log, keys, parallel, tables, types
+from repro_pipelines.data import delta_log, ids, parallel, tables, types
 from repro_pipelines.data.fingerprint import DIGEST, Digests, Fingerprint, digest_of_set, row_digests
 from repro_pipelines.data.spill import Buckets, rebatched
 from repro_pipelines.errors import IntegrityError
@@ -57,7 +57,7 @@ def write(
         fingerprint = writer.fingerprint.result()
         if previous_id and previous and not staged and shared == list(previous.files):
             return previous_id
-        parallel.each(lambda file: store.put(f"{path}/{file.name}", Path(folder, file.sha256).read_bytes()), staged)
+        store.each(lambda file: store.put(f"{path}/{file.name}", Path(folder, file.sha256).read_bytes()), staged)
     files = (*shared, *staged)
     version = delta_log.commit(store, path, types.to_delta(pl.DataFrame(schema=schema)).schema, files, fingerprint)
     table = Table(path=path, version=version, key=key, columns=columns, fingerprint=fingerprint, files=files)
@@ -78,17 +78,17 @@ class _OldFiles:
 
         def index(number: int) -> None:
             try:
-                ids = tables.read_file(store, table, self.files[number], table.key)
+                held = tables.read_file(store, table, self.files[number], table.key)
             except IntegrityError:  # The new version must not inherit it.
                 self._damaged.add(number)
                 return
-            hashed = keys.hashes(ids, table.key).to_numpy()
+            hashed = ids.hashes(held, table.key).to_numpy()
             self._index[starts[number] : starts[number + 1]] = hashed & ~self._mask | np.uint64(number)
 
-        parallel.each(index, range(self.none))
+        parallel.each(index, range(self.none), store.overlap)
         self._index.sort()
 
-    def place(self, hashed: keys.Hashes, digests: Digests) -> npt.NDArray[np.uint32]:
+    def place(self, hashed: ids.Hashes, digests: Digests) -> npt.NDArray[np.uint32]:
         """Each row's old file, or `none`."""
         # Looking up in order stays in the cache. Sorting with the position in the low bits beats argsort.
         positions = np.arange(len(hashed), dtype=np.uint64)
@@ -122,7 +122,7 @@ class _Part:
 
 class _Writer:
     def __init__(self, folder: Path, schema: pl.Schema, key: tuple[str, ...], old: _OldFiles | None) -> None:
-        self.fingerprint, self.key_check = Fingerprint(schema), keys.KeyCheck(key)
+        self.fingerprint, self.key_check = Fingerprint(schema), ids.KeyCheck(key)
         self._folder, self._schema, self._old, self._held = folder, schema, old, 0.0
 
     def take_in(self, rows: pl.DataFrame) -> _Part:

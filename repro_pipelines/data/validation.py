@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from repro_pipelines.data import keys
+from repro_pipelines.data import ids
 from repro_pipelines.errors import CheckError, DeclarationError, listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.store.records.base import digest_of, short
@@ -66,13 +66,13 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
             _schema(pipeline).validate(rows, lazy=True)
     except SchemaErrors as error:
         cases: pl.DataFrame = error.failure_cases
-        ids = rows[list(pipeline.key_columns)]
+        key = rows[list(pipeline.key_columns)]
         failures = [
             SchemaFailure(
                 column=case["column"] if case["schema_context"] == "Column" else None,
                 check=str(case["check"]),
                 value=case["failure_case"] and str(case["failure_case"])[:200],
-                key=None if case["index"] is None else keys.text(ids.row(int(case["index"]))),
+                key=None if case["index"] is None else ids.text(key.row(int(case["index"]))),
             )
             # Each failing check shows, however many rows the first one has.
             for case in cases.sort(pl.int_range(pl.len()).over("column", "check"), maintain_order=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import DeclarationError, SetupError, listed
-from repro_pipelines.execution import baked
+from repro_pipelines.execution import baked, trees
 from repro_pipelines.execution.baked import Baked
 from repro_pipelines.execution.environments import lock_of, packages_of
 from repro_pipelines.execution.programs import git
@@ -18,7 +18,7 @@ from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import canonical, digest_of, save_blob
-from repro_pipelines.store.records.model import Tree, TreeFile
+from repro_pipelines.store.records.model import TreeFile
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,14 @@ def export(store: Store, pipeline: Pipeline) -> Export:
         _require_clean(root, watched)
         files = _files_at(root, commit, watched)
 
-    if missing := [
-        path for path in (*declaration, pin) if path not in files and (path != pin or (root / pin).exists())
-    ]:
+    needed = [*declaration, pin] if (root / pin).exists() else declaration
+    if missing := [path for path in needed if path not in files]:
         raise SetupError(f"Training needs {listed(missing)} in git. Commit what is missing.")
     exported = {path: file for path, file in files.items() if any(map(Path(path).is_relative_to, code))}
     _require_trainable(pipeline, code, exported.keys())
-    saved = [
-        TreeFile(path=path, sha256=save_blob(store, content), executable=executable)
-        for path, (content, executable) in sorted(exported.items())
-    ]
     return Export(
         commit=commit,
-        code=Tree(files=tuple(saved)).save(store),
+        code=trees.save(store, dict(sorted(exported.items()))),
         lock=save_blob(store, files[lock][0]),
         declaration=_relative(pipeline, pipeline.declared_in),
     )
@@ -99,12 +94,7 @@ def working_tree(store: Store, pipeline: Pipeline) -> str:
         pipeline.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_code_paths(pipeline)
     )
     files = {path: pipeline.root / path for path in sorted(map(os.fsdecode, listing.split(b"\0")))}
-    saved = [
-        TreeFile(path=path, sha256=save_blob(store, file), executable=os.access(file, os.X_OK))
-        for path, file in files.items()
-        if file.is_file()
-    ]
-    return Tree(files=tuple(saved)).save(store)
+    return trees.save(store, {path: (file, os.access(file, os.X_OK)) for path, file in files.items() if file.is_file()})
 
 
 def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:

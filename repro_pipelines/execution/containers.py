@@ -13,7 +13,7 @@ import docker
 from docker.types import DeviceRequest, Mount
 
 from repro_pipelines.errors import SetupError
-from repro_pipelines.execution import hardware, images, jobs
+from repro_pipelines.execution import hardware, imaging, jobs
 from repro_pipelines.execution.jobs import Job
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.records.model import Container, Runtime, TrainingSpec
@@ -49,7 +49,7 @@ class ContainerSession:
     def verified(cls, spec: TrainingSpec, keys: Keys) -> Self:
         assert spec.image
         log.info("Verifying %s.", spec.image.reference)
-        evidence = images.verified(spec.image.reference, keys, spec.code, spec.environment)
+        evidence = imaging.verified(spec.image.reference, keys, spec.code, spec.environment)
         return cls(spec, spec.image.reference, evidence["contents"]["installed"])
 
     @property
@@ -64,7 +64,7 @@ class ContainerSession:
         )
 
     def run(self, job: Job) -> None:
-        with images.engine() as client:
+        with imaging.engine() as client:
             container = client.containers.create(self.image, **self._options(job, client.info()["NCPU"]))
             try:
                 status, last_lines = _attend(client, container, job)
@@ -86,14 +86,14 @@ class ContainerSession:
     def _options(self, job: Job, cpus: int) -> dict[str, Any]:
         job.require_cpus(cpus)
         user, group = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
-        images.open_to_all(job.folder)
+        imaging.open_to_all(job.folder)
         for folder in (job.folder / "output", job.folder / "output/model"):
             os.chown(folder, user, group)
         return {
             "entrypoint": ["python3", "-I", "-c", _FIRST_PROCESS, self.spec.environment.python],
             "command": ["python3" if word == "python" else word for word in job.command[:1]] + [*job.command[1:]],
             "working_dir": "/job/code",
-            "environment": {**job.environment(Path("/job")), "PYTHONUSERBASE": images.PACKAGES},
+            "environment": {**job.environment(Path("/job")), "PYTHONUSERBASE": imaging.PACKAGES},
             "mounts": [
                 Mount(f"/job/{p.name}", str(p), "bind", read_only=p.name != "output") for p in job.folder.iterdir()
             ],
@@ -104,7 +104,7 @@ class ContainerSession:
             "read_only": True,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
-            "cpuset_cpus": ",".join(map(str, random.SystemRandom().sample(range(cpus), job.cpus))),
+            "cpuset_cpus": ",".join(map(str, random.SystemRandom().sample(range(cpus), job.compute.cpus))),
             "mem_limit": job.memory,
             "memswap_limit": job.memory,
             "shm_size": job.memory,

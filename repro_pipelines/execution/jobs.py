@@ -36,7 +36,6 @@ _HINTS = {
     "Network is unreachable": _NO_NETWORK,
     "name resolution": _NO_NETWORK,
     "gaierror": _NO_NETWORK,
-    "SemLock": "Here a process pool needs Compute(workers=...) above 1.",
     "Read-only file system": "In a container, a trainer writes only under its output folder, HOME and TMPDIR.",
     "Permission denied": _NO_FILES,
     "No such file": _NO_FILES,
@@ -52,17 +51,13 @@ class Job:
     compute: Compute
 
     @property
-    def cpus(self) -> int:
-        return max(self.compute.threads, self.compute.workers)
-
-    @property
     def memory(self) -> int:
         chosen = self.compute.memory_gb
         return int(chosen * 2**30 if chosen else psutil.virtual_memory().total * 0.8)
 
     def require_cpus(self, available: int) -> None:
-        if self.cpus > available:
-            raise SetupError(f"This training needs {self.cpus} CPUs, and {available} are available here.")
+        if self.compute.cpus > available:
+            raise SetupError(f"This training needs {self.compute.cpus} CPUs, and {available} are available here.")
 
     def environment(self, folder: Path) -> dict[str, str]:
         """All that the trainer sees, with the job at `folder`. Nothing is inherited, so no secret is."""
@@ -77,7 +72,7 @@ class Job:
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
             **({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if self.compute.gpu else {"CUDA_VISIBLE_DEVICES": ""}),
-            **dict.fromkeys(("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT"), str(self.cpus)),
+            **dict.fromkeys(("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT"), str(self.compute.cpus)),
             **dict.fromkeys(_THREAD_VARIABLES, str(self.compute.threads)),
             **self.variables,
         }
@@ -141,8 +136,7 @@ def failure(status: int, last_lines: list[str]) -> TrainerError:
     frames = [number for number, line in enumerate(last_lines) if line.startswith("  File ")]
     after = last_lines[frames[-1] :] if frames else last_lines[-3:]
     cause = " ".join(line for line in after if not line.startswith(" "))[:1000] or "it gave no reason"
-    hint = next(
-        (f" {hint}" for sign, hint in _HINTS.items() if sign in (" ".join(last_lines) if sign == "SemLock" else cause)),
-        "",
-    )
+    hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in cause), "")
+    if any("SemLock" in line for line in last_lines):  # It shows in a frame, and its error is only about a file.
+        hint = " Here a process pool needs Compute(workers=...) above 1."
     return TrainerError(f"The trainer {ended}: {cause.rstrip('.')}.{hint}")

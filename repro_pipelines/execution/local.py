@@ -83,7 +83,7 @@ class LocalSession:
             "writable": [*map(str, writable + gpu), os.devnull],
             "shared_memory": self._shared_memory,
             "abi": confine.landlock_abi(),
-            "cpus": job.cpus,
+            "cpus": job.compute.cpus,
             "memory": job.memory,
             "parent": os.getpid(),
         }

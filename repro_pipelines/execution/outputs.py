@@ -1,17 +1,19 @@
 """What a trainer leaves behind. It is untrusted, and read outside the confinement, so links are refused."""
 
 import json
-import math
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from repro_pipelines.errors import TrainerError
+from repro_pipelines.pipeline.checks import is_number
 from repro_pipelines.store.objects import sha256_of_file
 
 MOST_FILES, MOST_DEPTH, MOST_BYTES, _MOST_METRICS_BYTES = 10_000, 32, 50 * 10**9, 10**6
+
+Metrics = dict[str, float]
 
 
 def plain_file(path: Path, shown_as: str) -> Path:
@@ -65,16 +67,23 @@ def _json(output: Path, name: str, most_bytes: int) -> Any:
         raise TrainerError(f"The trainer's {name} is not flat JSON: {error}") from None
 
 
-def resamples(output: Path) -> list[dict[str, float]]:
-    drawn = _json(output, "resamples.json", 100 * _MOST_METRICS_BYTES)
-    return [{n: v for n, v in metrics.items() if isinstance(v, float) and math.isfinite(v)} for metrics in drawn]
+def metrics(output: Path) -> Metrics:
+    return _finite(_json(output, "metrics.json", _MOST_METRICS_BYTES))
 
 
-def metrics(output: Path) -> dict[str, float]:
-    found = _json(output, "metrics.json", _MOST_METRICS_BYTES)
+def evaluations(output: Path, draws: Sequence[int | None]) -> list[list[Metrics]]:
+    """For each draw, each model's metrics. A resample may lack some."""
+    found = _json(output, "evaluations.json", 100 * _MOST_METRICS_BYTES)
+    return [
+        [_finite(m) if seed is None else {name: m[name] for name in m if is_number(m[name])} for m in models]
+        for seed, models in zip(draws, found, strict=True)
+    ]
+
+
+def _finite(found: Any) -> Metrics:
     if not isinstance(found, dict) or not found:
         raise TrainerError(f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}.")
     for name, value in found.items():
-        if not isinstance(value, float) or not math.isfinite(value):
+        if not is_number(value):
             raise TrainerError(f"Metric {name} must be a finite number; found {json.dumps(value):.200}.")
     return dict(sorted(found.items()))

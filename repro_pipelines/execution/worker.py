@@ -69,9 +69,7 @@ def _fit(trainer: Any, folds: dict[str, Path], output: Path) -> None:
     trainer.fit(rows, run)
 
 
-def _score(
-    trainer: Any, folds: dict[str, Path], output: Path, target: str, resampling: Any, evaluated: tuple[str, ...]
-) -> None:
+def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, *evaluated: str) -> None:
     if importlib.util.find_spec("joblib"):
         # A forest's threads add up in any order. That breaks ties at random, which moves ranking metrics.
         importlib.import_module("joblib").parallel_config(backend="sequential")
@@ -79,34 +77,42 @@ def _score(
     for fold, file in folds.items():
         rows = pl.read_parquet(file)
         _seed()
-        if (given := file.with_suffix(".predictions")).exists():
-            predictions = pl.read_parquet(given).to_series()
-        else:
-            features = pl.DataFrame([column for column in rows if column.name != target])
-            predictions = _one_per_row(trainer.predict(features, Path(_setting("MODEL"))), rows)
-        pl.DataFrame({"prediction": predictions}).write_parquet(output / f"{fold}.parquet")
+        features = pl.DataFrame([column for column in rows if column.name != target])
+        predictions = _one_per_row(trainer.predict(features, Path(_setting("MODEL"))), rows)
+        pl.DataFrame({"prediction": predictions}).write_parquet(output / f"{fold}.parquet", compression="lz4")
         if fold in evaluated:
-            found = trainer.evaluate(rows, predictions)
-            if not isinstance(found, Mapping) or not found:
-                sys.exit(f"evaluate must return a dict of metrics that is not empty; for {fold} it gave {found!r}")
-            metrics |= {f"{fold}_{name}": value for name, value in found.items()}
-            if resampling:
-                drawn = _resampled(trainer, rows, predictions, **resampling)
-                (output / "resamples.json").write_text(json.dumps(drawn, default=_plain))
+            metrics |= {f"{fold}_{name}": value for name, value in _metrics(trainer, rows, predictions).items()}
     (output / "metrics.json").write_text(json.dumps(metrics, default=_plain))
 
 
-def _resampled(trainer: Any, rows: pl.DataFrame, predictions: pl.Series, count: int, group: str | None) -> list[Any]:
-    """A group's rows are not independent, so they are drawn together."""
-    numbers = pl.DataFrame({"row": range(rows.height), "unit": rows[group] if group else range(rows.height)})
-    units, found = numbers.group_by("unit", maintain_order=True).agg("row")["row"], []
-    for seed in range(count):
-        drawn = units.sample(fraction=1, with_replacement=True, seed=seed).explode()
+def _evaluate(trainer: Any, files: dict[str, Path], output: Path, draws: list[int | None], group: str | None) -> None:
+    """Several models' predictions, for each draw: the rows as they are, or the bootstrap resample of that seed."""
+    rows, models = (pl.read_parquet(files[name]).rechunk() for name in ("rows", "predictions"))
+    series = [column.alias("prediction") for column in models]
+    numbers = pl.int_range(rows.height, dtype=pl.UInt32, eager=True).alias("row")
+    # A group's rows are not independent, so they are drawn together.
+    units = numbers.to_frame().group_by(rows[group].alias("unit"), maintain_order=True).agg("row") if group else None
+
+    def evaluated(seed: int | None) -> list[dict[str, Any]]:
+        if seed is None:
+            return [_metrics(trainer, rows, predictions) for predictions in series]
+        drawn = (numbers if units is None else units["row"]).sample(fraction=1, with_replacement=True, seed=seed)
+        drawn = (drawn if units is None else drawn.explode()).sort()  # In order, they are gathered much faster.
+        resample = rows[drawn]
         try:
-            found.append(dict(trainer.evaluate(rows[drawn], predictions.gather(drawn))))
-        except (ValueError, ZeroDivisionError):
-            found.append({})
-    return found
+            return [dict(trainer.evaluate(resample, predictions.gather(drawn))) for predictions in series]
+        except (ValueError, ZeroDivisionError):  # A resample with one class, say, has no AUC.
+            return [{}] * len(series)
+
+    _seed()
+    (output / "evaluations.json").write_text(json.dumps(list(map(evaluated, draws)), default=_plain))
+
+
+def _metrics(trainer: Any, rows: pl.DataFrame, predictions: pl.Series) -> dict[str, Any]:
+    found = trainer.evaluate(rows, predictions)
+    if not isinstance(found, Mapping) or not found:
+        sys.exit(f"evaluate must return a dict of metrics that is not empty; it gave {found!r}")
+    return dict(found)
 
 
 def _one_per_row(predictions: Any, rows: pl.DataFrame) -> pl.Series:
@@ -126,17 +132,20 @@ def _plain(value: Any) -> Any:
         return repr(value)
 
 
-def main(step: str, module: str, target: str, resampling: str = "null", *evaluated: str) -> None:
+def main(step: str, module: str, target: str, *arguments: str) -> None:
     sys.path[0] = str(Path.cwd())
     _seed()
     trainer = importlib.import_module(module)
     if missing := [name for name in ("fit", "predict", "evaluate") if not hasattr(trainer, name)]:
         sys.exit(f"{module} must define fit, predict and evaluate; it has no {' or '.join(missing)}")
     folds = {file.stem: file for file in sorted(Path(_setting("DATA")).glob("*.parquet"))}
+    output = Path(_setting("OUTPUT"))
     if step == "fit":
-        _fit(trainer, folds, Path(_setting("OUTPUT")))
+        _fit(trainer, folds, output)
+    elif step == "score":
+        _score(trainer, folds, output, target, *arguments)
     else:
-        _score(trainer, folds, Path(_setting("OUTPUT")), target, json.loads(resampling), evaluated)
+        _evaluate(trainer, folds, output, *map(json.loads, arguments))
 
 
 def _report(error: Exception) -> None:

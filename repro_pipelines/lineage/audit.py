@@ -2,22 +2,24 @@
 
 import logging
 import re
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
 from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle, Publication
-from repro_pipelines.store import index
+from repro_pipelines.store import images, index
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import SHARED, Log
-from repro_pipelines.store.objects import Store, numbered
-from repro_pipelines.store.records.base import Pointer, Reference, Sequence, blob, short, walk
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Reference, blob, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
-from repro_pipelines.store.records.model import Image, Scoring
-from repro_pipelines.store.records.trust import Collection, Incident, Promotion, Removal, Verdict
+from repro_pipelines.store.records.model import Scoring
+from repro_pipelines.store.records.trust import Candidate, Collection, Incident, Promotion, Removal, Verdict
+from repro_pipelines.store.sequences import History
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,9 @@ _OTHER_KNOWN = re.compile(
     r"models/[0-9a-f]{64}(/.+|\.sigstore\.json)|tables/.+|index/.+|leases/.+|.+#\d+"
     r"|pipelines/\w+/((log|snapshots|folds/\d+)/\d{8}|log/head|(candidates|trained|images)/[\w-]+)\.json"
 )
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 @dataclass(frozen=True)
@@ -39,158 +44,163 @@ class Audit:
 
 
 def audit(store: Store, keys: Keys) -> Audit:
-    return _Auditor(store, keys).run()
+    paths, auditor = store.paths(""), _Auditor(store, keys)
+    log.info("Reading back %s files.", f"{len(paths):,}")
+
+    # 1. Whatever is signed verifies, and tells what else there must be.
+    auditor.open_shared_log()
+    auditor.open_bundles()
+
+    # 2. Each pipeline's log, candidates, histories and index agree with each other.
+    for name in {*models.pipelines(store), *(b.provenance.spec.pipeline for b in auditor.bundles.values())}:
+        auditor.reconcile(name)
+
+    # 3. Every file holds what it should, and has a place.
+    orphans = auditor.read_back(paths) + auditor.place(paths)
+    return Audit(sorted(auditor.problems), sorted(orphans), len(auditor.bundles), len(paths))
 
 
 class _Auditor:
+    """Goes on after each problem, so that one audit lists them all."""
+
     def __init__(self, store: Store, keys: Keys) -> None:
         self.store, self.keys = store, keys
         self.problems: set[str] = set()
-        self.children = index.children(store)
-        self.roots: list[Reference] = []
-        self.kept: list[Reference] = []
         self.bundles: dict[str, Bundle] = {}
+        self._children = index.children(store)
+        self._sighted = {seen.snapshot for seen in index.sightings(store)}
+        self._freed: set[str] = set()
+        self._needed: list[Reference] = []
+        """What `gc` never frees."""
+        self._recorded = [Scoring.reference(id) for id in index.every_scoring(store)]
+        """Records whose rows it may have freed."""
 
     @contextmanager
-    def noting(self) -> Iterator[None]:
+    def _noting(self) -> Iterator[None]:
         try:
             yield
         except (IntegrityError, SetupError) as error:
             self.problems.add(str(error))
 
-    def run(self) -> Audit:
-        paths, freed = self.store.paths(""), set[str]()
-        log.info("Reading back %s files.", f"{len(paths):,}")
-        with self.noting():
+    def _each(self, work: Callable[[_In], _Out | None], items: Iterable[_In]) -> list[_Out]:
+        """The results of the work that gives one, and has no problem."""
+
+        def attempt(item: _In) -> _Out | None:
+            with self._noting():
+                return work(item)
+            return None
+
+        return [result for result in self.store.each(attempt, items) if result is not None]
+
+    def open_shared_log(self) -> None:
+        with self._noting():
             shared = Log.read(self.store, self.keys, SHARED)
-            freed = {table for entry in shared.of(Collection) for table in entry.tables}
-            self.kept += [
-                blob(t.wrong_rows) for incident in shared.of(Incident) for t in incident.taints if t.wrong_rows
-            ]
-        for id in models.ids(self.store):
-            with self.noting():
-                self.bundles[id] = bundles.open_bundle(self.store, self.keys, id)
-                self.kept += self.bundles[id].references()
-        self.roots += [Scoring.reference(path[-64:]) for path in self.store.paths("index/scores")]
-        sighted = {seen.snapshot for seen in index.sightings(self.store)}
-        for name in {*models.pipelines(self.store), *(b.provenance.spec.pipeline for b in self.bundles.values())}:
-            self._models(name)
-            self._data(name, sighted)
+            self._freed = {table for entry in shared.of(Collection) for table in entry.tables}
+            taints = (taint for incident in shared.of(Incident) for taint in incident.taints)
+            self._needed += [blob(taint.wrong_rows) for taint in taints if taint.wrong_rows]
 
-        # Everything that is referred to must be there, unless `gc` has freed it and no kept model needs it.
-        needed = {reference.path: reference for reference in walk(self.store, self.kept)}
-        everything = {reference.path: reference for reference in walk(self.store, self.roots)} | needed
-        excused = {file.path for id in freed for file in self._files_of(id)} - needed.keys()
-        expected = [reference for path, reference in everything.items() if path not in excused]
-        # Whatever is named by its content must match its name, referred to or not.
-        unreferenced = [
-            Reference(p, named[1]) for p in paths if p not in everything and (named := _BY_CONTENT.fullmatch(p))
-        ]
-        present = set(paths)
-        with ThreadPoolExecutor() as pool:
-            checked = [*expected, *unreferenced, *(everything[path] for path in excused & present & everything.keys())]
-            self.problems.update(filter(None, pool.map(lambda found: verify.problem(self.store, found), checked)))
-        for reference in (
-            reference for reference in expected if reference.kind is Table and reference.sha256 not in freed
-        ):
-            with self.noting():
-                self._delta_version(Table.load(self.store, reference.sha256))
+    def open_bundles(self) -> None:
+        for bundle in self._each(partial(bundles.open_bundle, self.store, self.keys), models.ids(self.store)):
+            self.bundles[bundle.id] = bundle
+            self._needed += bundle.references()
+        for found in self._each(partial(verify.contradictions, self.store), self.bundles.values()):
+            self.problems.update(found)
 
-        orphans = [reference.path for reference in unreferenced]
-        for path in paths:
-            parts = path.split("/")
-            if not (_BY_CONTENT.fullmatch(path) or _OTHER_KNOWN.fullmatch(path)):
-                self.problems.add(f"{path} has no place in a store.")
-            elif re.search(r"#\d+$", path) or (parts[0] == "models" and parts[2:] and parts[1] not in self.bundles):
-                orphans.append(path)
-        for bundle in self.bundles.values():
-            self.problems.update(verify.extra_files(self.store, bundle))
-        return Audit(sorted(self.problems), sorted(orphans), len(self.bundles), len(paths))
+    def reconcile(self, name: str) -> None:
+        own = [bundle for bundle in self.bundles.values() if bundle.provenance.spec.pipeline == name]
+        indexed = {model for found in index.models(self.store, name).values() for model in found}
+        offered = self._offered(name)
+        judged, removed = self._logged(name)
+        for id in judged - offered:
+            self.problems.add(f"The candidate of model {short(id)} is missing from pipelines/{name}/candidates.")
+        # Opening a model that is mentioned, and is not there, tells what it lacks.
+        lost = (indexed | offered | judged) - removed - self.bundles.keys()
+        self._each(partial(bundles.open_bundle, self.store, self.keys), lost)
+        self._each(partial(self._published, indexed), own)
+        self._histories(name, own)
+        with self._noting():
+            self._needed += images.evidence(self.store, name)
 
-    def _files_of(self, table: str) -> list[Reference]:
-        with self.noting():
-            return list(Table.load(self.store, table).references())
-        return []
+    def _offered(self, name: str) -> set[str]:
+        def load(file: str) -> Candidate | None:
+            with suppress(RevokedError):  # It offers nothing. If its model has no other, the model is reported.
+                return candidates.load(self.store, self.keys, name, file)
+            return None
 
-    def _models(self, name: str) -> None:
-        """Every model that anything mentions is there, or is recorded as removed."""
-        folder, offered, history = f"pipelines/{name}", set[str](), None
-        mentioned = {model for found in index.models(self.store, name).values() for model in found}
-        indexed, removed = set(mentioned), set[str]()
-        for file in self.store.sizes(f"{folder}/candidates"):
-            # A revoked key's candidate offers nothing. If its model has no other, the model is reported.
-            with self.noting(), suppress(RevokedError):
-                candidate = candidates.load(self.store, self.keys, name, file.rpartition("/")[2].removesuffix(".json"))
-                offered.add(candidate.model)
-                self.roots.append(Folds.reference(candidate.folds))
-        with self.noting():
-            entries = (history := Log.read(self.store, self.keys, name)).entries
-            removed = {entry.model for entry in history.of(Removal)}
-            mentioned |= (judged := {entry.model for entry in entries if isinstance(entry, Verdict | Promotion)})
-            self.problems.update(
-                f"The candidate of model {short(id)} is missing from {folder}/candidates." for id in judged - offered
-            )
-            self.problems.update(
-                f"A {entry.kind} of {name} is signed with a revoked key."
-                for entry in history.void
-                if self._is_unreplaced(entry, history)
-            )
-        for id in (mentioned | offered) - removed - self.bundles.keys():
-            with self.noting():
-                bundles.open_bundle(self.store, self.keys, id)
+        found = self._each(load, candidates.names(self.store, name))
+        self._recorded += [Folds.reference(candidate.folds) for candidate in found]
+        return {candidate.model for candidate in found}
 
-        own = {id: bundle for id, bundle in self.bundles.items() if bundle.provenance.spec.pipeline == name}
-        for id, bundle in own.items():
-            parent = bundle.provenance.spec.parent
-            if id not in indexed or (parent and parent.model and (name, id) not in self.children.get(parent.model, ())):
-                self.problems.add(f"Model {short(id)} is missing from the index, so `impact` would miss it.")
-            with self.noting():
-                path = bundles.publication_of(name, bundle.provenance.training_key)
-                if self.store.get(path) != Publication.of(self.store, id).stored:
-                    self.problems.add(f"{path} was altered: it does not match the model that it published.")
-        for path in self.store.sizes(f"{folder}/images"):
-            with self.noting():
-                self.kept.append(blob(Image.parse(self.store.get(path), path).evidence))
+    def _logged(self, name: str) -> tuple[set[str], set[str]]:
+        """The models that have been judged, and those that have been removed."""
+        with self._noting():
+            history = Log.read(self.store, self.keys, name)
+            judged = {entry.model for entry in history.entries if isinstance(entry, Verdict | Promotion)}
+            # A void verdict stops being a problem once its model has been replayed again.
+            for void in (entry for entry in history.void if isinstance(entry, Verdict)):
+                if void.model in self.bundles and not history.verdict_on(void.model, void.training_key):
+                    self.problems.add(f"A verdict of {name} is signed with a revoked key.")
+            return judged, {entry.model for entry in history.of(Removal)}
+        return set(), set()
 
-    def _is_unreplaced(self, entry: object, history: Log) -> bool:
-        """A void verdict stops being a problem once its model has been replayed again."""
-        return (
-            isinstance(entry, Verdict)
-            and entry.model in self.bundles
-            and not history.verdict_on(entry.model, entry.training_key)
-        )
+    def _published(self, indexed: set[str], bundle: Bundle) -> None:
+        name, parent = bundle.provenance.spec.pipeline, bundle.provenance.spec.parent
+        disowned = parent and parent.model and (name, bundle.id) not in self._children.get(parent.model, ())
+        if bundle.id not in indexed or disowned:
+            self.problems.add(f"Model {short(bundle.id)} is missing from the index, so `impact` would miss it.")
+        path = bundles.publication_of(name, bundle.provenance.training_key)
+        if self.store.get(path) != Publication.of(self.store, bundle.id).stored:
+            self.problems.add(f"{path} was altered: it does not match the model that it published.")
 
-    def _data(self, name: str, sighted: set[str]) -> None:
-        """Sequences have no holes, and hold every snapshot and fold record that a model came from."""
-        folder = f"pipelines/{name}"
-        snapshots = self._sequence(f"{folder}/snapshots")
-        folds = {
-            id
-            for lineage in self.store.children(f"{folder}/folds")
-            for id in self._sequence(f"{folder}/folds/{lineage}")
-        }
-        self.roots += [*map(Snapshot.reference, snapshots), *map(Folds.reference, folds)]
-        for id in snapshots - sighted:
-            with self.noting():
+    def _histories(self, name: str, own: list[Bundle]) -> None:
+        """They have no holes, and hold every snapshot and fold record that a model came from."""
+
+        def whole(history: History) -> list[str]:
+            return self._each(history.at, range(1, max(history.taken, default=0) + 1))
+
+        snapshots = set(whole(History.of_snapshots(self.store, name)))
+        folds = {id for history in History.of_every_lineage(self.store, name) for id in whole(history)}
+        self._recorded += [*map(Snapshot.reference, snapshots), *map(Folds.reference, folds)]
+        for id in snapshots - self._sighted:
+            with self._noting():
                 if not Snapshot.load(self.store, id).pinned_by:
-                    self.problems.add(
-                        f"Snapshot {short(id)} is missing from index/sightings, so `impact` would miss it."
-                    )
-        for made in (b.provenance for b in self.bundles.values() if b.provenance.spec.pipeline == name):
-            if not made.snapshot.pinned_by and (made.folds_record not in folds or made.folds.snapshot not in snapshots):
-                self.problems.add(
-                    f"{folder}/snapshots or {folder}/folds has lost the entry behind model {short(made.model)}."
-                )
+                    self.problems.add(f"Snapshot {short(id)} is missing from the index, so `impact` would miss it.")
+        for made in (bundle.provenance for bundle in own if not bundle.provenance.snapshot.pinned_by):
+            if made.folds_record not in folds or made.folds.snapshot not in snapshots:
+                histories = f"pipelines/{name}/snapshots or pipelines/{name}/folds"
+                self.problems.add(f"{histories} has lost the entry behind model {short(made.model)}.")
 
-    def _sequence(self, folder: str) -> set[str]:
-        ids = set()
-        for number in range(1, max(Sequence.open(self.store, folder).taken, default=0) + 1):
-            with self.noting():
-                ids.add(Pointer.parse(self.store.get(numbered(folder, number)), numbered(folder, number)).record)
-        return ids
+    def read_back(self, paths: list[str]) -> list[str]:
+        """Returns the files that are named by their content, and that nothing refers to."""
+        needed = {reference.path: reference for reference in walk(self.store, self._needed)}
+        referred = {reference.path: reference for reference in walk(self.store, self._recorded)} | needed
+        freed = self._each(partial(Table.load, self.store), self._freed)
+        gone = {file.path for table in freed for file in table.references()} - needed.keys() - set(paths)
+        expected = [reference for path, reference in referred.items() if path not in gone]
+        orphans = [Reference(p, named[1]) for p in paths if p not in referred and (named := _BY_CONTENT.fullmatch(p))]
+        self.problems.update(verify.problems(self.store, [*expected, *orphans]))
+        tables = (reference.sha256 for reference in expected if reference.kind is Table)
+        self._each(self._delta_version, (id for id in tables if id not in self._freed))
+        return [orphan.path for orphan in orphans]
 
-    def _delta_version(self, table: Table) -> None:
-        from repro_pipelines.data import delta_log
+    def _delta_version(self, id: str) -> None:
+        from repro_pipelines.data import delta_log  # An empty store needs no deltalake.
 
+        table = Table.load(self.store, id)
         if delta_log.files_at(self.store, table.path, table.version) != {file.name for file in table.files}:
             self.problems.add(f"{table.path}/_delta_log does not show version {table.version} as it was written.")
+
+    def place(self, paths: list[str]) -> list[str]:
+        """Returns what interrupted writes have left: drafts, and the files of models that were never published."""
+        orphans = []
+        for path in paths:
+            match path.split("/", 2):
+                case _ if not (_BY_CONTENT.fullmatch(path) or _OTHER_KNOWN.fullmatch(path)):
+                    self.problems.add(f"{path} has no place in a store.")
+                case ["models", id, _] if id not in self.bundles:
+                    orphans.append(path)
+                case ["models", id, _]:
+                    self.problems.update(verify.extra_files(self.bundles[id], [path]))
+                case _ if re.search(r"#\d+$", path):
+                    orphans.append(path)
+        return orphans

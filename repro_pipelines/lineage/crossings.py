@@ -2,12 +2,11 @@
 
 import polars as pl
 
-from repro_pipelines.data import keys as ids
-from repro_pipelines.data import query, table_writer, tables, types
+from repro_pipelines.data import ids, query, table_writer, tables, types
 from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError
 from repro_pipelines.execution.runner import Runner
-from repro_pipelines.lineage.compare import differences
+from repro_pipelines.lineage.factors import differences
 from repro_pipelines.pipeline import FOLD_COLUMN
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.bundles import Bundle

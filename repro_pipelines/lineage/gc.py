@@ -14,14 +14,14 @@ from repro_pipelines.execution import baked
 from repro_pipelines.execution.checkout import committed_pins
 from repro_pipelines.registry import bundles, candidates, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store import leases, log, pins
+from repro_pipelines.store import images, leases, log, pins
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Reference, Sequence, blob, now, walk
+from repro_pipelines.store.records.base import Reference, blob, now, walk
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
-from repro_pipelines.store.records.model import Image
 from repro_pipelines.store.records.trust import Actor, Collection, Incident, Promotion, Removal
+from repro_pipelines.store.sequences import History
 
 _LEASE_S = 60
 
@@ -68,36 +68,30 @@ def collect(
 def _deletions(store: Store, keys: Keys, garbage: Garbage, actor: Actor) -> Iterator[Callable[[], object]]:
     """A model is announced as removed, and stops being found, before any of its files goes."""
     for id, bundle in garbage.models.items():
-        spec, removal = (
-            bundle.provenance.spec,
-            Removal(model=id, **actor.says("It was older than `gc` was told to keep.")),
-        )
+        spec = bundle.provenance.spec
+        removal = Removal(model=id, **actor.says("It was older than `gc` was told to keep."))
         yield partial(log.record, store, keys, spec.pipeline, removal)
         yield partial(store.delete, bundles.publication_of(spec.pipeline, bundle.provenance.training_key))
         yield partial(store.delete, bundles.manifest_of(id))
     if any(path.startswith("tables/") for path in garbage.files):
-        ids = (
-            name.removesuffix(".json") for name in store.children(f"records/{Table.folder}") if name.endswith(".json")
-        )
-        freed = tuple(id for id in ids if any(f.path in garbage.files for f in Table.load(store, id).references()))
-        yield partial(
-            log.record, store, keys, SHARED, Collection(tables=freed, **actor.says("Nothing needed their rows."))
-        )
+        ids = [name[:64] for name in store.children(f"records/{Table.folder}") if name.endswith(".json")]
+        tables = zip(ids, store.each(partial(Table.load, store), ids), strict=True)
+        freed = tuple(id for id, table in tables if any(file.path in garbage.files for file in table.references()))
+        collection = Collection(tables=freed, **actor.says("Nothing needed their rows."))
+        yield partial(log.record, store, keys, SHARED, collection)
     yield from (partial(store.delete, path) for path in garbage.files)
 
 
 def _find(store: Store, keys: Keys, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
     running = (lease for lease in leases.held(store, leases.RUNS) if lease.expires > now() and not has_ended(lease.run))
     busy = {lease.pipeline or SHARED: lease.run for lease in running}
-    everything = {id: bundles.open_bundle(store, keys, id) for id in models.ids(store)}
+    everything = {found.id: found for found in store.each(partial(bundles.open_bundle, store, keys), models.ids(store))}
     kept = _kept(store, keys, everything, retention, busy)
 
-    needed = set()
     roots = [*(reference for id in kept for reference in everything[id].references()), *_other_roots(store, keys)]
-    for reference in walk(store, roots):
-        if reference.kind:  # What a damaged record needs is unknown, so nothing is freed.
-            reference.read(store)
-        needed.add(reference.path)
+    needed = {reference.path: reference for reference in walk(store, roots)}
+    # What a damaged record needs is unknown, so then nothing is freed.
+    store.each(lambda record: record.check(store), (reference for reference in needed.values() if reference.kind))
 
     # A run may be about to refer to any blob, or to publish a model, and to any rows of its own pipeline.
     folders = [f"tables/{name}" for name in store.children("tables") if name not in busy]
@@ -131,13 +125,11 @@ def _kept(
 def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
     """What the next run builds on, what is pinned, and what open recalls compare against."""
     for name in models.pipelines(store):
-        folder = f"pipelines/{name}"
-        if snapshot := Sequence.open(store, f"{folder}/snapshots").newest():
+        yield from images.evidence(store, name)
+        if snapshot := History.of_snapshots(store, name).newest():
             yield Snapshot.reference(snapshot)
-        for path in store.sizes(f"{folder}/images"):
-            yield blob(Image.parse(store.get(path), path).evidence)
-        for lineage in store.children(f"{folder}/folds"):
-            if newest := folds.history(store, name, int(lineage)).newest():
+        for history in History.of_every_lineage(store, name):
+            if newest := history.newest():
                 yield Folds.reference(newest)
     pinned = [pins.parse(file.read_bytes(), str(file)) for file in (store.project / pins.FOLDER).glob("*.json")]
     if baked.has_git(store.project):

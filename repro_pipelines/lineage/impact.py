@@ -1,5 +1,6 @@
 """Which models a source reached. In doubt, a model is listed."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -100,12 +101,14 @@ def affected(store: Store, keys: Keys, findings: Iterable[tuple[Sighting, Findin
     found: dict[str, Affected] = {}
     made_from = cache(lambda pipeline: index.models(store, pipeline))
     production = cache(lambda pipeline: (entry := Log.read(store, keys, pipeline).production) and entry.model)
+    by_rows = defaultdict(list)
     for seen, finding in findings:
-        for model in made_from(seen.pipeline).get(seen.rows, ()):
-            entry = found.setdefault(model, Affected(model, seen.pipeline, model == production(seen.pipeline), finding))
-            entry.finding = max(entry.finding, finding, key=lambda finding: finding.certain)
-            if seen.version not in entry.versions:
-                entry.versions.append(seen.version)
+        by_rows[seen.pipeline, seen.rows].append((seen.version, finding))
+    for (pipeline, rows), reads in by_rows.items():
+        versions = list(dict.fromkeys(version for version, _ in reads))
+        surest = max((finding for _, finding in reads), key=lambda finding: finding.certain)
+        for model in made_from(pipeline).get(rows, ()):
+            found[model] = Affected(model, pipeline, model == production(pipeline), surest, versions)
 
     children, pending = index.children(store), list(found.values())
     while pending:

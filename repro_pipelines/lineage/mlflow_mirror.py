@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from repro_pipelines.errors import SetupError, TransientError
-from repro_pipelines.registry import bundles, models
-from repro_pipelines.registry.models import Standing
+from repro_pipelines.registry import bundles, standings
+from repro_pipelines.registry.standings import Standing
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
@@ -32,9 +32,8 @@ def mirror(store: Store, keys: Keys, uri: str) -> dict[str, int]:
         from mlflow import MlflowClient, MlflowException
     except ImportError:
         raise SetupError(f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra.") from None
-    found, _ = models.standings(store, keys, None)
     by_pipeline: dict[str, list[Standing]] = {}
-    for model in reversed(found):
+    for model in reversed(standings.listing(store, keys, None).models):
         by_pipeline.setdefault(model.bundle.provenance.spec.pipeline, []).append(model)
     try:
         client = MlflowClient(uri, uri)

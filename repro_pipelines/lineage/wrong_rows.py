@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data import query, rows
+from repro_pipelines.data import ids, query, rows, types
 from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.spill import rebatched
 from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
 from repro_pipelines.lineage.impact import Affected, Finding
 from repro_pipelines.pipeline import FOLD_COLUMN
@@ -77,15 +78,17 @@ def locate(store: Store, root: Path, sightings: Sequence[Sighting], where: str) 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     hidden = Finding(False, f"Its source had {wrong.height:,} such row(s), which a filter, join or aggregate hides.")
-    key = list(snapshot.key)
-    shared = [column.name for column in snapshot.columns if column.name in wrong.columns]
+    key, schema = list(snapshot.key), types.schema_of(snapshot.columns)
+    shared = [name for name in schema if name in wrong.columns]
     # Beside other sources, a column of the key's name may be another table's id. Other columns must then agree.
     on = key if len(snapshot.sources) == 1 else shared
     if not set(key) <= set(shared) or (len(snapshot.sources) > 1 and len(shared) == len(key)):
         return hidden
     try:
-        stored = rows.of_snapshot(store, snapshot, on)
-        present = stored.join(wrong[on].cast(stored.schema), on=on, how="semi", nulls_equal=True)
+        wanted = wrong[on].cast({name: schema[name] for name in on})
+        hashes, parts = ids.hashes(wanted, key).implode(), rebatched(rows.batches(store, snapshot, on), 2**19)
+        likely = pl.concat(part.filter(ids.hashes(part, key).is_in(hashes)) for part in parts)
+        present = likely.join(wanted, on=on, how="semi", nulls_equal=True)
     except (pl.exceptions.PolarsError, IntegrityError):
         return hidden
     if present.is_empty():

@@ -13,6 +13,7 @@ from repro_pipelines.pipeline import DatabaseSource, DeltaSource, FileSource, Pi
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion, Upstream
+from repro_pipelines.store.sequences import History
 
 DATA_VERSION = "dagster/data_version"
 
@@ -118,7 +119,7 @@ def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
 def folds_asset(pipeline: Pipeline, condition: Any) -> dg.AssetsDefinition:
     def body(step: Step, _: None) -> Results:
         store = step.store
-        id = folds.assign(store, pipeline, step.upstream(lambda: snapshots.history(store, pipeline.name).newest()))
+        id = folds.assign(store, pipeline, step.upstream(History.of_snapshots(store, pipeline.name).newest))
         record = Folds.load(store, id)
         snapshot = Snapshot.load(store, record.snapshot)
         yield dg.MaterializeResult(

@@ -109,7 +109,7 @@ class ImageConfig(dg.Config):
 def image_job(name: str, pipelines: Sequence[Pipeline], resources: Resources) -> dg.JobDefinition:
     def build(context: dg.OpExecutionContext, config: ImageConfig) -> dict[str, Any]:
         """Builds, pushes, signs and verifies the image for a pipeline's committed code and lock."""
-        from repro_pipelines.execution import images
+        from repro_pipelines.execution import imaging
 
         if (pipeline := next((found for found in pipelines if found.name == config.pipeline), None)) is None:
             raise NotFoundError(f"There is no pipeline {config.pipeline!r}.")
@@ -117,7 +117,7 @@ def image_job(name: str, pipelines: Sequence[Pipeline], resources: Resources) ->
         with leases.working(store, context.run_id, pipeline.name):
             code, environment = checkout.export(store, pipeline).code, environments.locked(store, pipeline.root)
             where = {"repository": config.repository, "base": config.base or f"python:{environment.python}-slim"}
-            return images.build(store, keys, pipeline.name, code, environment, key=config.key, **where).as_json()
+            return imaging.build(store, keys, pipeline.name, code, environment, key=config.key, **where).as_json()
 
     return one_step_job(name, "image", ImageConfig, build, resources)
 

@@ -43,6 +43,10 @@ class Compute:
     memory_gb: float | None = None
     timeout_s: float = 24 * 3600
 
+    @property
+    def cpus(self) -> int:
+        return max(self.threads, self.workers)
+
     def __post_init__(self) -> None:
         require(
             is_count(self.threads) and is_count(self.workers),

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from repro_pipelines.errors import IntegrityError, RevokedError
+from repro_pipelines.errors import IntegrityError, RevokedError, listed
 from repro_pipelines.registry import manifests
 from repro_pipelines.store import index
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, sha256
-from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, short
+from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, copy_all, short
 from repro_pipelines.store.records.model import Provenance, TrainingSpec
 
 SPEC, METRICS, PROVENANCE, INDEX = "training-spec.json", "metrics.json", "_provenance.json", "files.json"
@@ -96,13 +96,15 @@ class Bundle:
     def weights(self) -> dict[str, str]:
         return {path.removeprefix(_WEIGHTS): d for path, d in self.files.items() if path.startswith(_WEIGHTS)}
 
-    def references(self) -> list[Reference]:
-        own = [Reference(f"{folder_of(self.id)}/{path}", digest) for path, digest in self.files.items()]
-        return [*own, *self.provenance.references()]
+    def file(self, path: str) -> Reference:
+        return Reference(f"{folder_of(self.id)}/{path}", self.files[path])
 
-    def copy_weights(self, store: Store, folder: Path) -> None:
-        for path, digest in self.weights.items():
-            Reference(f"{folder_of(self.id)}/{_WEIGHTS}{path}", digest).check(store, copy_to=folder / path)
+    def references(self) -> list[Reference]:
+        return [*map(self.file, self.files), *self.provenance.references()]
+
+    def copy_weights(self, store: Store, folder: Path) -> Path:
+        copy_all(store, {path: self.file(_WEIGHTS + path) for path in self.weights}, folder)
+        return folder
 
 
 def open_bundle(store: Store, keys: Keys, model: str) -> Bundle:
@@ -110,7 +112,11 @@ def open_bundle(store: Store, keys: Keys, model: str) -> Bundle:
     files = manifests.signed_files(keys, manifest, f"The manifest {manifest_of(model)}")
     if id_of(files) != model:
         raise IntegrityError(f"{manifest_of(model)} is the manifest of another model, {short(id_of(files))}.")
+    if missing := sorted({SPEC, METRICS, PROVENANCE} - files.keys()):
+        raise IntegrityError(f"{manifest_of(model)} does not list {listed(missing)}.")
     provenance = Provenance.parse(Reference(path, files[PROVENANCE]).read(store), path)
+    if provenance.model != model:
+        raise IntegrityError(f"{path} is the provenance of another model, {short(provenance.model)}.")
     return Bundle(provenance, sha256(manifest), files)
 
 
@@ -121,7 +127,7 @@ def publication_of(pipeline: str, training_key: str) -> str:
 def claimed(store: Store) -> set[str]:
     """The models that have won a training key, whether or not their publication was completed."""
     paths = (path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained"))
-    return {Publication.parse(store.get(path), path).model for path in paths}
+    return set(store.each(lambda path: Publication.parse(store.get(path), path).model, paths))
 
 
 def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
@@ -162,8 +168,7 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
     )
     manifest = manifests.sign(keys, provenance, files | {INDEX: sha256(listing.encode())})
 
-    for path, content in contents.items():
-        store.put(f"{folder}/{path}", content)
+    store.each(lambda path: store.put(f"{folder}/{path}", contents[path]), contents)
     publication = Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
     store.create(publication_of(draft.spec.pipeline, draft.spec.key), publication.stored)
     bundle = trained(store, keys, draft.spec)

@@ -1,6 +1,7 @@
 """Which runs arrived at which models, in the order in which the runs began."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from repro_pipelines.errors import IntegrityError, RevokedError
@@ -29,12 +30,29 @@ def load(store: Store, keys: Keys, pipeline: str, name: str) -> Candidate:
     return candidate
 
 
-def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
-    """The pipeline's candidates, or those for one model."""
-    names = [name.removesuffix(".json") for name in store.children(_folder(pipeline)) if name.endswith(".json")]
-    for name in (name for name in reversed(names) if model in name):
+def names(store: Store, pipeline: str) -> list[str]:
+    """Newest first."""
+    files = reversed(store.children(_folder(pipeline)))
+    return [file.removesuffix(".json") for file in files if file.endswith(".json")]
+
+
+def names_by_model(store: Store, pipeline: str) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for name in names(store, pipeline):
+        found[Candidate.model_in(name)].append(name)
+    return dict(found)
+
+
+def loaded(store: Store, keys: Keys, pipeline: str, named: Iterable[str]) -> Iterator[Candidate]:
+    """Those that no revoked key has signed."""
+    for name in named:
         with suppress(RevokedError):
             yield load(store, keys, pipeline, name)
+
+
+def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
+    """The pipeline's candidates, or those for one model."""
+    return loaded(store, keys, pipeline, (name for name in names(store, pipeline) if model in name))
 
 
 def newest(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Candidate | None:

@@ -7,7 +7,7 @@ from repro_pipelines.registry import bundles, manifests, verify
 from repro_pipelines.registry.bundles import Bundle, Publication
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, sha256_of_file
-from repro_pipelines.store.records.base import Reference
+from repro_pipelines.store.records.base import Reference, copy_all
 from repro_pipelines.store.records.model import Provenance
 
 
@@ -22,10 +22,10 @@ def _manifest_beside(folder: Path) -> Path:
 
 
 def export(store: Store, bundle: Bundle, folder: Path) -> None:
+    store.require_outside(folder)
     if folder.exists() and any(folder.iterdir()):
         raise SetupError(f"{folder} is not empty. Choose a new folder.")
-    for path, digest in bundle.files.items():
-        Reference(f"{bundles.folder_of(bundle.id)}/{path}", digest).check(store, copy_to=folder / path)
+    copy_all(store, {path: bundle.file(path) for path in bundle.files}, folder)
     _manifest_beside(folder).write_bytes(store.get(bundles.manifest_of(bundle.id)))
 
 
@@ -37,17 +37,14 @@ def restore(store: Store, keys: Keys, folder: Path) -> tuple[str, list[str]]:
     files = manifests.signed_files(keys, manifest, str(beside))
     model, repairs = bundles.id_of(files), dict[str, bytes | Path]()
     for path, digest in files.items():
-        if verify.problem(store, stored := Reference(f"{bundles.folder_of(model)}/{path}", digest)):
+        if verify.problems(store, [stored := Reference(f"{bundles.folder_of(model)}/{path}", digest)]):
             if not (folder / path).is_file() or sha256_of_file(folder / path) != digest:
                 raise IntegrityError(f"{folder / path} is not as it was signed either. Nothing was changed.")
             repairs[stored.path] = folder / path
 
     # Two stores can hold the same model under different provenance. Only this store's own may come back.
-    provenance = (
-        Provenance.parse(store.get(told), told)
-        if (told := f"{bundles.folder_of(model)}/{bundles.PROVENANCE}") not in repairs
-        else read_provenance(folder)
-    )
+    told = f"{bundles.folder_of(model)}/{bundles.PROVENANCE}"
+    provenance = read_provenance(folder) if told in repairs else Provenance.parse(store.get(told), told)
     claim = bundles.publication_of(provenance.spec.pipeline, provenance.training_key)
     if not store.exists(claim) or Publication.parse(store.get(claim), claim).manifest.encode() != manifest:
         raise NotFoundError("This store did not publish that copy, so there is nothing to repair from it.")

@@ -1,10 +1,9 @@
 """Finding models: by id, by prefix, or as NAME@production and NAME@latest."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 
-from repro_pipelines.errors import IntegrityError, NotFoundError, listed
+from repro_pipelines.errors import NotFoundError, listed
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.keys import Keys
@@ -12,7 +11,7 @@ from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import TrainingSpec
-from repro_pipelines.store.records.trust import Candidate, Verdict
+from repro_pipelines.store.records.trust import Candidate
 
 
 def pipelines(store: Store) -> list[str]:
@@ -81,38 +80,3 @@ def recall_in_line(store: Store, keys: Keys, bundle: Bundle, *, itself: bool = T
         if recall := recalled(model.provenance.spec.pipeline).get(model.id):
             return f"{'It' if model is bundle else f'Its ancestor {short(model.id)}'} is recalled ({recall.reason})."
     return None
-
-
-@dataclass(frozen=True)
-class Standing:
-    """A model, and what has been decided about it."""
-
-    bundle: Bundle
-    verdict: Verdict | None
-    promoted: bool
-    experiment: bool
-    recalled: bool
-
-
-def standing(bundle: Bundle, log: Log) -> Standing:
-    return Standing(
-        bundle=bundle,
-        verdict=log.verdict_on(bundle.id, bundle.provenance.training_key),
-        promoted=log.production is not None and log.production.model == bundle.id,
-        recalled=bundle.id in log.recalled,
-        experiment=candidates.newest(log.store, log.keys, log.pipeline, model=bundle.id) is None,
-    )
-
-
-def standings(store: Store, keys: Keys, pipeline: str | None) -> tuple[list[Standing], list[str]]:
-    """The models of one pipeline or all, newest first, and what is wrong with those that do not open."""
-    found, problems, logs = [], [], dict[str, Log]()
-    for id in ids(store):
-        try:
-            bundle = bundles.open_bundle(store, keys, id)
-            if pipeline in (None, name := bundle.provenance.spec.pipeline):
-                logs[name] = logs.get(name) or Log.read(store, keys, name)
-                found.append(standing(bundle, logs[name]))
-        except IntegrityError as error:
-            problems.append(str(error))
-    return sorted(found, key=lambda model: model.bundle.provenance.started, reverse=True), problems

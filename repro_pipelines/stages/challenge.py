@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from repro_pipelines.data import keys as ids
+from repro_pipelines.data import ids
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.rows import ids_with_folds, with_folds
 from repro_pipelines.errors import CheckError, DataError, TrainerError
@@ -52,8 +52,7 @@ def challenge(store: Store, keys: Keys, runner: Runner, candidate: Candidate, pr
         log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
         with scorer(store, runner, old) as incumbent, scorer(store, runner, new) as challenger:
             # One `evaluate` judges both, so a metric means the same for each.
-            theirs = challenger.evaluate(rows, incumbent.predict(rows))
-            ours = challenger.evaluate(rows)
+            [[theirs, ours]] = challenger.evaluate(rows, [incumbent.predict(rows), challenger.predict(rows)])
     except (DataError, TrainerError) as error:
         raise CheckError(f"It cannot be compared with production, model {short(production)}. {error}") from None
     comparison = Comparison(

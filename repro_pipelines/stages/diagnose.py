@@ -12,7 +12,7 @@ from repro_pipelines.execution.runner import Runner
 from repro_pipelines.execution.workbench import Trained, workbench
 from repro_pipelines.pipeline import Tolerance
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.stages import comparison
+from repro_pipelines.stages import matching
 from repro_pipelines.store.objects import Store
 
 log = logging.getLogger(__name__)
@@ -32,18 +32,17 @@ def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
     provenance, spec = bundle.provenance, bundle.provenance.spec
     with workbench(store, runner, "verifier", spec, provenance.folds_record, provenance.compute) as bench:
         log.info("Training twice here.")
-        bundle.copy_weights(store, bench.folder / "shipped")
-        models = [Trained(bench.folder / "shipped", bundle.weights, provenance.metrics), bench.train(), bench.train()]
-        every_fold = {fold: fold for fold in provenance.folds.counts}
-        scores = [bench.score(model.folder, every_fold, ()) for model in models] if spec.module else []
+        shipped = Trained(bundle.copy_weights(store, bench.folder / "shipped"), bundle.weights, provenance.metrics)
+        models = [shipped, bench.train(), bench.train()]
+        scores = [bench.score(model.folder, bench.folds(), ()) for model in models] if spec.module else []
         predicted = [pl.concat(score.predictions.values()) for score in scores]
         elsewhere = hardware.differences(provenance.runtime, bench.runtime, gpu=spec.gpu)
 
     def alike(one: int, other: int) -> bool:
-        same_metrics = all(row.same for row in comparison.metrics(models[one].metrics, models[other].metrics, {}))
+        same_metrics = all(row.same for row in matching.metrics(models[one].metrics, models[other].metrics, {}))
         same_weights = models[one].files == models[other].files
         return same_metrics and (
-            same_weights or (bool(predicted) and not comparison.distances(predicted[one], predicted[other]).sum())
+            same_weights or (bool(predicted) and not matching.distances(predicted[one], predicted[other]).sum())
         )
 
     proposal = _proposal(models, predicted) if predicted else None
@@ -67,9 +66,9 @@ def _proposal(models: list[Trained], predicted: list[pl.Series]) -> Tolerance:
         values = [model.metrics[name] for model in models if name in model.metrics]
         own = name.rpartition(":")[2].partition("_")[2]
         spreads[own] = max(spreads.get(own, 0), max(values) - min(values))
-    gaps = pl.concat(comparison.distances(predicted[one], predicted[other]) for one, other in ((0, 1), (0, 2), (1, 2)))
+    gaps = pl.concat(matching.distances(predicted[one], predicted[other]) for one, other in ((0, 1), (0, 2), (1, 2)))
     return Tolerance(
-        metrics={name: widened(spread) for name, spread in spreads.items() if spread > comparison.ROUNDING},
-        predictions=widened(comparison.largest_finite(gaps)),
+        metrics={name: widened(spread) for name, spread in spreads.items() if spread > matching.ROUNDING},
+        predictions=widened(matching.largest_finite(gaps)),
         differing_rows=min(widened(int(gaps.is_infinite().sum()) / len(gaps)), 1),
     )

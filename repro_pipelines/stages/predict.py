@@ -14,6 +14,7 @@ from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed,
 from repro_pipelines.execution.runner import Runner
 from repro_pipelines.registry import verify
 from repro_pipelines.stages.scoring import scorer
+from repro_pipelines.store import index
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now, short
@@ -37,10 +38,8 @@ def predict(
     run: str,
 ) -> Scoring:
     """Each call is a new version of the table at `out`, with the model's key columns and its predictions."""
-    bundle, location = (
-        verify.usable(store, keys, model),
-        out if "://" in out else str(store.project / Path(out).expanduser()),
-    )
+    bundle = verify.usable(store, keys, model)
+    store.require_outside(location := out if "://" in out else str(store.project / Path(out).expanduser()))
     key = list(bundle.provenance.snapshot.key)
     if rows.is_empty() or not set(key) <= set(rows.columns):
         raise DataError(
@@ -64,8 +63,7 @@ def predict(
         at=now(),
     )
     # The record comes first, so that there are never scores without one.
-    id = scoring.save(store)
-    store.create(f"index/scores/{scoring.fingerprint}/{id}", b"")
+    index.note_scoring(store, scoring, id := scoring.save(store))
     told = CommitProperties(custom_metadata={"model": model, "record": id})
     try:
         write_deltalake(
@@ -78,7 +76,7 @@ def predict(
 
 def scoring_of(store: Store, scores: pl.DataFrame) -> Scoring:
     """By the scores' own fingerprint, so a copy is recognized and an edited table is not."""
-    records = [Scoring.load(store, id) for id in store.children(f"index/scores/{fingerprint(scores)}")]
+    records = [Scoring.load(store, id) for id in index.scorings(store, fingerprint(scores))]
     if not records:
         raise NotFoundError("No model in this store made exactly these scores. They may have been edited since.")
     return max(records, key=lambda record: record.at)

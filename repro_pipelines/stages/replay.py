@@ -1,19 +1,20 @@
 """The verifier: train again from the store alone, compare, and sign a verdict."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
-from repro_pipelines.errors import IntegrityError, ReproError, listed
+from repro_pipelines.errors import IntegrityError, ReproError, TransientError, listed
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.runner import Runner
-from repro_pipelines.execution.workbench import Trained, Workbench, workbench
+from repro_pipelines.execution.workbench import Workbench, workbench
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.stages import comparison
+from repro_pipelines.stages import matching
 from repro_pipelines.stages.policy import objections
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import SHARED, Log, record
@@ -43,6 +44,21 @@ class _Finding:
     runtime: Runtime | None = None
 
 
+@dataclass(frozen=True)
+class _Training:
+    """One side of a comparison. The last two cost time, and identical files need neither."""
+
+    files: Mapping[str, str]
+    metrics: matching.Metrics
+    folder: Callable[[], Path]
+    samples: Callable[[], Sequence[matching.Metrics]]
+
+    @classmethod
+    def on(cls, bench: Workbench) -> Self:
+        trained = bench.train()
+        return cls(trained.files, trained.metrics, lambda: trained.folder, cache(bench.samples))
+
+
 def replay(
     store: Store,
     keys: Keys,
@@ -63,6 +79,8 @@ def replay(
             log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
             return earlier
         finding = _retrain(store, runner, bundle, limits or bundle.provenance.compute, policy)
+    except TransientError:  # An outage says nothing about the model, and the step is tried again.
+        raise
     except ReproError as error:
         finding = _Finding("ERROR", str(error))
 
@@ -95,25 +113,27 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
         raise IntegrityError(listed(problems, 3))
     with workbench(store, runner, "verifier", spec, provenance.folds_record, limits) as bench:
         log.info("Replaying model %s from the store.", short(bundle.id))
-        bundle.copy_weights(store, bench.folder / "shipped")
         shipped = _Training(
-            Trained(bench.folder / "shipped", bundle.weights, provenance.metrics), lambda: provenance.samples
+            bundle.weights,
+            provenance.metrics,
+            folder=lambda: bundle.copy_weights(store, bench.folder / "shipped"),
+            samples=lambda: provenance.samples,
         )
-        retrained = _Training(bench.train(), cache(bench.samples))
-        match, files, behaviour = _compare(bench, shipped, retrained, provenance.folds.counts)
+        retrained = _Training.on(bench)
+        match, files, behaviour = _compare(bench, shipped, retrained)
         table, runtime = (*files[:_MOST_FILES_SHOWN], *behaviour), bench.runtime
         # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
-        machine = hardware.differences(provenance.runtime, runtime, gpu=spec.gpu)
+        machine, repeats = hardware.differences(provenance.runtime, runtime, gpu=spec.gpu), None
         if machine and not match:
             log.info("It differs, and so does this machine. Training once more, to tell which is the cause.")
-            repeats = _compare(bench, retrained, _Training(bench.train(), bench.samples), provenance.folds.counts)[0]
+            repeats, _, _ = _compare(bench, retrained, _Training.on(bench))
 
     if match:
         objected = " ".join(objections(policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")))
         return _Finding("ERROR" if objected else "PASS", objected or _MEANINGS[match], match, table, runtime)
     differing = (f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same)
     found = f"The replay differs in {listed(differing, 5)}."
-    if machine and repeats:
+    if repeats:
         cause = f"So does this machine from the builder's, in {listed(machine)}. Replay it on one that is alike."
         return _Finding("ERROR", f"{found} {cause}", None, table, runtime)
     cause = "Look for randomness that does not come from the run's seed, or for use of the clock"
@@ -126,44 +146,35 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
     return _Finding("FAIL", f"{found} {advice}", None, table, runtime)
 
 
-@dataclass(frozen=True)
-class _Training:
-    model: Trained
-    samples: Callable[[], Sequence[comparison.Metrics]]
-
-
-def _compare(
-    bench: Workbench, then: _Training, now: _Training, folds: Iterable[str]
-) -> tuple[Match | None, list[Compared], list[Compared]]:
+def _compare(bench: Workbench, then: _Training, now: _Training) -> tuple[Match | None, list[Compared], list[Compared]]:
     """The closest match that holds, and the rows that show it: of the files, and of behaviour."""
-    spec, recorded, trained = bench.spec, then.model.metrics, now.model
-    files = list(comparison.files(then.model.files, trained.files))
-    behaviour = list(comparison.metrics(recorded, trained.metrics, {}))
-    if then.model.files == trained.files and _agree(behaviour):
+    spec, recorded = bench.spec, then.metrics
+    files = list(matching.files(then.files, now.files))
+    behaviour = list(matching.metrics(recorded, now.metrics, {}))
+    if then.files == now.files and _agree(behaviour):
         return "identical", files, behaviour
     if spec.module is None:
         return None, files, behaviour
 
     # The shipped files are scored here, so that honest metrics cannot vouch for other weights.
     log.info("It is not identical, so both models predict every row.")
-    every_fold = {fold: fold for fold in folds}
-    shipped = bench.score(then.model.folder, every_fold, spec.fits[-1].scored)
-    retrained = bench.score(trained.folder, every_fold, ())
+    shipped = bench.score(then.folder(), bench.folds(), spec.fits[-1].scored)
+    retrained = bench.score(now.folder(), bench.folds(), ())
 
-    def of_shipped(tolerances: comparison.Metrics) -> list[Compared]:
-        return list(comparison.metrics(fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"))
+    def of_shipped(tolerances: matching.Metrics) -> list[Compared]:
+        return list(matching.metrics(fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"))
 
-    behaviour = [*comparison.predictions(shipped.predictions, retrained.predictions), *behaviour, *of_shipped({})]
+    behaviour = [*matching.predictions(shipped.predictions, retrained.predictions), *behaviour, *of_shipped({})]
     match: Match = "equivalent"
     if not _agree(behaviour) and (allowed := spec.tolerance):
-        match, behaviour = "within tolerance", [*comparison.metrics(recorded, trained.metrics, allowed.metrics)]
+        match, behaviour = "within tolerance", [*matching.metrics(recorded, now.metrics, allowed.metrics)]
         behaviour += of_shipped(allowed.metrics)
         if allowed.predictions is not None:
             both = shipped.predictions, retrained.predictions
-            behaviour[:0] = comparison.predictions(*both, allowed.predictions, allowed.differing_rows)
+            behaviour[:0] = matching.predictions(*both, allowed.predictions, allowed.differing_rows)
     if not _agree(behaviour) and spec.stochastic:
         match, behaviour = "statistically equivalent", of_shipped({})
-        behaviour[:0] = comparison.samples(then.samples(), now.samples(), recorded, spec.stochastic.margins)
+        behaviour[:0] = matching.samples(then.samples(), now.samples(), recorded, spec.stochastic.margins)
     return match if _agree(behaviour) else None, files, behaviour
 
 

@@ -1,47 +1,46 @@
 """Running a stored model on any rows, confined and in the environment that it was trained in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from uuid import uuid4
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
 
 import polars as pl
 
 from repro_pipelines.errors import DataError
+from repro_pipelines.execution import hardware
+from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runner import Runner
-from repro_pipelines.execution.workbench import Scores, Workbench, workbench
+from repro_pipelines.execution.workbench import Workbench, workbench
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
+
+_MOST_PROCESSES = 8
 
 
 @dataclass(frozen=True)
 class Scorer:
     _bench: Workbench
+    _weights: Path
 
     def predict(self, rows: pl.DataFrame) -> pl.Series:
-        return self._score(rows, None, evaluate=False).predictions.popitem()[1]
+        with self._bench.staged(rows) as file:
+            return self._bench.score(self._weights, {"rows": file}, ()).predictions["rows"]
 
-    def evaluate(self, rows: pl.DataFrame, predictions: pl.Series | None = None) -> dict[str, float]:
-        """This model's metrics, of its own predictions or of another's."""
-        metrics = self._score(rows, predictions, evaluate=True).metrics
-        return {name.partition("_")[2]: value for name, value in metrics.items()}
-
-    def resampled(
-        self, rows: pl.DataFrame, predictions: pl.Series, count: int, group: str | None
-    ) -> list[dict[str, float]]:
-        """`evaluate`, and then the same on bootstrap resamples of the rows or groups, which are alike in every call."""
-        scores = self._score(rows, predictions, evaluate=True, resampling={"count": count, "group": group})
-        return [{name.partition("_")[2]: value for name, value in scores.metrics.items()}, *scores.resamples]
-
-    def _score(
-        self, rows: pl.DataFrame, predictions: pl.Series | None, *, evaluate: bool, resampling: object = None
-    ) -> Scores:
-        name = f"rows{uuid4().hex[:6]}"
-        with self._bench.other_rows(name, rows, predictions):
-            return self._bench.score(
-                self._bench.folder / "shipped", {name: name}, [name] if evaluate else [], resampling
-            )
+    def evaluate(
+        self, rows: pl.DataFrame, predictions: Sequence[pl.Series], *, resamples: int = 0, group: str | None = None
+    ) -> list[list[Metrics]]:
+        """This model's metrics for each of the predictions: on the rows, then on resamples of the rows or groups."""
+        bench, draws = self._bench, [None, *range(resamples)]
+        processes = max(1, min(hardware.usable_cpus() // bench.compute.cpus, _MOST_PROCESSES, len(draws)))
+        shares = [draws[len(draws) * n // processes : len(draws) * (n + 1) // processes] for n in range(processes)]
+        side_by_side = pl.DataFrame({str(number): series for number, series in enumerate(predictions)})
+        # Unlike an executor's, these threads do not hold up a process that is interrupted.
+        with bench.staged(rows) as file, bench.staged(side_by_side) as predicted, ThreadPool(processes) as pool:
+            found = pool.map(lambda share: bench.evaluate(file, predicted, share, group), shares)
+        return [draw for share in found for draw in share]
 
 
 @contextmanager
@@ -50,5 +49,4 @@ def scorer(store: Store, runner: Runner, bundle: Bundle) -> Iterator[Scorer]:
     if not provenance.spec.module:
         raise DataError(f"Model {short(bundle.id)} was trained by a Command, which has no predict.")
     with workbench(store, runner, "verifier", provenance.spec, None, provenance.compute) as bench:
-        bundle.copy_weights(store, bench.folder / "shipped")
-        yield Scorer(bench)
+        yield Scorer(bench, bundle.copy_weights(store, bench.folder / "shipped"))

@@ -19,10 +19,11 @@ from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle, Draft
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.stages import warm_start
+from repro_pipelines.store import images
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, sha256_of_file
 from repro_pipelines.store.records import fits
-from repro_pipelines.store.records.base import Reference, now, short
+from repro_pipelines.store.records.base import now, short
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Image, Parent, Provenance, Run, TrainingSpec
 from repro_pipelines.store.records.trust import Candidate
@@ -41,7 +42,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Trained:
+class Built:
     candidate: Candidate
     bundle: Bundle
     reused: bool
@@ -55,7 +56,7 @@ def train(
     folds_id: str,
     run: Run,
     overrides: Mapping[str, Any],
-) -> Trained:
+) -> Built:
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
     snapshots.require_usable(snapshot, pipeline)
@@ -73,7 +74,7 @@ def train(
     experiment = bool(overrides) or snapshot.pinned_by == "run"
     candidate = Candidate(pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment)
     candidates.save(store, keys, candidate)
-    return Trained(candidate, bundle, reused)
+    return Built(candidate, bundle, reused)
 
 
 def model_for(
@@ -128,10 +129,7 @@ def _embedded(store: Store, keys: Keys, parent: Parent) -> dict[str, Any]:
     """Only one generation deep, so that provenance does not grow with each warm start."""
     if parent.model is None:
         return {"model": None, "weights": parent.weights}
-    path = f"{bundles.folder_of(parent.model)}/{bundles.PROVENANCE}"
-    told = json.loads(
-        Reference(path, bundles.open_bundle(store, keys, parent.model).files[bundles.PROVENANCE]).read(store)
-    )
+    told = json.loads(bundles.open_bundle(store, keys, parent.model).file(bundles.PROVENANCE).read(store))
     return {**told, "parent": told["parent"] and {field: told["parent"][field] for field in ("model", "weights")}}
 
 
@@ -178,8 +176,6 @@ def spec_of(
 
 
 def _image(store: Store, spec: TrainingSpec) -> Image:
-    from repro_pipelines.execution import images
-
-    if image := images.built(store, spec.pipeline, spec.code, spec.environment):
+    if image := images.find(store, spec.pipeline, spec.code, spec.environment):
         return image
     raise SetupError(f"There is no image of this code and lock. Run `repro image build {spec.pipeline}`.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data import keys as ids
+from repro_pipelines.data import ids
 from repro_pipelines.data.rows import ids_with_folds
 from repro_pipelines.errors import CheckError
 from repro_pipelines.execution import trees

@@ -1,4 +1,4 @@
-"""From a source to the models that it reached. All is in the objects' names, so one listing answers."""
+"""From sources to models, their children and their scores. All is in the objects' names, so one listing answers."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Snapshot
-from repro_pipelines.store.records.model import TrainingSpec
+from repro_pipelines.store.records.model import Scoring, TrainingSpec
 
-_SIGHTINGS, _MODELS, _UPSTREAMS, _CHILDREN = "index/sightings", "index/models", "index/upstreams", "index/children"
+_SIGHTINGS, _UPSTREAMS = "index/sightings", "index/upstreams"
+_MODELS, _CHILDREN, _SCORES = "index/models", "index/children", "index/scores"
 
 
 class Sighting(NamedTuple):
@@ -111,3 +112,16 @@ def models(store: Store, pipeline: str) -> dict[str, list[str]]:
         if len(model) == 64:
             found[rows].append(model)
     return dict(found)
+
+
+def note_scoring(store: Store, scoring: Scoring, id: str) -> None:
+    store.create(f"{_SCORES}/{scoring.fingerprint}/{id}", b"")
+
+
+def scorings(store: Store, fingerprint: str) -> list[str]:
+    """The records of the runs that gave exactly these scores."""
+    return store.children(f"{_SCORES}/{fingerprint}")
+
+
+def every_scoring(store: Store) -> list[str]:
+    return [path.rpartition("/")[2] for path in store.paths(_SCORES) if "#" not in path]

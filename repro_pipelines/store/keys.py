@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,9 +28,14 @@ class PublicKey:
     key: ec.EllipticCurvePublicKey
     file: Path
 
-    @property
+    @cached_property
     def digest(self) -> bytes:
-        return digest_of_key(self.key)
+        return hashlib.sha256(self.key.public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)).digest()
+
+    @cached_property
+    def hint(self) -> str:
+        """How a signature names it."""
+        return b64encode(self.digest).decode()
 
     @property
     def id(self) -> str:
@@ -47,10 +53,6 @@ class Identity(Value, frozen=True):
     """Ask the platform, such as GitHub Actions, for a token. That may probe cloud metadata services."""
     trust_config: str | None = None
     """For signing against a private Sigstore."""
-
-
-def digest_of_key(key: ec.EllipticCurvePublicKey) -> bytes:
-    return hashlib.sha256(key.public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)).digest()
 
 
 class Keys:

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from repro_pipelines.errors import IntegrityError, RevokedError
 from repro_pipelines.store import signing
 from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.objects import Store, numbered, numbers, sha256
+from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.trust import (
     Entry,
@@ -20,6 +20,7 @@ from repro_pipelines.store.records.trust import (
     Reinstatement,
     Verdict,
 )
+from repro_pipelines.store.sequences import numbered, numbers
 
 SHARED = "_shared"
 """The log of what concerns all pipelines: incidents, policies and collections. No pipeline can have this name."""
@@ -49,22 +50,22 @@ class Log:
         if not store.exists(log._head_path) and not numbers(store, log._folder):
             return log
         # The head is written after its entry, so it is read before the entries are listed.
-        head = Head.parse(log._verified(log._head_path, _HEAD)[0].predicate, log._head_path)
+        head = Head.parse(log._verified(_HEAD, store.get(log._head_path), log._head_path).predicate, log._head_path)
         log.length = max([head.number, *numbers(store, log._folder)])
         digests = [log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)]
         if (head.pipeline, head.digest) != (pipeline, digests[-1] if head.number else None):
             raise IntegrityError(f"{log._head_path} is the head of another log.")
         return log
 
-    def _verified(self, path: str, type: str) -> tuple[signing.Statement, str]:
+    def _verified(self, type: str, bundle: bytes, path: str) -> signing.Statement:
         # A revoked key's entries still hold the chain together.
-        bundle = self.store.get(path)
-        return signing.verify(self.keys, "verifier", type, bundle, path, even_revoked=True), sha256(bundle)
+        return signing.verify(self.keys, "verifier", type, bundle, path, even_revoked=True)
 
-    def _link(self, number: int) -> tuple[Link, str]:
+    def _link(self, number: int, fetched: bytes | None = None) -> tuple[Link, str]:
         if number not in self._links:
             path = numbered(self._folder, number)
-            statement, digest = self._verified(path, ENTRY)
+            bundle = fetched or self.store.get(path)
+            statement, digest = self._verified(ENTRY, bundle, path), sha256(bundle)
             link = Link.parse(statement.predicate, path)
             # What only forbids stays in force, so that revoking a key never lets a model through.
             if statement.revoked and not link.entry.only_forbids:
@@ -87,6 +88,10 @@ class Log:
 
     @cached_property
     def entries(self) -> list[Entry]:
+        unread = [number for number in range(self.length, 0, -1) if number not in self._links]
+        bundles = self.store.each(self.store.get, (numbered(self._folder, number) for number in unread))
+        for number, bundle in zip(unread, bundles, strict=True):
+            self._link(number, bundle)
         return list(self.newest_first())[::-1]
 
     def of(self, kind: type[_Kind]) -> list[_Kind]:
@@ -138,10 +143,15 @@ class Log:
 
     def verdict_on(self, model: str, training_key: str | None) -> Verdict | None:
         """The verdict that counts: the first FAIL of this training key, or else this model's newest."""
-        for verdict in self.verdicts:
-            if verdict.verdict == "FAIL" and verdict.training_key == training_key:
-                return verdict
-        return next((verdict for verdict in reversed(self.verdicts) if verdict.model == model), None)
+        return self._first_fails.get(training_key) or self._newest_verdicts.get(model)
+
+    @cached_property
+    def _first_fails(self) -> dict[str | None, Verdict]:
+        return {verdict.training_key: verdict for verdict in reversed(self.verdicts) if verdict.verdict == "FAIL"}
+
+    @cached_property
+    def _newest_verdicts(self) -> dict[str, Verdict]:
+        return {verdict.model: verdict for verdict in self.verdicts}
 
 
 def record(store: Store, keys: Keys, pipeline: str, entry: Entry) -> Log:

@@ -1,18 +1,24 @@
-"""The store as paths and bytes, and the numbered sequences that concurrent writers agree on."""
+"""The store as paths and bytes, on disk or in S3."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from obstore.exceptions import AlreadyExistsError, BaseError
 from obstore.store import LocalStore, ObjectStore, S3Store
 
-from repro_pipelines.errors import IntegrityError, TransientError, summary
+from repro_pipelines.errors import IntegrityError, SetupError, TransientError, summary
 
 _DRAFT = re.compile(r"(.+)#\d+")
+_REQUESTS_AT_ONCE = 32
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 
 def sha256(data: bytes | memoryview) -> str:
@@ -31,6 +37,8 @@ class Store:
         self.location = str(location).rstrip("/") if "://" in str(location) else Path(location)
         self.project = project or Path.cwd()
         """Where the relative paths of sources start, for snapshots that only refer to them."""
+        self.overlap = 1 if isinstance(self.location, Path) else _REQUESTS_AT_ONCE
+        """How many requests are worth having under way at once."""
         with self._explained("open", ""):
             self._objects: ObjectStore = (
                 LocalStore(self.location, mkdir=True, automatic_cleanup=True)
@@ -45,8 +53,23 @@ class Store:
     def contains(self, path: Path) -> bool:
         return isinstance(self.location, Path) and path.resolve().is_relative_to(self.location.resolve())
 
+    def require_outside(self, target: Path | str) -> None:
+        """For what a command writes at a person's choice."""
+        if f"{target}/".startswith(self.url("")) or ("://" not in str(target) and self.contains(Path(target))):
+            raise SetupError(f"{target} is inside the store. Write it somewhere else.")
+
+    def each(self, work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> list[_Out]:
+        """Work that makes requests, for each item. Over a network, the waits overlap."""
+        if (threads := max(self.overlap, at_least)) == 1:
+            return list(map(work, items))
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(work, items))
+
     def get(self, path: str) -> bytes:
         with self._explained("read", path):
+            # For a small file, obstore's trips through its threads take five times as long as the read.
+            if isinstance(self.location, Path) and ".." not in path.split("/"):
+                return Path(f"{self.location}/{path}").read_bytes()
             return self._objects.get(path).bytes().to_bytes()
 
     def stream(self, path: str) -> Iterator[bytes]:
@@ -101,16 +124,6 @@ class Store:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            if action == "read" and isinstance(error, FileNotFoundError):
+            if action == "read" and isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
                 raise IntegrityError(f"{path} is missing from the store. Restore it from a backup.") from None
             raise TransientError(f"Cannot {action} {self.url(path)}: {summary(error)}") from error
-
-
-def numbered(folder: str, number: int) -> str:
-    return f"{folder}/{number:08d}.json"
-
-
-def numbers(store: Store, folder: str) -> list[int]:
-    """The numbers taken in a sequence, in order. A writer takes the next one with `Store.create`."""
-    stems = (name.removesuffix(".json") for name in store.children(folder))
-    return [int(stem) for stem in stems if stem.isascii() and stem.isdigit()]

@@ -9,7 +9,7 @@ from repro_pipelines.store.objects import Store
 class Overlay(Store):
     def __init__(self, scratch: Path, base: Store) -> None:
         super().__init__(scratch, base.project)
-        self._base = base
+        self._base, self.overlap = base, base.overlap
 
     def get(self, path: str) -> bytes:
         return super().get(path) if super().exists(path) else self._base.get(path)

@@ -11,9 +11,10 @@ from typing import Any
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic_core import from_json, to_json
 
 from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
-from repro_pipelines.store.keys import Keys, PublicKey, Role, digest_of_key
+from repro_pipelines.store.keys import Keys, PublicKey, Role
 from repro_pipelines.store.records.base import canonical
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -39,7 +40,8 @@ def sign(keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate:
 
         return keyless.sign(keys.folder, identity, payload)
     key = keys.private(role)
-    return _bundle(key.public_key(), payload, key.sign(_signed_form(payload), _ECDSA))
+    hint = next(known.hint for known in keys.public if known.key == key.public_key())
+    return _bundle(hint, payload, key.sign(_signed_form(payload), _ECDSA))
 
 
 @dataclass(frozen=True)
@@ -74,23 +76,23 @@ def verify(keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_
             signer.key.verify(signature, _signed_form(payload), _ECDSA)
         except InvalidSignature:
             raise IntegrityError(f"{path} was altered: the {role}'s signature does not match it.") from None
-        if bundle != _bundle(signer.key, payload, signature):
+        if bundle != _bundle(signer.hint, payload, signature):
             raise IntegrityError(f"{path} was altered: its envelope is not as it was signed.")
         if (revoked := signer.state == "revoked") and not even_revoked:
             raise RevokedError(f"{path} is signed with the {role}'s key {signer.id}, which is revoked.")
 
     # 3. It is the kind of statement that was asked for. Neither cosign nor sigstore-python checks this.
-    statement = json.loads(payload)
+    statement = from_json(payload)
     if statement["predicateType"] != type:
         raise IntegrityError(f"{path} must be a {type} statement, but is a {statement['predicateType']}.")
     subjects = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
-    return Statement(subjects, canonical(statement["predicate"]), revoked)
+    return Statement(subjects, to_json(statement["predicate"]), revoked)
 
 
 def _signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
-    if not any(_hint(known.key) == hint for known in keys.public):
+    if not any(known.hint == hint for known in keys.public):
         keys.reread()  # Another process may just have made it.
-    named = [known for known in keys.public if _hint(known.key) == hint]
+    named = [known for known in keys.public if known.hint == hint]
     if signer := next((known for known in named if known.role == role or known.state == "revoked"), None):
         return signer
     if not named and not keys.identity(role) and not any(known.role == role for known in keys.public):
@@ -104,15 +106,11 @@ def _signed_form(payload: bytes) -> bytes:
     return f"DSSEv1 {len(_PAYLOAD_TYPE)} {_PAYLOAD_TYPE} {len(payload)} ".encode() + payload
 
 
-def _hint(key: ec.EllipticCurvePublicKey) -> str:
-    return b64encode(digest_of_key(key)).decode()
-
-
-def _bundle(key: ec.EllipticCurvePublicKey, payload: bytes, signature: bytes) -> bytes:
+def _bundle(hint: str, payload: bytes, signature: bytes) -> bytes:
     return canonical(
         {
             "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
-            "verificationMaterial": {"publicKey": {"hint": _hint(key)}, "tlogEntries": []},
+            "verificationMaterial": {"publicKey": {"hint": hint}, "tlogEntries": []},
             "dsseEnvelope": {
                 "payloadType": _PAYLOAD_TYPE,
                 "payload": b64encode(payload).decode(),

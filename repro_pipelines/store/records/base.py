@@ -2,16 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
 
 from repro_pipelines.errors import IntegrityError, SetupError
-from repro_pipelines.store.objects import Store, numbered, numbers, sha256, sha256_of_file
+from repro_pipelines.store.objects import Store, sha256, sha256_of_file
 
 FORMAT = 1
 
@@ -78,7 +81,7 @@ class Reference:
         digest = hashlib.sha256()
         if copy_to:
             copy_to.parent.mkdir(parents=True, exist_ok=True)
-        with (copy_to or Path("/dev/null")).open("wb") as copy:
+        with (copy_to or Path(os.devnull)).open("wb") as copy:
             for chunk in store.stream(self.path):
                 digest.update(chunk)
                 copy.write(chunk)
@@ -90,6 +93,11 @@ class Reference:
                 f"{self.path} was altered: its SHA-256 starts {short(found)}, not {short(self.sha256)}. "
                 "Restore it from a backup."
             )
+
+
+def copy_all(store: Store, files: Mapping[str, Reference], folder: Path) -> None:
+    """Each verified, at its path under `folder`."""
+    store.each(lambda path: files[path].check(store, copy_to=folder / path), files)
 
 
 def blob(digest: str) -> Reference:
@@ -134,47 +142,14 @@ class Record(Value, frozen=True):
 
 def walk(store: Store, references: Iterable[Reference]) -> Iterator[Reference]:
     """These references and all they lead to, each once. A damaged record is yielded but not followed."""
-    pending, seen = list(references), set()
-    while pending:
-        reference = pending.pop()
-        if reference in seen:
-            continue
-        seen.add(reference)
-        yield reference
-        if reference.kind:
-            try:
-                pending += reference.kind.load(store, reference.sha256).references()
-            except IntegrityError:
-                continue
 
+    def followed(reference: Reference) -> Iterable[Reference]:
+        with suppress(IntegrityError):
+            return reference.kind.load(store, reference.sha256).references() if reference.kind else ()
+        return ()
 
-class Pointer(Value, frozen=True):
-    record: Digest
-
-
-@dataclass(frozen=True)
-class Sequence:
-    """Record ids in the order in which they were committed, as they stood when it was opened."""
-
-    store: Store
-    folder: str
-    taken: list[int]
-
-    @classmethod
-    def open(cls, store: Store, folder: str) -> Self:
-        return cls(store, folder, numbers(store, folder))
-
-    def newest_first(self) -> Iterator[str]:
-        for number in reversed(self.taken):
-            path = numbered(self.folder, number)
-            yield Pointer.parse(self.store.get(path), path).record
-
-    def newest(self) -> str | None:
-        return next(self.newest_first(), None)
-
-    def commit(self, id: str) -> bool:
-        """False means that another writer has committed since this was opened: open it again and recompute."""
-        if id == self.newest():
-            return True
-        path = numbered(self.folder, max(self.taken, default=0) + 1)
-        return self.store.create(path, canonical(Pointer(record=id).as_json()))
+    seen: set[Reference] = set()
+    while level := [reference for reference in dict.fromkeys(references) if reference not in seen]:
+        seen.update(level)
+        yield from level
+        references = chain.from_iterable(store.each(followed, level))

@@ -30,6 +30,10 @@ class Candidate(Value, frozen=True):
         """Names sort by when their runs began."""
         return f"{sortable(self.run.began)}_{self.model}_{self.run.id}"
 
+    @staticmethod
+    def model_in(name: str) -> str:
+        return name.partition("_")[2][:64]
+
 
 class Compared(Value, frozen=True):
     """One row of a replay's comparison table."""

@@ -15,6 +15,7 @@ import requests
 from repro_pipelines.errors import IntegrityError, SetupError, summary
 from repro_pipelines.execution import environments, trees
 from repro_pipelines.execution.programs import cosign
+from repro_pipelines.store import images
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import canonical, digest_of, now, save_blob, short
@@ -44,16 +45,6 @@ def engine() -> Iterator[docker.DockerClient]:
         raise SetupError(f"Docker: {getattr(error, 'explanation', None) or summary(error)}") from error
 
 
-def _path(pipeline: str, code: str, environment: Environment) -> str:
-    return f"pipelines/{pipeline}/images/{digest_of(code, environment.as_json())}.json"
-
-
-def built(store: Store, pipeline: str, code: str, environment: Environment) -> Image | None:
-    """The image for exactly this code and these packages."""
-    path = _path(pipeline, code, environment)
-    return Image.parse(store.get(path), path) if store.exists(path) else None
-
-
 def build(
     store: Store,
     keys: Keys,
@@ -69,7 +60,7 @@ def build(
         raise SetupError(
             f"Expected a repository with no tag or digest, such as registry/team/name; found {repository!r}."
         )
-    if existing := built(store, pipeline, code, environment):
+    if existing := images.find(store, pipeline, code, environment):
         verified(existing.reference, keys, code, environment)
         log.info("This code and these packages have an image already.")
         return existing
@@ -100,8 +91,7 @@ def build(
     record = Image(
         reference=reference, platform=platform, builder=builder, evidence=save_blob(store, canonical(evidence))
     )
-    store.create(_path(pipeline, code, environment), canonical(record.as_json()))
-    return built(store, pipeline, code, environment) or record
+    return images.claim(store, pipeline, code, environment, record)
 
 
 def _write_context(store: Store, context: Path, code: str, environment: Environment) -> dict[str, Any]:
