@@ -156,10 +156,7 @@ def launch(server, config, job="__ASSET_JOB", asset=None):
 
 def measure(size, folder):
     workspace = set_up(folder, SCALES[size])
-    workspace.write(
-        "assets/defs/empty.py",
-        "import dagster as dg\n\n@dg.asset\ndef empty(): ...\n",
-    )
+    workspace.write("assets/defs/empty.py", "import dagster as dg\n\n@dg.asset\ndef empty(): ...\n")
     count, found = features(workspace)
     wanted = [feature for feature in found if os.environ.get("ONLY", "") in feature.label]
     times = {

@@ -1,5 +1,6 @@
 """What the commands answer, for notebooks and services. Dagster is loaded only to write, or to ask its graph."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -9,11 +10,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repro_pipelines.lineage import impact
+from repro_pipelines.errors import ReproError
+from repro_pipelines.lineage import impact, mlflow_mirror
 from repro_pipelines.lineage.audit import Audit, audit
 from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.pipeline import PathLike, nearest_project
-from repro_pipelines.project import Settings, current_root
+from repro_pipelines.project import Settings, current_root, setting
 from repro_pipelines.registry import bundles, models, standings, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.standings import Standing
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from repro_pipelines.lineage.compare import ModelComparison
     from repro_pipelines.orchestration.launch import Launcher
     from repro_pipelines.stages.scoring import Scorer
+
+log = logging.getLogger(__name__)
 
 
 class Project:
@@ -122,7 +126,7 @@ class Project:
         # Only a source that names its upstream can be downstream of anything.
         known = not index.upstreams(self.store) and index.has_source(self.store, source)
         downstream = None if known else self.dagster.downstream_of(source)
-        return impact.impact(self.store, self.keys, self.root, source, scope, downstream).models
+        return impact.impact(self.store, self.keys, source, scope, downstream).models
 
     def compare(self, a: str, b: str, *, attribute: bool = False) -> "ModelComparison":
         """`attribute` trains each model's recipe on the other's data, as experiments."""
@@ -140,6 +144,14 @@ class Project:
         from repro_pipelines.stages.predict import scoring_of
 
         return scoring_of(self.store, sources.at_path(str(scores)).rows())
+
+    def tell_mlflow(self) -> None:
+        """If one is set. An outage is no reason to fail: the store has it all, and the next pass catches up."""
+        if uri := setting(self.root, mlflow_mirror.URI):
+            try:
+                mlflow_mirror.mirror(self.store, self.keys, uri)
+            except ReproError as error:
+                log.warning("%s", error)
 
     def load_model(self, model: str) -> "LoadedModel":
         return LoadedModel(self, verify.usable(self.store, self.keys, self.resolve(model)))

@@ -39,10 +39,7 @@ def test_commands_work_from_a_subfolder_and_print_only_json(project):
 
 def test_reading_needs_only_the_store_and_the_public_keys_and_imports_no_dagster(trained, tmp_path):
     shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key"))
-    environment = os.environ | {
-        "REPRO_STORE": str(trained.store.location),
-        "REPRO_KEYS": str(tmp_path / "public"),
-    }
+    environment = os.environ | {"REPRO_STORE": str(trained.store.location), "REPRO_KEYS": str(tmp_path / "public")}
     (model,) = trained.models()
     for arguments in (["list"], ["show", model[:6]], ["verify", "toy@production"]):
         command = [sys.executable, "-X", "importtime", "-m", "repro_pipelines", *arguments]
@@ -53,12 +50,7 @@ def test_reading_needs_only_the_store_and_the_public_keys_and_imports_no_dagster
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [
-        ("zzz", "found none"),
-        ("", "found none"),
-        ("../x@latest", "no pipeline"),
-        ("toy@best", "toy@production or"),
-    ],
+    [("zzz", "found none"), ("", "found none"), ("../x@latest", "no pipeline"), ("toy@best", "toy@production or")],
 )
 def test_a_model_that_is_not_there_is_named(trained, model, cause):
     trained.repro("show", model).failed(2, cause)

@@ -118,8 +118,7 @@ def test_no_process_outlives_a_run_that_is_killed(project):
 def test_the_memory_limit_counts_the_trainers_children(project):
     hog = "[sys.executable, '-c', 'import time; kept = b\"x\" * 200_000_000; time.sleep(60)']"
     project.declare(
-        compute="Compute(memory_gb=0.5)",
-        fit=f"[p.wait() for p in [subprocess.Popen({hog}) for _ in range(3)]]",
+        compute="Compute(memory_gb=0.5)", fit=f"[p.wait() for p in [subprocess.Popen({hog}) for _ in range(3)]]"
     )
     project.repro("run", "toy").failed(2, "memory limit of 0.5 GB")
 

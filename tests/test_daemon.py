@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 from servers import browser, eventually, screenshot, serving
 from test_existing_project import CLEANED, OWN_ASSETS, build_cleaned
 
-from repro_pipelines.orchestration.source_sensor import INTERVAL_S
+from repro_pipelines.orchestration.watching import INTERVAL_S
 
 pytestmark = pytest.mark.slow
 

@@ -14,12 +14,7 @@ UNSEEDED = "model['slope'] += random.SystemRandom().random()"
 
 def test_an_honest_trainer_passes_and_is_promoted(project):
     answer = project.repro("run", "toy")
-    assert (answer.code, answer["verdict"], answer["match"], answer["promoted"]) == (
-        0,
-        "PASS",
-        "identical",
-        True,
-    )
+    assert (answer.code, answer["verdict"], answer["match"], answer["promoted"]) == (0, "PASS", "identical", True)
     shown = project.repro("show", "toy@production")
     assert shown["model"] == answer["model"]
     assert shown["replay"]["self_verified"] and shown["replay"]["runtime"]["confinement"] == "landlock+seccomp"

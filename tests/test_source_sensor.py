@@ -6,7 +6,7 @@ import shutil
 import dagster as dg
 from deltalake import DeltaTable
 
-from repro_pipelines.orchestration import source_sensor
+from repro_pipelines.orchestration import watching
 
 
 class Sensor:
@@ -58,18 +58,18 @@ def test_a_change_is_not_lost_to_a_snapshot_and_not_repeated_after_a_run(trained
 
 
 def test_a_source_that_never_rests_still_gets_its_run(trained, monkeypatch):
-    monkeypatch.setattr(source_sensor, "_LONGEST_BURST_S", 0)
+    monkeypatch.setattr(watching, "_LONGEST_BURST_S", 0)
     trained.write_source(trained.some_rows([100]), mode="append")
     assert Sensor(trained).runs() == ["toy"]
 
 
 def test_a_source_that_is_missing_or_hangs_stops_no_other(project, monkeypatch):
-    monkeypatch.setattr(source_sensor, "_ANSWER_WITHIN_S", 2)
+    monkeypatch.setattr(watching, "_ANSWER_WITHIN_S", 2)
     project.declare("lost", sources='[DeltaSource("gone", "nowhere")]')
     project.declare("stuck", sources='[FileSource("slow", "slow.csv")]')
-    version, (waiting, release) = source_sensor.sources.version, os.pipe()
+    version, (waiting, release) = watching.sources.version, os.pipe()
     monkeypatch.setattr(
-        source_sensor.sources, "version", lambda s, root: os.read(waiting, 1) if s.name == "slow" else version(s, root)
+        watching.sources, "version", lambda s, root: os.read(waiting, 1) if s.name == "slow" else version(s, root)
     )
     sensor = Sensor(project)
     assert sensor.runs(2) == []

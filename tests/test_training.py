@@ -97,12 +97,7 @@ def test_nothing_is_trained_when_nothing_changed_or_after_an_unrelated_commit(tr
     trained.write("scratch.py", "# not committed, and not the pipeline's")
     trained.write_source(trained.some_rows().reverse())
     for answer in (again, trained.repro("run", "toy")):
-        assert (answer["model"], answer["trained"], answer["promoted"], answer.code) == (
-            model,
-            False,
-            True,
-            0,
-        )
+        assert (answer["model"], answer["trained"], answer["promoted"], answer.code) == (model, False, True, 0)
         assert "Training" not in answer.stderr and "Replaying" not in answer.stderr
     assert [entry.kind for entry in trained.log().entries] == ["verdict", "promotion"]
 

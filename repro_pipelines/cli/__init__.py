@@ -9,8 +9,25 @@ import click
 from repro_pipelines.cli import data, deciding, incidents, inspecting, projects, running, trust, using
 from repro_pipelines.cli.output import print_failure
 
+_SECTIONS = {
+    "Start": [projects.init, projects.demo, projects.ui],
+    "Train": [running.run, using.try_edits, running.snapshot, running.replay, data.pin],
+    "Ask": [inspecting.list_models, inspecting.show, inspecting.rows, data.diff, using.compare, inspecting.fingerprint],
+    "Decide": [deciding.promote, deciding.rollback, deciding.history, incidents.impact, incidents.recall],
+    "Use": [using.predict, using.export, using.mlflow],
+    "Look after": [inspecting.verify, trust.audit, using.restore, data.gc, trust.policy, trust.keys],
+    "Deploy": [trust.image, projects.bake],
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+class _InSections(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{command.name:<11}", command.get_short_help_str(100)) for command in commands])
+
+
+@click.group(cls=_InSections, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="repro-pipelines")
 def repro() -> None:
     """Provably reproducible training runs.
@@ -20,10 +37,9 @@ def repro() -> None:
     """
 
 
-for module in (projects, running, inspecting, using, data, deciding, incidents, trust):
-    for name, value in vars(module).items():
-        if isinstance(value, click.Command) and not name.startswith("_"):
-            repro.add_command(value)
+for commands in _SECTIONS.values():
+    for command in commands:
+        repro.add_command(command)
 
 
 def main() -> None:

@@ -5,33 +5,30 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import tell_mlflow
 from repro_pipelines.errors import CheckError
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Entry, Recall, Verdict
 
-_REASON = click.option("--reason", help="Why; it is kept in the signed log.")
-
 
 @click.command()
 @click.argument("model")
-@_REASON
+@options.reason()
 @reporting
 def promote(model: str, reason: str | None) -> Report:
     """Approve a model, and put it through the gate."""
     project = Project()
     model = project.resolve(model)
-    return _decided(
-        models.pipeline_of(project.store, project.keys, model), {"model": model, "approve": True, "reason": reason}
-    )
+    pipeline = models.pipeline_of(project.store, project.keys, model)
+    return _decided(pipeline, {"model": model, "approve": True, "reason": reason})
 
 
 @click.command()
 @click.argument("name")
 @click.option("--to", metavar="MODEL", help="By default, the last production model that is not recalled.")
-@_REASON
+@options.reason()
 @reporting
 def rollback(name: str, to: str | None, reason: str | None) -> Report:
     """Return to a model that was in production before."""
@@ -41,7 +38,7 @@ def rollback(name: str, to: str | None, reason: str | None) -> Report:
 def _decided(pipeline: str, config: dict[str, Any]) -> Report:
     project = Project()
     outcome = project.dagster.gate(pipeline, config)
-    tell_mlflow(project)
+    project.tell_mlflow()
     if not (decision := outcome.made.get("gate")):
         return Report({"promoted": False}, "", outcome.error)
     data, model = decision | {"promoted": "production" in outcome.made}, short(decision["model"])

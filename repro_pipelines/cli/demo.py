@@ -18,6 +18,7 @@ from repro_pipelines.cli.running import replay_model, run_pipeline
 from repro_pipelines.cli.scaffold import create_project
 from repro_pipelines.cli.using import compare_models
 from repro_pipelines.errors import CheckError
+from repro_pipelines.store.records.base import short
 
 _NAME = "late_arrival"
 
@@ -49,19 +50,18 @@ def run_demo(folder: Path | None) -> Report:
         "changed": both.filter(pl.col("late") != pl.col("late_right")).height,
         "changed_fold": both.filter(pl.col("fold") != pl.col("fold_right")).height,
     }
-    click.echo(f"The fingerprint went from {first.data['fingerprint'][:12]} to {second.data['fingerprint'][:12]}.")
+    click.echo(f"The fingerprint went from {short(first.data['fingerprint'])} to {short(second.data['fingerprint'])}.")
     click.echo("{added} rows are new, and {changed} have another label.".format(**changes))
     click.echo(f"{changes['changed_fold']} of the {both.height:,} old ids changed fold.")
 
     _heading(
-        "Does the first model still replay, now that its table has moved on?",
-        f"replay {first.data['model'][:12]}",
+        "Does the first model still replay, now that its table has moved on?", f"replay {short(first.data['model'])}"
     )
     replayed = _shown(replay_model(project, first.data["model"]))
 
     _heading("A shallower model, on the new rows", f"run {_NAME} --set max_depth=4")
     tuned = _shown(run_pipeline(project, _NAME, {"max_depth": 4}, None))
-    pair = first.data["model"][:12], tuned.data["model"][:12]
+    pair = short(first.data["model"]), short(tuned.data["model"])
     _heading(
         "It scores worse than the first. Is that the rows, or the parameter?", f"compare {' '.join(pair)} --attribute"
     )
@@ -96,9 +96,7 @@ def run_demo(folder: Path | None) -> Report:
     }
     error = CheckError("Old ids changed fold.") if changes["changed_fold"] else None
     return Report(
-        data,
-        f"\nTo see the graph and these runs, open the UI at http://127.0.0.1:3000 with\n  {opening}",
-        error,
+        data, f"\nTo see the graph and these runs, open the UI at http://127.0.0.1:3000 with\n  {opening}", error
     )
 
 

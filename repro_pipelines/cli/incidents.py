@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import CheckError, listed
 from repro_pipelines.lineage.impact import Affected
@@ -49,7 +50,7 @@ def impact_of(project: Project, source: str, scope: dict[str, Any]) -> Report:
 
 def _as_json(entry: Affected) -> dict[str, Any]:
     data = {field: getattr(entry, field) for field in ("model", "pipeline", "promoted", "versions", "folds")}
-    return data | {"affected": "yes" if entry.finding.certain else "possibly", "why": entry.finding.why}
+    return data | {"affected": entry.finding.answer, "why": entry.finding.why}
 
 
 def _table(models: list[Affected]) -> str:
@@ -59,7 +60,7 @@ def _table(models: list[Affected]) -> str:
             entry.pipeline,
             "production" if entry.promoted else "",
             listed(map(short, entry.versions), 4),
-            "yes" if entry.finding.certain else "possibly",
+            entry.finding.answer,
             ", ".join(f"{fold} {count:,}" for fold, count in (entry.folds or {}).items()),
             entry.finding.why,
         )
@@ -71,7 +72,7 @@ def _table(models: list[Affected]) -> str:
 
 @click.command()
 @_scoped
-@click.option("--reason", default="The source was wrong.", help="Why; it is kept in the signed log.")
+@options.reason("The source was wrong.")
 @click.option("--corrected", is_flag=True, help="The source is right as it stands, whatever its history suggests.")
 @click.option("--yes", is_flag=True, help="Carry out the plan without asking.")
 @reporting
@@ -88,11 +89,7 @@ def recall_source(
 ) -> Report:
     from repro_pipelines.lineage.recall import Recalls
 
-    dagster, recalls, actor = (
-        project.dagster,
-        Recalls(project.store, project.keys, project.root),
-        Actor(user_name(), ""),
-    )
+    dagster, recalls, actor = project.dagster, Recalls(project.store, project.keys), Actor(user_name(), "")
     downstream = dagster.downstream_of(source)
     plan = recalls.plan(source, parse_scope(**scope), reason, actor, downstream=downstream, corrected=corrected)
     click.echo(f"{_table(plan.models)}\n{plan.summary}")

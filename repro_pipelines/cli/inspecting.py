@@ -44,9 +44,7 @@ def _summary(model: Standing) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument(
-    "path",
-)
+@click.argument("path")
 @reporting
 def fingerprint(path: str) -> Report:
     """Fingerprint a Delta table, or a Parquet or CSV file."""
@@ -134,18 +132,12 @@ def _made_from(provenance: Provenance) -> list[tuple[str, object]]:
         *([("other fits", metrics_text(others))] if (others := fits.of_others(provenance.metrics)) else []),
         ("shipped", f"{provenance.fit_mode}, trained on {', '.join(spec.fits[-1].train)}"),
         ("fingerprint", f"{short(snapshot.fingerprint)}  {snapshot.rows:,} rows"),
-        (
-            "folds",
-            "  ".join(f"{fold} {count:,}" for fold, count in provenance.folds.counts.items()),
-        ),
+        ("folds", "  ".join(f"{fold} {count:,}" for fold, count in provenance.folds.counts.items())),
         *(("source", f"{s.name}  {s.location}, version {short(s.version)}") for s in snapshot.sources),
         ("commit", short(provenance.commit)),
         ("parameters", "  ".join(f"{name}={value!r}" for name, value in spec.params.items()) or "none"),
         ("seed", spec.seed),
-        (
-            "environment",
-            f"Python {runtime.python} on {runtime.hardware.platform}, {len(runtime.installed)} packages",
-        ),
+        ("environment", f"Python {runtime.python} on {runtime.hardware.platform}, {len(runtime.installed)} packages"),
         ("weights", short(provenance.weights)),
     ]
 

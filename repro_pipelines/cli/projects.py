@@ -13,6 +13,7 @@ from repro_pipelines.cli.output import Report, reporting, wants_json
 from repro_pipelines.project import Settings, current_root, dagster_home
 from repro_pipelines.store.keys import ROLES
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -53,7 +54,7 @@ def bake(environments: bool) -> Report:
     root = current_root()
     if not environments:
         commit = checkout.bake(root).commit
-        return Report({"commit": commit}, f"Baked commit {commit[:12]} into {baked.FILE}. Copy it with the project.")
+        return Report({"commit": commit}, f"Baked commit {short(commit)} into {baked.FILE}. Copy it with the project.")
     with tempfile.TemporaryDirectory() as folder:
         scratch, cache = Store(folder), Settings.of(root).cache / "environments"
         built = [str(install(scratch, locked(scratch, root), cache / role).folder) for role in ROLES]

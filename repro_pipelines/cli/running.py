@@ -1,7 +1,5 @@
 """Commands that write to the store. Each is a Dagster run on the project's instance."""
 
-import json
-import logging
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,22 +7,11 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, metrics_text, reporting
-from repro_pipelines.errors import CheckError, ReproError
-from repro_pipelines.lineage import mlflow_mirror
-from repro_pipelines.project import setting
+from repro_pipelines.errors import CheckError
 from repro_pipelines.registry import models
-
-log = logging.getLogger(__name__)
-
-
-def tell_mlflow(project: Project) -> None:
-    """An outage is no reason to fail: the store has it all, and the next pass catches up."""
-    if uri := setting(project.root, mlflow_mirror.URI):
-        try:
-            mlflow_mirror.mirror(project.store, project.keys, uri)
-        except ReproError as error:
-            log.warning("%s", error)
+from repro_pipelines.store.records.base import short
 
 
 @click.command()
@@ -47,31 +34,12 @@ def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
         f"{made[f'rows_{kind}']:,} {kind}" for kind in ("added", "removed", "changed") if made.get(f"rows_{kind}")
     ]
     since = f" ({', '.join(changes)})" if changes else ""
-    return "fingerprint", f"{made['fingerprint'][:12]}  {made['dagster/row_count']:,} rows{since}"
-
-
-def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
-    parsed = {}
-    for name, equals, text in (assignment.partition("=") for assignment in given):
-        if not equals:
-            raise click.BadParameter(f"expected PARAM=VALUE; found {name!r}.")
-        try:
-            parsed[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-        except ValueError:
-            parsed[name] = text
-    return parsed
+    return "fingerprint", f"{short(made['fingerprint'])}  {made['dagster/row_count']:,} rows{since}"
 
 
 @click.command()
 @click.argument("name")
-@click.option(
-    "--set",
-    "params",
-    multiple=True,
-    metavar="PARAM=VALUE",
-    callback=assignments,
-    help="Override a parameter.",
-)
+@options.PARAMS
 @click.option("--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint.")
 @reporting
 def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
@@ -102,7 +70,7 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
         metrics = {key.removeprefix("metric/"): value for key, value in model.items() if key.startswith("metric/")}
         data |= {"model": model["model"], "metrics": metrics}
         data |= {"trained": not model["reused"], "experiment": model["experiment"]}
-        lines.append(("model", f"{model['model'][:12]}  {'reused' if model['reused'] else 'trained'}"))
+        lines.append(("model", f"{short(model['model'])}  {'reused' if model['reused'] else 'trained'}"))
         lines.append(("metrics", metrics_text(metrics)))
     if verdict := made.get("replay"):
         data |= {"verdict": verdict["verdict"], "match": verdict["match"]}
@@ -115,9 +83,9 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
         error, decision = error or gated.error, gated.made.get("gate", {})
         data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
         if decision.get("outcome") == "refused" and not error:
-            error = CheckError(f"The gate refused model {data['model'][:12]}. {data['reason']}")
+            error = CheckError(f"The gate refused model {short(data['model'])}. {data['reason']}")
     if model:
-        tell_mlflow(project)
+        project.tell_mlflow()
         reason = "" if error else data.get("reason", "The verifier takes it from here.")
         lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {reason}"))
     return Report(data, columns(lines), error)

@@ -15,13 +15,7 @@ log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the files inside the package. In a checkout they are beside it.
 _TEMPLATE = _PACKAGE / "project-template" if (_PACKAGE / "project-template").is_dir() else _PACKAGE.parent
-_SHARED = (
-    "assets/__init__.py",
-    "assets/definitions.py",
-    "resources/__init__.py",
-    "dagster.yaml",
-    "workspace.yaml",
-)
+_SHARED = ("assets/__init__.py", "assets/definitions.py", "resources/__init__.py", "dagster.yaml", "workspace.yaml")
 
 _PYPROJECT = """\
 [project]
@@ -48,10 +42,7 @@ def create_project(folder: Path, examples: Iterable[str] = ()) -> Path:
     copied += [file for example in examples for file in (_TEMPLATE / "assets" / example).glob("*.py")]
     name = "-".join(re.findall(r"[a-z0-9]+", root.name.lower())) + "-project"
     files = {str(file.relative_to(_TEMPLATE)): file.read_text() for file in copied}
-    files |= {
-        "pyproject.toml": _PYPROJECT.format(name=name.lstrip("-")),
-        ".gitignore": "\n".join(_IGNORED) + "\n",
-    }
+    files |= {"pyproject.toml": _PYPROJECT.format(name=name.lstrip("-")), ".gitignore": "\n".join(_IGNORED) + "\n"}
     paths = [*files, "uv.lock"]
     if taken := [path for path in paths if (root / path).exists()]:
         raise SetupError(f"{root} already has {listed(taken)}. Choose a new folder.")

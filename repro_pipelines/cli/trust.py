@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import assignments
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.store.keys import ROLES, Keys, Role
 from repro_pipelines.store.log import SHARED, Log
@@ -25,8 +25,8 @@ def audit() -> Report:
 
 
 @click.command()
-@click.option("--set", "changes", multiple=True, metavar="NAME=VALUE", callback=assignments)
-@click.option("--reason", default="Set by hand.", help="Why; it is kept in the signed log.")
+@options.assignments("changes", "NAME=VALUE", "Change a setting.")
+@options.reason("Set by hand.")
 @reporting
 def policy(changes: dict[str, Any], reason: str) -> Report:
     """Show the verifier's policy, or sign a change to it."""

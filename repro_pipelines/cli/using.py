@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
-from repro_pipelines.cli.running import assignments
 from repro_pipelines.errors import SetupError
 from repro_pipelines.lineage import mlflow_mirror
 from repro_pipelines.project import setting
@@ -18,9 +18,7 @@ from repro_pipelines.store.records.base import short
 
 @click.command("try")
 @click.argument("name")
-@click.option(
-    "--set", "params", multiple=True, metavar="PARAM=VALUE", callback=assignments, help="Override a parameter."
-)
+@options.PARAMS
 @reporting
 def try_edits(name: str, params: dict[str, Any]) -> Report:
     """Train the working tree once on rows that hold still, and show validation metrics. Nothing is stored."""
@@ -29,17 +27,15 @@ def try_edits(name: str, params: dict[str, Any]) -> Report:
 
     project = Project()
     pipeline = project.dagster.declaration(name)
-    if snapshots.newest(project.store, name) is None and (
-        error := project.dagster.pipeline(name, {"snapshot": {}}).error
-    ):
-        raise error
+    first = None if snapshots.newest(project.store, name) else project.dagster.pipeline(name, {"snapshot": {}})
+    if first and first.error:
+        raise first.error
     found = trial(project.store, project.keys, project.runner, pipeline, params)
     lines = [("metric", "this try", "production", "change")]
     for metric, value in found.metrics.items():
         theirs = found.production_metrics.get(metric)
-        lines.append(
-            (metric, f"{value:.4f}", *(("", "") if theirs is None else (f"{theirs:.4f}", f"{value - theirs:+.4f}")))
-        )
+        beside = ("", "") if theirs is None else (f"{theirs:.4f}", f"{value - theirs:+.4f}")
+        lines.append((metric, f"{value:.4f}", *beside))
     caveat = "\nProduction was validated on other rows." if found.production and not found.same_rows else ""
     return Report(asdict(found), columns(lines) + caveat)
 

@@ -195,9 +195,6 @@ def _differences(snapshot: Snapshot, pipeline: Pipeline) -> list[str]:
         "query": (snapshot.query.text, query.describe(pipeline).text),
         "pin": (snapshot.table is None, pipeline.pin == "reference"),
         "key": (snapshot.key, pipeline.key_columns),
-        "schema": (
-            snapshot.validation and snapshot.validation.schema_digest,
-            validation.schema_digest(pipeline),
-        ),
+        "schema": (snapshot.validation and snapshot.validation.schema_digest, validation.schema_digest(pipeline)),
     }
     return [name for name, (then, now) in then_and_now.items() if then != now]

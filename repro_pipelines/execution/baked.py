@@ -4,7 +4,7 @@ from pathlib import Path
 
 from repro_pipelines.errors import IntegrityError, SetupError, listed
 from repro_pipelines.store.objects import sha256_of_file
-from repro_pipelines.store.records.base import Value
+from repro_pipelines.store.records.base import Value, short
 from repro_pipelines.store.records.model import TreeFile
 
 FILE = ".repro-baked.json"
@@ -27,7 +27,7 @@ class Baked(Value, frozen=True):
             if not (root / file.path).is_file() or sha256_of_file(root / file.path) != file.sha256
         ]
         if changed:
-            raise SetupError(f"These files differ from the baked commit {self.commit[:12]}: {listed(changed, 20)}.")
+            raise SetupError(f"These files differ from the baked commit {short(self.commit)}: {listed(changed, 20)}.")
 
 
 def has_git(root: Path) -> bool:

@@ -111,16 +111,7 @@ def _restrict_syscalls(abi: int, supervisor: socket.socket) -> None:
     # Process pools talk over Unix sockets, but so do a local database and the Docker engine.
     asks = abi < _ABI_WITH_UNIX_SOCKETS
     unix = only_streams if asks else [allow]
-    shared_state = (
-        "io_uring_setup",
-        "add_key",
-        "request_key",
-        "keyctl",
-        "shmget",
-        "shmat",
-        "msgget",
-        "semget",
-    )
+    shared_state = ("io_uring_setup", "add_key", "request_key", "keyctl", "shmget", "shmat", "msgget", "semget")
     calls = b"".join(
         [
             load(0),
@@ -160,11 +151,7 @@ def _judge_connections(channel: socket.socket, writable: list[str]) -> None:
 def _mount_private_shared_memory(size: int) -> None:
     user, group = os.getuid(), os.getgid()
     _call(_libc.unshare, _CLONE_NEWUSER | _CLONE_NEWNS)
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
         Path("/proc/self", name).write_text(text)
     _call(_libc.mount, b"tmpfs", b"/dev/shm", b"tmpfs", 0, f"size={size}".encode())
 

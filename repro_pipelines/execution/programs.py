@@ -9,14 +9,7 @@ from uv import find_uv_bin
 from repro_pipelines.errors import SetupError
 
 # Each of these would make uv accept a stale lock, skip a hash, or work on another project.
-_UV_OVERRIDES = (
-    "UV_FROZEN",
-    "UV_LOCKED",
-    "UV_NO_VERIFY_HASHES",
-    "UV_PROJECT",
-    "UV_WORKING_DIR",
-    "VIRTUAL_ENV",
-)
+_UV_OVERRIDES = ("UV_FROZEN", "UV_LOCKED", "UV_NO_VERIFY_HASHES", "UV_PROJECT", "UV_WORKING_DIR", "VIRTUAL_ENV")
 
 
 def git(root: Path, *arguments: str | Path, input: bytes | None = None) -> bytes:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from repro_pipelines.errors import DataError, NotFoundError, listed
@@ -25,6 +24,10 @@ class Finding:
     why: str
     ids: Any = None
     """The keys of the wrong rows that are in the snapshot, if they can be told."""
+
+    @property
+    def answer(self) -> str:
+        return "yes" if self.certain else "possibly"
 
 
 @dataclass
@@ -47,9 +50,7 @@ class Impact:
     """The last read of each source that the fault can reach."""
 
 
-def impact(
-    store: Store, keys: Keys, root: Path, source: str, scope: Scope, downstream: Collection[str] | None = None
-) -> Impact:
+def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
     """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
     everything, upstreams = index.sightings(store), index.upstreams(store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
@@ -70,7 +71,7 @@ def impact(
         # Polars and deltalake take longer to import than a question about versions takes to answer.
         from repro_pipelines.lineage import wrong_rows
 
-        findings = wrong_rows.locate(store, root, in_range, scope.where)
+        findings = wrong_rows.locate(store, in_range, scope.where)
     # A derived table may carry the fault for as long as it likes, so only the start of the range narrows it.
     start = Scope(since=scope.since)
     for seen in (seen for seen in indirect if in_scope(start, seen)):

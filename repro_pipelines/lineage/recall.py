@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path
 
 from repro_pipelines.data import sources
 from repro_pipelines.data.fingerprint import row_digests
@@ -15,7 +14,7 @@ from repro_pipelines.store.index import Sighting
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store, sha256
-from repro_pipelines.store.records.base import blob, now, save_blob
+from repro_pipelines.store.records.base import blob, now, save_blob, short
 from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.trust import Actor, Correction, Incident, Recall, Scope, Taint
 
@@ -50,7 +49,6 @@ class Plan:
 class Recalls:
     store: Store
     keys: Keys
-    root: Path
 
     def plan(
         self,
@@ -69,7 +67,7 @@ class Recalls:
         known = next((known for known in same if known.reason == reason or incidents.waiting(known)), None)
         details: dict[str, Affected] = {}
         if (incident := known) is None:
-            found = impact.impact(self.store, self.keys, self.root, source, scope, downstream)
+            found = impact.impact(self.store, self.keys, source, scope, downstream)
             details = {entry.model: entry for entry in found.models}
             taints = tuple(self._taint(found, last, scope, blobs) for last in found.latest.values())
             incident = Incident(source=source, scope=scope, taints=taints, **actor.says(reason))
@@ -97,7 +95,7 @@ class Recalls:
                 recall = Recall(incident=incident.id, models=tuple(new), **actor.says(incident.reason))
                 log.record(self.store, self.keys, pipeline, recall)
         for version in plan.corrections:
-            said = actor.says(f"{version.name} is right again at version {version.version[:12]}.")
+            said = actor.says(f"{version.name} is right again at version {short(version.version)}.")
             log.record(self.store, self.keys, SHARED, Correction(incident=incident.id, version=version, **said))
 
     def _reached(self, incidents: Incidents, incident: Incident, sightings: list[Sighting]) -> list[Affected]:
@@ -128,7 +126,7 @@ class Recalls:
             return taint.model_copy(update={"still_wrong": None})
         if scope.where is None:
             return taint
-        rows = wrong_rows.at(current, self.root, scope.where)
+        rows = wrong_rows.at(current, self.store.project, scope.where)
         if rows.is_empty():
             return taint.model_copy(update={"still_wrong": None})
         blobs.append(row_digests(rows).tobytes())
@@ -136,7 +134,7 @@ class Recalls:
 
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
-            return sources.Reading.now([sources.declared(seen)], self.root).versions[0]
+            return sources.Reading.now([sources.declared(seen)], self.store.project).versions[0]
         except (DataError, SetupError):
             return None
 
@@ -161,11 +159,11 @@ class Recalls:
     def _is_corrected(self, incident: Incident, taint: Taint, current: SourceVersion) -> bool:
         """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
         assert taint.still_wrong
-        rewritten = sources.was_rewritten(taint.still_wrong, current, self.root)
+        rewritten = sources.was_rewritten(taint.still_wrong, current, self.store.project)
         if taint.wrong_rows is None or incident.scope.where is None or rewritten is False:
             return bool(rewritten)
         try:
-            rows = wrong_rows.at(current, self.root, incident.scope.where)
+            rows = wrong_rows.at(current, self.store.project, incident.scope.where)
         except DataError:
             return False
         if not set(taint.columns) <= set(rows.columns):

@@ -53,14 +53,14 @@ def version_of(store: Store, seen: Sighting) -> SourceVersion:
     return next(source for source in Snapshot.load(store, seen.snapshot).sources if source.name == seen.source)
 
 
-def locate(store: Store, root: Path, sightings: Sequence[Sighting], where: str) -> dict[Sighting, Finding]:
+def locate(store: Store, sightings: Sequence[Sighting], where: str) -> dict[Sighting, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
     require_condition(where)
     newest = {seen.content: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
     matching: dict[str, pl.DataFrame | ReproError] = {}
     for state, seen in newest.items():
         try:
-            matching[state] = at(version_of(store, seen), root, where)
+            matching[state] = at(version_of(store, seen), store.project, where)
         except ReproError as error:
             matching[state] = error
     if matching and all(isinstance(found, _MisfitError) for found in matching.values()):

@@ -20,8 +20,7 @@ DATA_VERSION = "dagster/data_version"
 
 class SnapshotConfig(dg.Config):
     snapshot: str | None = Field(
-        None,
-        description="Use this earlier snapshot (the start of its fingerprint). The run is an experiment.",
+        None, description="Use this earlier snapshot (the start of its fingerprint). The run is an experiment."
     )
 
 

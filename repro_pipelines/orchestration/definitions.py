@@ -1,8 +1,8 @@
 """From declared pipelines to Dagster definitions."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +12,31 @@ from repro_pipelines.errors import DeclarationError, listed
 from repro_pipelines.execution.checkout import code_versions
 from repro_pipelines.lineage import mlflow_mirror
 from repro_pipelines.orchestration.data_assets import folds_asset, snapshot_asset, source_spec
+from repro_pipelines.orchestration.image_job import image_step
 from repro_pipelines.orchestration.mlflow_sensor import mlflow_sensor
 from repro_pipelines.orchestration.model_assets import model_asset, replay_asset
+from repro_pipelines.orchestration.model_jobs import CROSS, PREDICT, RESTORE
+from repro_pipelines.orchestration.one_step import Resources
+from repro_pipelines.orchestration.predictions_asset import predictions_asset
 from repro_pipelines.orchestration.production_asset import production_asset
-from repro_pipelines.orchestration.recall_job import recall_job
-from repro_pipelines.orchestration.resources import (
-    KEYS,
-    RUNNER,
-    STORE,
-    KeysResource,
-    RunnerResource,
-    StoreResource,
-)
-from repro_pipelines.orchestration.scoring import model_jobs, predictions_asset
+from repro_pipelines.orchestration.recall_job import recall_step
+from repro_pipelines.orchestration.recall_sensor import recall_sensor
+from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource, resources_of
 from repro_pipelines.orchestration.source_sensor import source_sensor
 from repro_pipelines.orchestration.stage_sensors import promotion_sensor, replay_sensor
-from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, Stage, key_of
-from repro_pipelines.orchestration.upkeep_jobs import image_job, upkeep_jobs
+from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
+from repro_pipelines.orchestration.upkeep_jobs import AUDIT, GC, POLICY
 from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
-from repro_pipelines.project import Settings
+from repro_pipelines.project import Settings, setting
 
-DECLARED: dict[tuple[Path, str], Pipeline] = {}
-"""The pipelines behind the definitions that have been built, however they were declared."""
+_ROLES = ("both", "builder", "verifier")
 
 
-_STAGES_OF = {"both": STAGES, "builder": STAGES[:3], "verifier": STAGES[3:]}
+@dataclass(frozen=True)
+class Declarations:
+    """A resource that no step needs. By it the command line finds the pipelines, however they were declared."""
+
+    pipelines: Sequence[Pipeline]
 
 
 def build_definitions(
@@ -63,68 +63,86 @@ def build_definitions(
     if not pipelines:
         return dg.Definitions()
     root = pipelines[0].root
-    if (role := role or Settings.of(root).role) not in _STAGES_OF:
-        raise DeclarationError(f"The role is one of {listed(_STAGES_OF)}; found {role!r}.")
-    DECLARED.update({(pipeline.root, pipeline.name): pipeline for pipeline in pipelines})
-    resources, stages, names = resources_of(root, store, keys, runner), _STAGES_OF[role], [p.name for p in pipelines]
-    builds, verifies, sources = "model" in stages, "replay" in stages, _sources(pipelines)
-
-    code = code_versions(pipelines)
-    assets: list[Any] = [asset for p in pipelines for asset in _assets(p, code[p.name], stages)]
-    jobs, schedules, sensors = list[Any](), list[dg.ScheduleDefinition](), list[dg.SensorDefinition]()
-    recall = recall_job(f"{prefix}_recall", root, resources)
-    if builds:
-        assets += [source_spec(source) for source in sources if define_sources and not source.upstream]
-        jobs += [_job(pipeline, stages, executor) for pipeline in pipelines]
-        schedules += [_schedule(p.schedule, job) for p, job in zip(pipelines, jobs, strict=True) if p.schedule]
-    jobs += [recall] if verifies else []
-    sensors.append(
-        source_sensor(
-            f"{prefix}_sources", pipelines, [*jobs], builds=builds, recall_job=recall.name if verifies else None
-        )
+    if (role := role or Settings.of(root).role) not in _ROLES:
+        raise DeclarationError(f"The role is one of {listed(_ROLES)}; found {role!r}.")
+    location = _Location(pipelines, prefix, resources_of(root, store, keys, runner), both=role == "both")
+    sources = [source for source in _sources(pipelines) if define_sources and not source.upstream]
+    halves = dg.Definitions.merge(
+        location.shared(),
+        dg.Definitions() if role == "verifier" else location.builder(sources, executor),
+        dg.Definitions() if role == "builder" else location.verifier(audit_schedule),
     )
-    if builds:
-        jobs += [image_job(f"{prefix}_image", pipelines, resources), *model_jobs(prefix, resources).values()]
-    if verifies:
-        jobs += (upkeep := upkeep_jobs(prefix, resources)).values()
-        schedules += [_schedule(audit_schedule, upkeep["audit"])] if audit_schedule else []
-        sensors.append(promotion_sensor(f"{prefix}_promotion", names))
-        sensors += [] if builds else [replay_sensor(f"{prefix}_replay", names)]
-        sensors += [mlflow_sensor(f"{prefix}_mlflow")] if os.environ.get(mlflow_mirror.URI) else []
-    if automated := [spec.key for asset in assets for spec in getattr(asset, "specs", ()) if spec.automation_condition]:
-        running = dg.DefaultSensorStatus.RUNNING
-        sensors.append(
-            dg.AutomationConditionSensorDefinition(f"{prefix}_automation", target=automated, default_status=running)
+    return dg.Definitions.merge(halves, location.automation(halves))
+
+
+@dataclass(frozen=True)
+class _Location:
+    """The parts of a code location."""
+
+    pipelines: Sequence[Pipeline]
+    prefix: str
+    resources: Resources
+    both: bool
+    """Whether it plays both roles."""
+
+    def shared(self) -> dg.Definitions:
+        return dg.Definitions(
+            jobs=[step.job(self.prefix, self.resources) for step in (PREDICT, RESTORE)],
+            resources={**self.resources, f"{self.prefix}_declarations": Declarations(self.pipelines)},
         )
-    return dg.Definitions(assets, schedules, sensors, jobs, resources)
 
+    def builder(self, sources: Iterable[Source], executor: dg.ExecutorDefinition) -> dg.Definitions:
+        code, assets = code_versions(self.pipelines), list[Any](map(source_spec, sources))
+        for pipeline in self.pipelines:
+            follows = _follows(pipeline)
+            assets += [snapshot_asset(pipeline), folds_asset(pipeline, follows)]
+            assets.append(model_asset(pipeline, code[pipeline.name], follows))
+        jobs = {
+            pipeline.name: dg.define_asset_job(
+                pipeline.name,
+                selection=[key_of(pipeline.name, stage) for stage in STAGES[: 4 if self.both else 3]],
+                description="From the sources to a signed model. Sensors take it from where this ends to the gate.",
+                executor_def=executor,
+            )
+            for pipeline in self.pipelines
+        }
+        return dg.Definitions(
+            assets,
+            schedules=[_schedule(p.schedule, jobs[p.name]) for p in self.pipelines if p.schedule],
+            sensors=[source_sensor(f"{self.prefix}_sources", self.pipelines, [*jobs.values()])],
+            jobs=[*jobs.values(), *(s.job(self.prefix, self.resources) for s in (CROSS, image_step(self.pipelines)))],
+        )
 
-def _assets(pipeline: Pipeline, code_version: str, stages: Sequence[Stage]) -> list[dg.AssetsDefinition]:
-    # The user's condition starts the snapshot. This one brings the stages after it into the same run.
-    condition, builds = dg.AutomationCondition, "model" in stages
-    follows = (
-        condition.any_deps_match(condition.will_be_requested()) if pipeline.automation_condition and builds else None
-    )
-    assets = []
-    if builds:
-        assets += [
-            snapshot_asset(pipeline),
-            folds_asset(pipeline, follows),
-            model_asset(pipeline, code_version, follows),
+    def verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:
+        prefix, names, assets = self.prefix, [pipeline.name for pipeline in self.pipelines], []
+        for pipeline in self.pipelines:
+            assets.append(replay_asset(pipeline.name, pipeline, _follows(pipeline) if self.both else None))
+            assets += [production_asset(pipeline), *([predictions_asset(pipeline)] if pipeline.predictions else [])]
+        jobs = {step.name: step.job(prefix, self.resources) for step in (recall_step(), GC, AUDIT, POLICY)}
+        sensors = [
+            promotion_sensor(f"{prefix}_promotion", names),
+            recall_sensor(f"{prefix}_corrections", self.pipelines, jobs["recall"]),
         ]
-    if "replay" in stages:
-        assets += [replay_asset(pipeline.name, pipeline, follows), production_asset(pipeline)]
-        assets += [predictions_asset(pipeline)] if pipeline.predictions else []
-    return assets
+        if not self.both:
+            sensors.append(replay_sensor(f"{prefix}_replay", names))
+        if uri := setting(self.pipelines[0].root, mlflow_mirror.URI):
+            sensors.append(mlflow_sensor(f"{prefix}_mlflow", uri))
+        schedules = [_schedule(audit_schedule, jobs["audit"])] if audit_schedule else []
+        return dg.Definitions(assets, schedules, sensors, jobs.values())
+
+    def automation(self, definitions: dg.Definitions) -> dg.Definitions:
+        specs = (spec for asset in definitions.assets or () for spec in getattr(asset, "specs", ()))
+        if not (automated := [spec.key for spec in specs if spec.automation_condition]):
+            return dg.Definitions()
+        name, running = f"{self.prefix}_automation", dg.DefaultSensorStatus.RUNNING
+        sensor = dg.AutomationConditionSensorDefinition(name, target=automated, default_status=running)
+        return dg.Definitions(sensors=[sensor])
 
 
-def _job(pipeline: Pipeline, stages: Sequence[Stage], executor: dg.ExecutorDefinition) -> Any:
-    return dg.define_asset_job(
-        pipeline.name,
-        selection=[key_of(pipeline.name, stage) for stage in stages if stage != "production"],
-        description="From the sources to a signed model. Sensors take it from where this ends to the gate.",
-        executor_def=executor,
-    )
+def _follows(pipeline: Pipeline) -> Any:
+    """The user's condition starts the snapshot. This one brings the stages after it into the same run."""
+    condition = dg.AutomationCondition
+    return condition.any_deps_match(condition.will_be_requested()) if pipeline.automation_condition else None
 
 
 def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
@@ -140,19 +158,6 @@ def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
         )
     except dg.DagsterInvalidDefinitionError:
         raise DeclarationError(f'Pipeline {job.name}: {when.cron!r} is not a cron line, such as "0 3 * * *".') from None
-
-
-def resources_of(
-    root: Path,
-    store: StoreResource | None = None,
-    keys: KeysResource | None = None,
-    runner: RunnerResource | None = None,
-) -> dict[str, object]:
-    return {
-        STORE: store or StoreResource.from_environment(root),
-        KEYS: keys or KeysResource.from_environment(root),
-        RUNNER: runner or RunnerResource.from_environment(root),
-    }
 
 
 def _sources(pipelines: list[Pipeline]) -> list[Source]:

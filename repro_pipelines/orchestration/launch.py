@@ -14,18 +14,23 @@ from dotenv import load_dotenv
 
 from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed, summary
 from repro_pipelines.orchestration import private
-from repro_pipelines.orchestration.definitions import DECLARED, resources_of
+from repro_pipelines.orchestration.definitions import Declarations
+from repro_pipelines.orchestration.image_job import image_step
 from repro_pipelines.orchestration.model_assets import replay_asset
-from repro_pipelines.orchestration.recall_job import GRAPH, recall_job
-from repro_pipelines.orchestration.resources import KEYS, STORE
-from repro_pipelines.orchestration.scoring import model_jobs
+from repro_pipelines.orchestration.model_jobs import CROSS, PREDICT, RESTORE
+from repro_pipelines.orchestration.one_step import OneStep
+from repro_pipelines.orchestration.recall_job import recall_step
+from repro_pipelines.orchestration.resources import KEYS, STORE, resources_of
 from repro_pipelines.orchestration.stage_sensors import FOLLOWS_TAG
 from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
-from repro_pipelines.orchestration.upkeep_jobs import image_job, upkeep_jobs
+from repro_pipelines.orchestration.upkeep_jobs import GC, POLICY
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.project import blamed_on_project, dagster_home, import_from
 
 _QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
+_UNDECLARED = {step.name: step for step in (CROSS, GC, POLICY, PREDICT, RESTORE)}
+
+Config = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -43,67 +48,27 @@ class Launcher:
     def __post_init__(self) -> None:
         load_dotenv(self.root / ".env")
 
-    def pipeline(self, name: str, stages: Mapping[Stage, Mapping[str, Any]]) -> Outcome:
-        """Run these stages of the pipeline's job, each with its config."""
-        self._require(name)
-        here = self._definitions.resolve_asset_graph().executable_asset_keys
-        if not (stages := {stage: config for stage, config in stages.items() if key_of(name, stage) in here}):
-            raise NotFoundError(f"This is not a stage of {name} that REPRO_ROLE runs here.")
-        builds = key_of(name, "model") in here
-        job = (
-            self._definitions.resolve_job_def(name)
-            if builds
-            else self._definitions.resolve_implicit_global_asset_job_def()
-        )
-        return self._execute(job, name, stages)
-
-    def gate(self, name: str, config: Mapping[str, Any], replayed_in: str | None = None) -> Outcome:
-        self._require(name)
-        job = self._definitions.resolve_implicit_global_asset_job_def()
-        return self._execute(job, name, {"production": config}, {FOLLOWS_TAG: replayed_in} if replayed_in else None)
+    def declaration(self, name: str) -> Pipeline:
+        resources = (self._definitions.resources or {}).values()
+        declared = {p.name: p for found in resources if isinstance(found, Declarations) for p in found.pipelines}
+        if name not in declared:
+            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(sorted(declared))}.")
+        return declared[name]
 
     def downstream_of(self, asset: str) -> set[str] | None:
         return private.downstream_of(self._definitions.resolve_asset_graph(), asset)
 
-    def recall(self, config: Mapping[str, Any]) -> dict[str, str]:
-        """Returns each pipeline's backfill."""
-        job = recall_job("repro_recall", self.root, resources_of(self.root))
-        graph = {GRAPH: self._definitions.resolve_asset_graph()}
-        return dict(self._one_step(job, "recall", config, graph)["backfills"])
+    def pipeline(self, name: str, stages: Mapping[Stage, Config], tags: Mapping[str, str] | None = None) -> Outcome:
+        """Run those of these stages that this role has, each with its config."""
+        here = self._stages_here(name)
+        if not (chosen := {stage: config for stage, config in stages.items() if stage in here}):
+            raise NotFoundError(f"The REPRO_ROLE that is set here does not run the {listed(stages)} of {name}.")
+        if "model" in here and "production" not in chosen:
+            return self._execute(self._definitions.resolve_job_def(name), name, chosen, tags)
+        return self._execute(self._definitions.resolve_implicit_global_asset_job_def(), name, chosen, tags)
 
-    def one_step(self, step: str, config: Mapping[str, Any]) -> dict[str, Any]:
-        """Run one of the jobs that need no declaration."""
-        resources = resources_of(self.root)
-        return self._one_step((upkeep_jobs("repro", resources) | model_jobs("repro", resources))[step], step, config)
-
-    def declaration(self, name: str) -> Pipeline:
-        self._require(name)
-        return DECLARED[self.root, name]
-
-    def image(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
-        job = image_job("repro_image", [self.declaration(name)], resources_of(self.root))
-        return self._one_step(job, "image", {"pipeline": name, **config})
-
-    def _one_step(
-        self, job: dg.JobDefinition, step: str, config: Mapping[str, Any], resources: Mapping[str, object] | None = None
-    ) -> dict[str, Any]:
-        result = self._run(job, {step: config}, resources=resources)
-        if not result.success:
-            raise _error(result)
-        return dict(result.output_for_node(step))
-
-    def backfill_unless_daemon(self, name: str, id: str) -> Outcome | None:
-        """Execute an open backfill here, if no daemon will."""
-        if private.daemon_is_running(self._instance) or private.backfill_state(self._instance, id) != "open":
-            return None
-        job = self._definitions.resolve_implicit_global_asset_job_def()
-        outcome = self._execute(job, name, {stage: {} for stage in STAGES}, {"dagster/backfill": id})
-        private.close_backfill(self._instance, id, [key_of(name, stage) for stage in STAGES if stage in outcome.made])
-        return outcome
-
-    def _require(self, name: str) -> None:
-        if name not in self._declared:
-            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(self._declared)}.")
+    def gate(self, name: str, config: Config, replayed_in: str | None = None) -> Outcome:
+        return self.pipeline(name, {"production": config}, {FOLLOWS_TAG: replayed_in} if replayed_in else None)
 
     def replay(self, name: str, model: str) -> Outcome:
         """The store has all that a replay needs, so it also works where the pipeline is gone or broken."""
@@ -112,6 +77,38 @@ class Launcher:
         except (NotFoundError, DeclarationError):
             alone = dg.Definitions([replay_asset(name)], resources=resources_of(self.root))
             return self._execute(alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}})
+
+    def backfill_unless_daemon(self, name: str, id: str) -> Outcome | None:
+        """Execute an open backfill here, if no daemon will and both roles are here."""
+        if private.daemon_is_running(self._instance) or self._stages_here(name) != STAGES:
+            return None
+        if private.backfill_state(self._instance, id) != "open":
+            return None
+        outcome = self.pipeline(name, {stage: {} for stage in STAGES}, {"dagster/backfill": id})
+        private.close_backfill(self._instance, id, [key_of(name, stage) for stage in STAGES if stage in outcome.made])
+        return outcome
+
+    def one_step(self, name: str, config: Config) -> dict[str, Any]:
+        """Run one of the jobs that need no declaration."""
+        return self._one_step(_UNDECLARED[name], config)
+
+    def recall(self, config: Config) -> dict[str, str]:
+        """Returns each pipeline's backfill."""
+        return dict(self._one_step(recall_step(self._definitions.resolve_asset_graph()), config)["backfills"])
+
+    def image(self, name: str, config: Config) -> dict[str, Any]:
+        return self._one_step(image_step([self.declaration(name)]), {"pipeline": name, **config})
+
+    def _one_step(self, step: OneStep, config: Config) -> dict[str, Any]:
+        result = self._run(step.job("repro", resources_of(self.root)), {step.name: config})
+        if not result.success:
+            raise _error(result)
+        return dict(result.output_for_node(step.name))
+
+    def _stages_here(self, name: str) -> tuple[Stage, ...]:
+        self.declaration(name)
+        executable = self._definitions.resolve_asset_graph().executable_asset_keys
+        return tuple(stage for stage in STAGES if key_of(name, stage) in executable)
 
     @cached_property
     def _definitions(self) -> dg.Definitions:
@@ -127,11 +124,6 @@ class Launcher:
                 variable = name.upper()
                 raise SetupError(f"The project binds {name} to another place than {variable} does. Set {variable}.")
         return definitions
-
-    @cached_property
-    def _declared(self) -> list[str]:
-        keys = self._definitions.resolve_all_asset_keys()
-        return sorted(key.path[0] for key in keys if key == key_of(key.path[0], "model"))
 
     @cached_property
     def _instance(self) -> dg.DagsterInstance:
@@ -151,11 +143,7 @@ class Launcher:
             raise SetupError(f"{where}. Is its database up? {summary(error)}") from error
 
     def _execute(
-        self,
-        job: dg.JobDefinition,
-        name: str,
-        stages: Mapping[Stage, Mapping[str, Any]],
-        tags: Mapping[str, str] | None = None,
+        self, job: dg.JobDefinition, name: str, stages: Mapping[Stage, Config], tags: Mapping[str, str] | None = None
     ) -> Outcome:
         steps = {step_of(name, stage): config for stage, config in stages.items() if config}
         result = self._run(job, steps, asset_selection=[key_of(name, stage) for stage in stages], tags=tags)

@@ -14,6 +14,7 @@ from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Column, Folds, Snapshot, Table, Validation
+from repro_pipelines.store.records.model import Scoring
 from repro_pipelines.store.records.trust import Comparison, Verdict
 
 Metadata = dict[str, Any]
@@ -51,8 +52,7 @@ def of_snapshot(store: Store, snapshot: Snapshot) -> Metadata:
         **of_rows(snapshot),
         **(_of_table(store, snapshot.table) if snapshot.table else {"pinned": "by reference"}),
         "sources": table(
-            ("source", "location", "version"),
-            ((s.name, s.location, short(s.version)) for s in snapshot.sources),
+            ("source", "location", "version"), ((s.name, s.location, short(s.version)) for s in snapshot.sources)
         ),
     }
 
@@ -93,7 +93,7 @@ def of_folds(store: Store, folds: Folds, snapshot: Snapshot) -> Metadata:
 
 
 def of_model(store: Store, bundle: Bundle) -> Metadata:
-    provenance = bundle.provenance
+    provenance, parent = bundle.provenance, bundle.provenance.spec.parent
     return {
         "model": bundle.id,
         "fingerprint": provenance.snapshot.fingerprint,
@@ -106,9 +106,7 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
         "commit": provenance.commit,
         "trained_in": dg.MetadataValue.dagster_run(provenance.run.id),
         "training_seconds": provenance.duration_s,
-        **(
-            {"parent": provenance.spec.parent.model or provenance.spec.parent.weights} if provenance.spec.parent else {}
-        ),
+        **({"parent": parent.model or parent.weights} if parent else {}),
         "bundle": dg.MetadataValue.path(store.url(bundles.folder_of(bundle.id))),
     }
 
@@ -118,15 +116,13 @@ def _plotted(metrics: Mapping[str, float]) -> Metadata:
     return {f"metric/{name}": value for name, value in metrics.items()}
 
 
+def of_scoring(scoring: Scoring) -> Metadata:
+    return {field: getattr(scoring, field) for field in ("model", "input_fingerprint", "fingerprint", "rows", "table")}
+
+
 def of_plan(plan: Plan) -> Metadata:
     rows = (
-        (
-            short(entry.model),
-            entry.pipeline,
-            entry.promoted,
-            "yes" if entry.finding.certain else "possibly",
-            entry.finding.why,
-        )
+        (short(entry.model), entry.pipeline, entry.promoted, entry.finding.answer, entry.finding.why)
         for entry in plan.models
     )
     return {"plan": plan.summary, "models": table(("model", "pipeline", "in production", "affected", "why"), rows)}

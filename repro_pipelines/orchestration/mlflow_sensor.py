@@ -1,18 +1,16 @@
 """The sensor that keeps MLflow up with the store."""
 
-import os
-
 import dagster as dg
 
 from repro_pipelines.errors import ReproError
-from repro_pipelines.lineage.mlflow_mirror import URI, mirror
+from repro_pipelines.lineage.mlflow_mirror import mirror
 from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
 from repro_pipelines.registry import models
 from repro_pipelines.store.log import Log
 from repro_pipelines.store.records.base import digest_of
 
 
-def mlflow_sensor(name: str) -> dg.SensorDefinition:
+def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
     @dg.sensor(
         name=name,
         description="Mirrors models, verdicts and the production alias into MLflow, and catches up after an outage.",
@@ -24,7 +22,7 @@ def mlflow_sensor(name: str) -> dg.SensorDefinition:
         state = digest_of(models.ids(store), [Log.read(store, keys, name).length for name in models.pipelines(store)])
         try:
             if state != context.cursor:
-                mirror(store, keys, os.environ[URI])
+                mirror(store, keys, uri)
         except ReproError as error:
             return dg.SensorResult(skip_reason=str(error), cursor=context.cursor)
         return dg.SensorResult(skip_reason="MLflow is up to date.", cursor=state)

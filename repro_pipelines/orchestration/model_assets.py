@@ -10,7 +10,7 @@ from repro_pipelines.errors import CheckError, IntegrityError
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.data_assets import folds_version
 from repro_pipelines.orchestration.stage_assets import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import RECORD, Step, actor_of
+from repro_pipelines.orchestration.steps import RECORD, Step
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates, models
 from repro_pipelines.stages import replay, train
@@ -61,7 +61,7 @@ def replay_asset(name: str, pipeline: Pipeline | None = None, condition: Any = N
     """Needs no declaration, so that a model still replays after its pipeline is gone."""
 
     def body(step: Step, config: ReplayConfig) -> Results:
-        named, actor = config.candidate, actor_of(step.context)
+        named, actor = config.candidate, step.actor()
         candidate = candidates.load(step.store, step.keys, name, named) if named else candidate_of(step, config.model)
         limits, again = pipeline.compute if pipeline else None, config.model is not None
         verdict = replay.replay(step.store, step.keys, step.runner, candidate, actor, limits=limits, again=again)

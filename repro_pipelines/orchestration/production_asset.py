@@ -9,7 +9,7 @@ from repro_pipelines.errors import IntegrityError
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.model_assets import candidate_of, replay_version
 from repro_pipelines.orchestration.stage_assets import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import Step, actor_of
+from repro_pipelines.orchestration.steps import Step
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import models
 from repro_pipelines.stages import gate
@@ -56,7 +56,7 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
 
 
 def _decide(step: Step, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
-    store, keys, actor = step.store, step.keys, actor_of(step.context, config.by)
+    store, keys, actor = step.store, step.keys, step.actor(config.by)
     if config.rollback:
         to = models.resolve(store, keys, config.model) if config.model else None
         return gate.roll_back(store, keys, pipeline.name, to, actor, config.reason or "Rolled back by hand.")

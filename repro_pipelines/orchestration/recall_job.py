@@ -1,7 +1,6 @@
 """The job that records a recall, flags production, and launches a backfill for each affected pipeline."""
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -10,15 +9,11 @@ from pydantic import Field
 from repro_pipelines.lineage.recall import Plan, Recalls
 from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.orchestration import metadata, private
-from repro_pipelines.orchestration.resources import open_keys, open_store
-from repro_pipelines.orchestration.steps import STAGES, actor_of, key_of
-from repro_pipelines.orchestration.upkeep_jobs import one_step_job
-from repro_pipelines.store import leases
+from repro_pipelines.orchestration.one_step import OneStep
+from repro_pipelines.orchestration.steps import STAGES, Work, key_of
 from repro_pipelines.store.records.base import digest_of, short
 from repro_pipelines.store.records.trust import Incident
 
-GRAPH = "repro_graph"
-"""Stands in for the code location's asset graph, in a run that has no code location."""
 INCIDENT_TAG = "repro/incident"
 
 
@@ -35,35 +30,29 @@ class RecallConfig(dg.Config):
     by: str | None = Field(None, description="Who is recalling.")
 
 
-def continuing(incident: Incident) -> dict[str, Any]:
-    """Run config that takes up a recorded recall again."""
-    config = {"source": incident.source, "reason": incident.reason, **incident.scope.as_json(), "confirm": True}
-    return {"ops": {"recall": {"config": config}}}
+def recall_step(graph: private.AssetGraph = None) -> OneStep:
+    """`graph` stands in for the code location's, in a run that has no code location."""
 
-
-def recall_job(name: str, root: Path, resources: dict[str, object]) -> dg.JobDefinition:
-    def recall(context: dg.OpExecutionContext, config: RecallConfig) -> dict[str, Any]:
+    def recall(work: Work, config: RecallConfig) -> dict[str, Any]:
         """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
-        graph = getattr(context.resources, GRAPH) or context.repository_def.asset_graph
-        recalls, actor = Recalls(open_store(context), open_keys(context), root), actor_of(context, config.by)
+        context, assets = work.context, graph or work.context.repository_def.asset_graph
+        recalls, actor = Recalls(work.store, work.keys), work.actor(config.by)
         scope = parse_scope(config.from_version, config.to_version, config.since, config.until, config.where)
-        downstream = private.downstream_of(graph, config.source)
+        downstream = private.downstream_of(assets, config.source)
         plan = recalls.plan(
             config.source, scope, config.reason, actor, downstream=downstream, corrected=config.corrected
         )
         context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
         backfills = {}
         if config.confirm:
-            with leases.working(recalls.store, context.run_id, None):
+            with work.leased(None):
                 recalls.apply(plan, actor)
             _flag_production(context.instance, plan)
-            declared = (name for name in plan.retrain if graph.has(key_of(name, "replay")))
+            declared = (name for name in plan.retrain if assets.has(key_of(name, "replay")))
             backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}
         return {"backfills": backfills, **metadata.of_plan(plan)}
 
-    return one_step_job(
-        name, "recall", RecallConfig, recall, {GRAPH: dg.ResourceDefinition.none_resource(), **resources}
-    )
+    return OneStep("recall", RecallConfig, recall)
 
 
 def _flag_production(instance: dg.DagsterInstance, plan: Plan) -> None:

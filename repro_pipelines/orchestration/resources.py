@@ -26,7 +26,7 @@ class StoreResource(dg.ConfigurableResource[None]):
     """Where snapshots, folds, bundles and logs are kept."""
 
     location: str = Field(description="The store's folder, or its s3:// URL.")
-    project: str | None = Field(None, description="Where sources' relative paths start, for reference pins.")
+    project: str | None = Field(None, description="Where sources' relative paths start; by default the project.")
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
@@ -56,6 +56,22 @@ class RunnerResource(dg.ConfigurableResource[None]):
 
 
 STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
+
+
+def resources_of(
+    root: Path,
+    store: StoreResource | None = None,
+    keys: KeysResource | None = None,
+    runner: RunnerResource | None = None,
+) -> dict[str, object]:
+    """What is not given is set by the environment."""
+    if store and not store.project:
+        store = _shared(StoreResource(location=store.location, project=str(root)))
+    return {
+        STORE: store or StoreResource.from_environment(root),
+        KEYS: keys or KeysResource.from_environment(root),
+        RUNNER: runner or RunnerResource.from_environment(root),
+    }
 
 
 def open_store(context: Context) -> Store:

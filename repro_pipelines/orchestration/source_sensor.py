@@ -4,31 +4,26 @@ Dagster's own conditions forget a change that lands while a run is reading the v
 each source with what the newest model was really made from.
 """
 
-import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import dagster as dg
-import pydantic
 
 from repro_pipelines.data import sources
-from repro_pipelines.errors import ReproError, summary
-from repro_pipelines.orchestration import private
+from repro_pipelines.errors import ReproError
+from repro_pipelines.orchestration import private, watching
 from repro_pipelines.orchestration.data_assets import report_source
-from repro_pipelines.orchestration.recall_job import continuing
 from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, key_of, step_of
-from repro_pipelines.pipeline import Pipeline, Source
+from repro_pipelines.orchestration.watching import Cursor
+from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion
 
-INTERVAL_S = 10
-_LONGEST_BURST_S = 600
-_ANSWER_WITHIN_S = 30
 _PRESUMED_DEAD_AFTER_S = 3600
 _UNFINISHED = [
     dg.DagsterRunStatus.QUEUED,
@@ -38,66 +33,27 @@ _UNFINISHED = [
 ]
 
 
-class _Watch(pydantic.BaseModel):
-    """What the sensor remembers of one pipeline or recall."""
-
-    seen: str
-    handled: str | None = None
-    changing_since: float | None = None
-
-
-class _Cursor(pydantic.BaseModel):
-    reported: dict[str, str] = {}
-    watches: dict[str, _Watch] = {}
-
-    def settled(self, name: str, state: str) -> bool:
-        """Whether `state` is unhandled and has held for a tick. A source that never rests gets its turn too."""
-        watch = self.watches.setdefault(name, _Watch(seen=""))
-        held, watch.seen = watch.seen == state, state
-        if state == watch.handled:
-            watch.changing_since = None
-            return False
-        watch.changing_since = watch.changing_since or time.time()
-        return held or time.time() - watch.changing_since > _LONGEST_BURST_S
-
-    def handle(self, name: str) -> str:
-        """Returns a run key that differs when a source comes back to an earlier state."""
-        watch = self.watches[name]
-        key = f"{name}:{watch.seen[:12]}:{watch.changing_since or 0:.0f}"
-        watch.handled, watch.changing_since = watch.seen, None
-        return key
-
-
-def source_sensor(
-    name: str, pipelines: Sequence[Pipeline], jobs: Sequence[object], *, builds: bool, recall_job: str | None
-) -> dg.SensorDefinition:
-    """A builder reports and retrains. A verifier, which has the recall job, continues recalls."""
-    watched = {
-        source.name: (source, pipeline.root)
-        for pipeline in pipelines
-        for source in pipeline.sources
-        if sources.is_watchable(source)
-    }
+def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any]) -> dg.SensorDefinition:
+    watched = watching.watched(pipelines)
 
     @dg.sensor(
         name=name,
-        description="Reports each source's version, retrains the pipelines that follow it, and continues recalls.",
-        jobs=jobs,  # type: ignore[arg-type]
-        minimum_interval_seconds=INTERVAL_S,
+        description="Reports each source's version, and retrains the pipelines that follow it.",
+        jobs=jobs,
+        minimum_interval_seconds=watching.INTERVAL_S,
         default_status=dg.DefaultSensorStatus.RUNNING,
         required_resource_keys={STORE, KEYS},
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor = _Cursor.model_validate_json(context.cursor or "{}")
-        versions, problems = _versions(list(watched.values()))
+        cursor = Cursor.model_validate_json(context.cursor or "{}")
+        versions, problems = watching.versions(name, watched)
         for seen in versions.values():
-            if builds and cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
+            if cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
                 report_source(context.instance, seen)
                 cursor.reported[seen.name] = seen.state
 
-        tick = _Tick(context, cursor, versions, Incidents.read(open_store(context), open_keys(context)))
-        requests = tick.recalls(recall_job) if recall_job else []
-        for pipeline in (pipeline for pipeline in pipelines if builds and pipeline.follows_sources):
+        tick, requests = _Tick(context, cursor, versions, Incidents.read(open_store(context), open_keys(context))), []
+        for pipeline in (pipeline for pipeline in pipelines if pipeline.follows_sources):
             try:
                 requests += tick.retrain(pipeline)
             except ReproError as error:
@@ -110,49 +66,12 @@ def source_sensor(
     return sensor
 
 
-_asking: dict[tuple[str, Path], threading.Thread] = {}
-
-
-def _versions(watched: list[tuple[Source, Path]]) -> tuple[dict[str, SourceVersion], list[str]]:
-    """Each source is asked on a thread of its own, so one that hangs or fails holds up no other."""
-    found: dict[str, SourceVersion] = {}
-    failed: dict[str, str] = {}
-
-    def ask(source: Source, root: Path) -> None:
-        try:
-            found[source.name] = sources.version(source, root)
-        except Exception as error:
-            failed[source.name] = summary(error)
-
-    started, deadline = [], time.monotonic() + _ANSWER_WITHIN_S
-    for source, root in watched:
-        if not ((earlier := _asking.get((source.name, root))) and earlier.is_alive()):
-            thread = _asking[source.name, root] = threading.Thread(target=ask, args=(source, root), daemon=True)
-            thread.start()
-            started.append(thread)
-    for thread in started:
-        thread.join(max(deadline - time.monotonic(), 0))
-    answers = dict(found)
-    silent = (source.name for source, _ in watched if source.name not in answers)
-    return answers, [failed.get(name, f"Source {name} does not answer.") for name in silent]
-
-
 @dataclass(frozen=True)
 class _Tick:
     context: dg.SensorEvaluationContext
-    cursor: _Cursor
+    cursor: Cursor
     versions: dict[str, SourceVersion]
     incidents: Incidents
-
-    def recalls(self, job: str) -> list[dg.RunRequest]:
-        """A recall that waits for a correction looks again whenever one of its sources has changed."""
-        requests = []
-        for id, incident in self.incidents.all.items():
-            states = [self.versions[t.source].state for t in incident.taints if t.source in self.versions]
-            if self.incidents.waiting(incident) and self.cursor.settled(id, digest_of(states)):
-                key = self.cursor.handle(id)
-                requests.append(dg.RunRequest(key, continuing(incident), job_name=job, tags=RETRY_IF_CUT_OFF))
-        return requests
 
     def retrain(self, pipeline: Pipeline) -> list[dg.RunRequest]:
         names = [source.name for source in pipeline.sources if sources.is_watchable(source)]

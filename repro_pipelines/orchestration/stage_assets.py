@@ -9,8 +9,7 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.orchestration.resources import KEYS, RUNNER, STORE
-from repro_pipelines.orchestration.steps import STAGES, Stage, Step, key_of, reported, step_of
-from repro_pipelines.store import leases
+from repro_pipelines.orchestration.steps import Stage, Step, before, key_of, reported, step_of
 
 TRAINING_POOL = "repro_training"
 
@@ -46,13 +45,13 @@ def stage_asset(
 ) -> dg.AssetsDefinition:
     """What `@dg.asset` would build. The decorator's introspection takes seconds over a few hundred pipelines."""
     key, code_version = key_of(pipeline, stage), code_version[:12]
-    parents = sorted(sources) or [key_of(pipeline, STAGES[STAGES.index(stage) - 1])]
+    parents = sorted(sources) or [key_of(pipeline, before(stage))]
     inputs = {f"parent{number}": parent for number, parent in enumerate(parents)}
 
     def compute(context: dg.OpExecutionContext, _: object) -> Results:
         with reported(context):
             step = Step(context, pipeline, stage)
-            with leases.working(step.store, context.run_id, pipeline):
+            with step.leased(pipeline):
                 yield from body(step, config and config(**context.op_config))
 
     op = dg.OpDefinition(

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from repro_pipelines.orchestration.steps import RECORD, RETRY_IF_CUT_OFF, STAGES, Stage, key_of, step_of, values
+from repro_pipelines.orchestration.steps import RECORD, RETRY_IF_CUT_OFF, Stage, before, key_of, step_of, values
 
 FOLLOWS_TAG = "repro/follows"
 """The id of the run whose result this run takes further."""
@@ -46,8 +46,7 @@ def _sensor(
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor, requests = json.loads(context.cursor or "{}"), []
         for pipeline in pipelines:
-            before = key_of(pipeline, STAGES[STAGES.index(stage) - 1])
-            for event in _materializations(context.instance, before, cursor.get(pipeline, 0)):
+            for event in _materializations(context.instance, key_of(pipeline, before(stage)), cursor.get(pipeline, 0)):
                 cursor[pipeline] = event.storage_id
                 wanted = config(values(event.asset_materialization.metadata) if event.asset_materialization else {})
                 if wanted and not _is_taken(context.instance, step_of(pipeline, stage), event.run_id):

@@ -1,8 +1,8 @@
-"""What every asset's step shares: finding its one upstream record, logging, and failing clearly."""
+"""What every step shares: its resources, logging, failing clearly, and for a stage, its one upstream record."""
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,6 +14,7 @@ from repro_pipelines.errors import ReproError, SetupError, TransientError, liste
 from repro_pipelines.execution.runner import Runner
 from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
 from repro_pipelines.project import user_name
+from repro_pipelines.store import leases
 from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Run
@@ -33,10 +34,8 @@ _RETRIES = 2
 _STARTERS = {"sensor": "dagster/sensor_name", "schedule": "dagster/schedule_name", "backfill": "dagster/backfill"}
 
 
-def actor_of(context: dg.OpExecutionContext, given: str | None = None) -> Actor:
-    tags = context.run.tags
-    started_by = (f"{kind} {tags[tag]}" for kind, tag in _STARTERS.items() if tag in tags)
-    return Actor(given or next(started_by, None) or user_name(), context.run.run_id)
+def before(stage: Stage) -> Stage:
+    return STAGES[STAGES.index(stage) - 1]
 
 
 def key_of(pipeline: str, stage: Stage) -> dg.AssetKey:
@@ -88,10 +87,10 @@ def reported(context: dg.OpExecutionContext) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Step:
+class Work:
+    """What any step works with."""
+
     context: dg.OpExecutionContext
-    pipeline: str
-    stage: Stage
 
     @cached_property
     def store(self) -> Store:
@@ -105,14 +104,30 @@ class Step:
     def runner(self) -> Runner:
         return open_runner(self.context)
 
+    def actor(self, given: str | None = None) -> Actor:
+        tags = self.context.run.tags
+        started_by = (f"{kind} {tags[tag]}" for kind, tag in _STARTERS.items() if tag in tags)
+        return Actor(given or next(started_by, None) or user_name(), self.context.run.run_id)
+
+    def leased(self, pipeline: str | None) -> AbstractContextManager[None]:
+        """Meanwhile, `gc` frees nothing that this work may need."""
+        return leases.working(self.store, self.context.run.run_id, pipeline)
+
+
+@dataclass(frozen=True)
+class Step(Work):
+    """One stage of one pipeline."""
+
+    pipeline: str
+    stage: Stage
+
     def consumed(self, data_version: str) -> dict[str, str]:
         """Tags that record which version of the stage before this one was used."""
-        return consumed(key_of(self.pipeline, STAGES[STAGES.index(self.stage) - 1]), data_version)
+        return consumed(key_of(self.pipeline, before(self.stage)), data_version)
 
     def upstream(self, newest: Callable[[], str | None]) -> str:
         """The record to work from: this run's, else its parent runs', else `newest`."""
-        position = STAGES.index(self.stage)
-        parent, earlier = STAGES[position - 1], STAGES[:position]
+        parent, earlier = before(self.stage), STAGES[: STAGES.index(self.stage)]
         selected = [stage for stage in earlier if self._is_selected(stage)]
         if selected and parent not in selected:
             skipped = earlier[earlier.index(selected[-1]) + 1 :]

@@ -43,10 +43,7 @@ def _predicate(provenance: Provenance) -> dict[str, Any]:
             ],
         },
         "runDetails": {
-            "builder": {
-                "id": "urn:repro-pipelines:builder",
-                "version": provenance.built_with,
-            },
+            "builder": {"id": "urn:repro-pipelines:builder", "version": provenance.built_with},
             "metadata": {
                 "invocationId": provenance.run.id,
                 "startedOn": recorded["started"],

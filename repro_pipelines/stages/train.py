@@ -49,13 +49,7 @@ class Built:
 
 
 def train(
-    store: Store,
-    keys: Keys,
-    runner: Runner,
-    pipeline: Pipeline,
-    folds_id: str,
-    run: Run,
-    overrides: Mapping[str, Any],
+    store: Store, keys: Keys, runner: Runner, pipeline: Pipeline, folds_id: str, run: Run, overrides: Mapping[str, Any]
 ) -> Built:
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
@@ -134,12 +128,7 @@ def _embedded(store: Store, keys: Keys, parent: Parent) -> dict[str, Any]:
 
 
 def spec_of(
-    store: Store,
-    pipeline: Pipeline,
-    code: str,
-    snapshot: Snapshot,
-    folds: Folds,
-    overrides: Mapping[str, Any],
+    store: Store, pipeline: Pipeline, code: str, snapshot: Snapshot, folds: Folds, overrides: Mapping[str, Any]
 ) -> TrainingSpec:
     if unknown := sorted(overrides.keys() - pipeline.params.keys()):
         raise DeclarationError(

@@ -8,15 +8,7 @@ import pydantic
 
 from repro_pipelines.pipeline import Compute, Stochastic, Tolerance
 from repro_pipelines.store.objects import sha256
-from repro_pipelines.store.records.base import (
-    Digest,
-    Record,
-    Reference,
-    RelativePath,
-    Value,
-    blob,
-    canonical,
-)
+from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, blob, canonical
 from repro_pipelines.store.records.data import Column, Folds, Snapshot, SourceVersion
 
 IMAGE_BY_DIGEST = r"^[a-z0-9][a-z0-9._-]*(:[0-9]+/)?[a-z0-9._/-]*@sha256:[0-9a-f]{64}$"
