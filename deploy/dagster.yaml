@@ -2,6 +2,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+# By default, each run would wait up to five seconds before it starts.
+run_queue:
+  dequeue_interval_seconds: 1
 run_retries:
   enabled: true
 run_monitoring:

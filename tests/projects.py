@@ -136,6 +136,11 @@ class Project:
             result = CliRunner().invoke(repro, [*map(str, arguments), "--json"], catch_exceptions=False)
         return Answer(result.stdout, result.stderr, result.exit_code)
 
+    def printed(self, *arguments):
+        """What a command shows a person."""
+        with self.imported():
+            return CliRunner().invoke(repro, arguments, catch_exceptions=False, color=True).stdout
+
     def start(self, *arguments, **options):
         """Start a command in a process of its own."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}

@@ -7,6 +7,7 @@ import pytest
 from projects import Project, finish
 
 from repro_pipelines import Command, Compute, DeltaSource, Gate, Pipeline, ReproError, Split
+from repro_pipelines.cli import inspecting
 
 
 def test_init_makes_a_committed_project_with_no_pipeline(tmp_path):
@@ -54,6 +55,20 @@ def test_reading_needs_only_the_store_and_the_public_keys_and_imports_no_dagster
 )
 def test_a_model_that_is_not_there_is_named(trained, model, cause):
     trained.repro("show", model).failed(2, cause)
+
+
+def test_an_argument_that_is_not_text_is_refused(project):
+    finish(project.start("impact", "points", "--where", b"city = 'K\xf6ln'", "--json")).failed(2, "not UTF-8")
+
+
+def test_a_long_list_shows_the_newest_and_production_and_says_what_it_leaves_out(trained, monkeypatch):
+    monkeypatch.setattr(inspecting, "_NEWEST", 1)
+    for ridge in (1, 2):
+        trained.materialize("model", config={"model": {"params": {"ridge": ridge}}})
+    newest, middle, production = (model[:12] for model in trained.models())
+    *rows, note = trained.printed("list", "toy").splitlines()[1:]
+    assert [row[:12] for row in rows] == [newest, production] and "1 older" in note
+    assert middle in trained.printed("list", "--all")
 
 
 def test_the_store_follows_a_dotenv_file(project):

@@ -21,6 +21,11 @@ def planted(project, level, scale=1, ridge=0, **declared):
     return project.repro("show", "toy@latest")["model"]
 
 
+def command(last):
+    script = "cd $TRAINING_OUTPUT; echo $2 > model/m; echo '{\"a\": 1}' > metrics.json"
+    return f"Command(['sh', '-c', {script!r}, 'first', 'second', {last!r}])"
+
+
 def parts(answer):
     return {cause: part["value"] for cause, part in answer["metrics"]["level"]["parts"].items()}
 
@@ -65,3 +70,28 @@ def test_one_difference_is_named_and_the_interval_is_paired(project):
 def test_models_with_no_unseen_rows_are_described_but_not_scored(project):
     answer = project.repro("compare", planted(project, 2), planted(project, None, refit_full=True))
     assert answer["metrics"] == {} and "no held-out row" in answer["not_scored"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ({"params": '{"ridge": 1}'}, {"params": '{"ridge": 1.0}'}, {"parameters": "ridge 1 -> 1.0"}),
+        ({"params": '{"ridge": 1}'}, {"params": '{"ridge": 1, "cap": None}'}, {"parameters": "cap absent -> null"}),
+        ({"trainer": command("a")}, {"trainer": command("b")}, {"code": "first second b"}),
+    ],
+)
+def test_no_difference_in_the_recipe_goes_unnamed(project, one, other, expected):
+    for declared in (one, other):
+        project.declare(**declared)
+        assert project.materialize("snapshot", "folds", "model").success
+    b, a = project.models()
+    ((factor, detail),) = project.repro("compare", a, b)["differences"].items()
+    assert expected[factor] in detail
+
+
+def test_a_groups_rows_are_resampled_together(project):
+    query, split = '"SELECT *, id - id % 5 AS shop FROM points"', 'Split(train=0.6, test=0.4, group="shop")'
+    whole = "metrics = {'torn': float((rows['shop'].value_counts()['count'] % 5).sum()) * predictions.mean()}"
+    project.declare(query=query, split=split, evaluate=whole)
+    a, b = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (0, 100))
+    assert project.repro("compare", a, b)["metrics"]["torn"]["gap"] == {"value": 0, "low": 0, "high": 0}

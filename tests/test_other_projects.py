@@ -89,3 +89,34 @@ def test_builder_and_verifier_each_define_their_own_half(project, monkeypatch):
     config = {"replay": request.run_config["ops"]["toy__replay"]["config"]}
     assert made(project.materialize("replay", config=config), "replay")["model"] == built["model"]
     assert len(project.tick("repro_promotion").run_requests) == 1
+    monkeypatch.setenv("REPRO_ROLE", "builder")
+    project.repro("promote", built["model"]).failed(2, "REPRO_ROLE", "production of toy")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["policy", "--set", "require_image=false", "--reason", "caf\udce9"], "not UTF-8"),
+        (["run", "toy", "--set", "note=caf\udce9"], "not UTF-8"),
+        (["run", "toy", "--set", f"note={'[' * 199}{']' * 199}"], "would not read back"),
+    ],
+)
+def test_what_would_not_read_back_is_never_stored(project, arguments, cause):
+    project.declare(params='{"ridge": 0, "note": ""}')
+    project.repro(*arguments).failed(2, cause)
+    assert project.models() == [] and project.repro("audit")["ok"]
+
+
+def test_nothing_that_a_person_names_is_written_into_the_store(trained):
+    trained.some_rows().write_parquet(trained.root / "warehouse/new.parquet")
+    before, inside = trained.stored("**/*"), "warehouse/../.repro/store/mine"
+    trained.repro("export", "toy@latest", inside).failed(2, "inside the store")
+    trained.repro("rows", "toy@latest", "--out", f"{inside}.parquet").failed(2, "inside the store")
+    trained.repro("predict", "toy@latest", "--input=warehouse/new.parquet", "--out", inside).failed(2, "inside the")
+    assert trained.stored("**/*") == before
+
+
+def test_a_reason_cannot_add_a_line_to_the_history_or_drive_the_terminal(trained):
+    trained.repro("recall", "points", "--yes", "--reason", "Wrong\n2027-01-01 promotion\x1b[2J")
+    *_, last = lines = trained.printed("history", "toy").splitlines()
+    assert len(lines) == 4 and last.endswith(r"Wrong\n2027-01-01 promotion\x1b[2J")

@@ -6,8 +6,10 @@ from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 from projects import checked
 
+from repro_pipelines.errors import TransientError
 from repro_pipelines.execution import hardware
 from repro_pipelines.stages import matching
+from repro_pipelines.store.objects import Store
 
 UNSEEDED = "model['slope'] += random.SystemRandom().random()"
 
@@ -85,6 +87,20 @@ def test_a_replay_that_runs_out_of_time_is_an_error_and_may_be_retried(project):
     project.declare(**declared)
     answer = project.repro("run", "toy")
     assert answer["promoted"] and not answer["trained"]
+
+
+def test_an_outage_during_a_replay_is_tried_again_and_leaves_no_verdict(project, monkeypatch):
+    project.materialize("snapshot", "folds", "model")
+    outages, stream = iter([TransientError("Cannot read the store")]), Store.stream
+
+    def unsteady(store, path):
+        for outage in outages:
+            raise outage
+        return stream(store, path)
+
+    monkeypatch.setattr(Store, "stream", unsteady)
+    assert project.materialize("replay").success
+    assert [verdict.verdict for verdict in project.log().verdicts] == ["PASS"]
 
 
 def test_another_platform_is_an_error_and_not_a_fail(trained, monkeypatch):

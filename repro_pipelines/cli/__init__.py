@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import sys
 
 import click
@@ -48,6 +49,8 @@ def main() -> None:
     gc.set_threshold(200_000, 50, 50)
     atexit.register(gc.freeze)
     try:
+        if unreadable := [word for word in sys.argv[1:] if word != word.encode(errors="replace").decode()]:
+            raise click.UsageError(f"{os.fsencode(unreadable[0])!r} is not UTF-8 text.")
         sys.exit(repro.main(prog_name="repro", standalone_mode=False))
     except click.ClickException as error:
         if "--json" in sys.argv:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import pydantic
+from pydantic_core import from_json
 
-from repro_pipelines.errors import IntegrityError, SetupError
+from repro_pipelines.errors import DataError, IntegrityError, SetupError
 from repro_pipelines.store.objects import Store, sha256, sha256_of_file
 
 FORMAT = 1
@@ -31,7 +33,15 @@ RelativePath = Annotated[str, pydantic.AfterValidator(_stays_inside)]
 
 
 def canonical(value: Any) -> bytes:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+    """The one form in which JSON is stored. Nothing can be taken out of a log, so it must also read back."""
+    data = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+    try:
+        from_json(data)
+    except ValueError as error:
+        lone = re.search(rb'[^"]{0,40}\\udc[89a-f].[^"]{0,40}', data)
+        cause = f"text that is not UTF-8 ({lone[0].decode()})" if lone and "surrogate" in str(error) else error
+        raise DataError(f"This cannot be recorded, as it would not read back: {cause}.") from None
+    return data
 
 
 def digest_of(*values: Any) -> str:
