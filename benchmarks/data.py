@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import polars_hash
 from deltalake import DeltaTable, write_deltalake
-from timing import process, row, seconds, table
+from timing import BIN, process, row, seconds, table
 
 from repro_pipelines import DeltaSource, Pipeline, Split, fingerprint
 from repro_pipelines.data import folds, rows, snapshots
@@ -23,7 +23,6 @@ from repro_pipelines.data.diff import diff
 from repro_pipelines.store.objects import Store
 
 KEY = ["l_orderkey", "l_linenumber"]
-BIN = Path(sys.executable).parent
 
 
 def lineitem(folder):
@@ -189,7 +188,7 @@ def shapes_section(folder):
 
 
 def churn_section(folder):
-    bench = Bench(folder, lineitem(folder).head(1_000_000), KEY)
+    bench = Bench(folder, lineitem(folder), KEY)
 
     def read():
         return seconds(lambda: rows.of_snapshot(bench.store, snapshots.newest(bench.store, "p")), 5)
@@ -202,7 +201,7 @@ def churn_section(folder):
     churned = read()
     bench.clear()
     bench.ours()
-    table("Reading 1M rows after 100 small changes", "after changes (s)", "fresh (s)", "ratio", "target")
+    table("Reading 6M rows after 100 small changes", "after changes (s)", "fresh (s)", "ratio", "target")
     row(churned, fresh := read(), f"{churned / fresh:.2f}x", "1.5x")
 
 

@@ -9,8 +9,8 @@ import shutil
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -20,12 +20,13 @@ from timing import BIN, process, row, seconds, table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import services
 from projects import Project as Workspace
-from servers import serving
+from servers import free_port, serving
 
 from repro_pipelines import Project, fingerprint
 from repro_pipelines.cli.scaffold import create_project
 
 SCALES = {"small": 0.001, "large": 4, "s3": 1}
+ROUND_TRIP_S = 0.02
 
 DECLARATION = """
 from repro_pipelines import DeltaSource, Pipeline, Split
@@ -68,7 +69,7 @@ class Feature:
     python: object = None
     dagster: dict | None = None
     """What the UI launches: a job or one asset, and its config."""
-    before: object = field(default=lambda: None)
+    before: object = lambda: None
 
 
 def set_up(folder, scale):
@@ -142,14 +143,8 @@ def features(workspace):
 
 def launch(server, config, job="__ASSET_JOB", asset=None):
     """From the click in the UI to the run's success."""
-    selector = {"repositoryLocationName": "pipelines", "repositoryName": "__repository__", "jobName": job}
-    selector |= {"assetSelection": [{"path": asset}]} if asset else {}
-    launched = server.graphql(
-        "mutation($p: ExecutionParams!) { launchRun(executionParams: $p) { ... on LaunchRunSuccess { run { id } } } }",
-        p={"selector": selector, "runConfigData": {"ops": {step: {"config": c} for step, c in config.items()}}},
-    )["launchRun"]["run"]
-    asking = "query($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
-    while (status := server.graphql(asking, **launched)["runOrError"]["status"]) != "SUCCESS":
+    run = server.start(job, config, asset=asset)
+    while (status := server.status(run)) != "SUCCESS":
         assert status not in ("FAILURE", "CANCELED"), (job, asset)
         time.sleep(0.1)
 
@@ -157,8 +152,7 @@ def launch(server, config, job="__ASSET_JOB", asset=None):
 def measure(size, folder):
     workspace = set_up(folder, SCALES[size])
     workspace.write("assets/defs/empty.py", "import dagster as dg\n\n@dg.asset\ndef empty(): ...\n")
-    count, found = features(workspace)
-    wanted = [feature for feature in found if os.environ.get("ONLY", "") in feature.label]
+    count, wanted = features(workspace)
     times = {
         feature.label: [
             seconds(process(BIN / "repro", *feature.command, cwd=workspace.root), 3, feature.before)
@@ -177,13 +171,21 @@ def measure(size, folder):
             row(feature.label, *times[feature.label], ui or "")
 
 
+@contextmanager
+def on_s3(folder):
+    """MinIO, as far away as S3 is from a machine in its region."""
+    program = shutil.which("minio", path=f"{os.environ['PATH']}:{BIN}/../../.tools/conda/bin")
+    with services.minio(program, folder / "minio") as minio:
+        relay = [sys.executable, Path(__file__).with_name("distance.py"), port := free_port(), minio.port, ROUND_TRIP_S]
+        with services.running(services.Minio([*map(str, relay)], port)) as distant:
+            os.environ |= distant.environment | {"REPRO_STORE": "s3://bucket/store"}
+            yield
+    del os.environ["REPRO_STORE"]
+
+
 if __name__ == "__main__":
+    os.environ.pop("REPRO_STORE", None)
     for size in sys.argv[1:] or SCALES:
-        with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        with tempfile.TemporaryDirectory() as scratch, on_s3(Path(scratch)) if size == "s3" else nullcontext():
             os.environ["REPRO_KEYS"] = f"{scratch}/keys"
-            os.environ.pop("REPRO_STORE", None)
-            if size == "s3":
-                minio = shutil.which("minio", path=f"{os.environ['PATH']}:{BIN}/../../.tools/conda/bin")
-                os.environ |= stack.enter_context(services.minio(minio, Path(scratch, "minio"))).environment
-                os.environ["REPRO_STORE"] = "s3://bucket/store"
             measure(size, Path(scratch))

@@ -1,4 +1,4 @@
-"""What each door costs, as whole processes on the demo's data: python benchmarks/overhead.py"""
+"""What a run costs, as whole processes on the demo's data: python benchmarks/overhead.py"""
 
 import itertools
 import os
@@ -6,14 +6,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from timing import process, row, seconds, table
+from timing import BIN, in_turn, process, row, table
 
-from repro_pipelines import Project, load_model
 from repro_pipelines.cli import demo_data
 from repro_pipelines.cli.scaffold import commit, create_project
 
-REPRO = Path(sys.executable).with_name("repro")
 NAME = "late_arrival"
+TREES_IN_A_MINUTE = 4200
 
 BARE = """
 import sys, tempfile, types
@@ -43,7 +42,7 @@ def main(root):
     (root / "query.sql").write_text(original.split('"""')[3])
 
     def repro(*arguments):
-        return process(REPRO, *arguments, cwd=root)
+        return process(BIN / "repro", *arguments, cwd=root)
 
     def change():
         warehouse.update(warehouse.corrections.with_columns(distance=1000 + next(versions)))
@@ -51,45 +50,17 @@ def main(root):
     repro("run", NAME)()
     table("Against the same work without this package", "what", "ours (s)", "theirs (s)", "ratio", "target")
     for label, trees, repeats, target in (
-        ("a one-minute training", 4200, 1, "1.15x"),
-        ("the demo pipeline", 60, 3, "2x"),
+        ("a one-minute training", TREES_IN_A_MINUTE, 3, "1.15x"),
+        ("the demo pipeline", 60, 5, "2x"),
     ):
         declaration.write_text(original.replace('"max_iter": 60', f'"max_iter": {trees}'))
         commit(root, f"Fit {trees} trees", [declaration])
         # The bare script gets one thread too, so that both do the same training.
         bare = process("env", "OMP_NUM_THREADS=1", sys.executable, "-c", BARE, trees, cwd=root)
-        ours, theirs = seconds(repro("run", NAME), repeats, change), 2 * seconds(bare, repeats)
-        row(f"{label}, against a bare script twice", ours, theirs, f"{ours / theirs:.2f}x", target)
-    ours, theirs = seconds(repro("run", NAME), 5), seconds(process(sys.executable, "-c", EMPTY_JOB, cwd=root), 5)
+        ours, once = in_turn(repro("run", NAME), bare, repeats, change)
+        row(f"{label}, against a bare script twice", ours, 2 * once, f"{ours / once / 2:.2f}x", target)
+    ours, theirs = in_turn(repro("run", NAME), process(sys.executable, "-c", EMPTY_JOB, cwd=root), 9)
     row("nothing changed, against five empty assets", ours, theirs, f"{ours / theirs:.2f}x", "1.3x")
-
-    project, model = Project(root), f"{NAME}@production"
-    old, rows, loaded = project.models()[1].bundle.id, project.rows(model).drop("fold"), load_model(model, root)
-    rows.write_parquet(root / "warehouse/rows.parquet")
-    table("Each feature, on 327,006 rows", "feature", "command line (s)", "Python (s)")
-    for arguments, call in (
-        (["--help"], None),
-        (["show", model], lambda: project.show(model)),
-        (["list"], project.models),
-        (["history", NAME], lambda: project.history(NAME)),
-        (["verify", model], lambda: project.verify(model)),
-        (["audit"], project.audit),
-        (["impact", "flights"], lambda: project.impact("flights")),
-        (["impact", "flights", "--where", "month = 1"], lambda: project.impact("flights", where="month = 1")),
-        (["fingerprint", "warehouse/flights"], None),
-        (["rows", model, "--out", "warehouse/out.parquet"], lambda: project.rows(model)),
-        (["diff", old, model], lambda: project.diff(old, model)),
-        (
-            ["predict", model, "--input", "warehouse/rows.parquet", "--out", "warehouse/scores"],
-            lambda: loaded.predict(rows),
-        ),
-        (["try", NAME], None),
-        (["replay", model], None),
-        (["gc"], None),
-    ):
-        label = arguments[0] + (" --where" if "--where" in arguments else "")
-        row(f"`{label}`", seconds(repro(*arguments)), seconds(call) if call else "")
-    row("`compare`", seconds(repro("compare", old, model), 1), "")
 
 
 if __name__ == "__main__":

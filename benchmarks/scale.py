@@ -1,5 +1,6 @@
-"""Many pipelines, many models, and the equivalence test's pass rates: python benchmarks/scale.py"""
+"""Many pipelines, many models, and the equivalence test's pass rates: python benchmarks/scale.py [SECTION ...]"""
 
+import itertools
 import os
 import sys
 import tempfile
@@ -7,7 +8,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
-from timing import process, row, seconds, table
+from timing import BIN, in_turn, process, row, seconds, table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Project
@@ -21,8 +22,6 @@ from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.sequences import History
 
-BIN = Path(sys.executable).parent
-
 
 def toy(folder):
     project = Project(create_project(folder))
@@ -32,16 +31,15 @@ def toy(folder):
 
 
 def loading(folder):
-    project = toy(folder / "loading")
-    validate = process(BIN / "dagster", "definitions", "validate", "-m", "assets.definitions", cwd=project.root)
-    one = seconds(validate, 5)
-    declaration = (project.root / "assets/toy/pipeline.py").read_text()
+    one, many = toy(folder / "one"), toy(folder / "hundreds")
+    declaration = (many.root / "assets/toy/pipeline.py").read_text()
     for number in range(199):
-        project.write(f"assets/p{number}/pipeline.py", declaration.replace("'toy'", f"'p{number}'"))
-    project.commit()
-    many = seconds(validate, 5)
+        many.write(f"assets/p{number}/pipeline.py", declaration.replace("'toy'", f"'p{number}'"))
+    many.commit()
+    validate = (BIN / "dagster", "definitions", "validate", "-m", "assets.definitions")
+    short, long = in_turn(process(*validate, cwd=one.root), process(*validate, cwd=many.root), 7)
     table("Loading: `dagster definitions validate`", "1 pipeline (s)", "200 pipelines (s)", "ratio", "target")
-    row(one, many, f"{many / one:.2f}x", "2x")
+    row(short, long, f"{long / short:.2f}x", "2x")
 
 
 def add_models(project, numbers):
@@ -51,13 +49,16 @@ def add_models(project, numbers):
     first = bundles.open_bundle(store, keys, verdict.model)
     made, candidate = first.provenance, candidates.newest(store, keys, "toy")
     weights = store.location / bundles.folder_of(first.id) / "model"
+    histories = History.of_snapshots(store, "toy"), History.of_folds(store, "toy", 1)
+    lengths = itertools.count(history.length)
     for number in numbers:
         seen = made.snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
         taken = made.snapshot.model_copy(update={"sources": (seen,), "fingerprint": digest_of(number)})
         folds = made.folds.model_copy(update={"snapshot": taken.save(store)})
         index.note_sightings(store, taken, folds.snapshot)
-        History.of_snapshots(store, "toy").commit(folds.snapshot)
-        History.of_folds(store, "toy", 1).commit(folds_id := folds.save(store))
+        for earlier, id in zip(histories, (folds.snapshot, folds_id := folds.save(store)), strict=True):
+            assert earlier.commit(id)
+            earlier.taken[:] = [earlier.taken[-1] + 1]
         spec = made.spec.model_copy(update={"snapshot": taken.identity, "snapshot_fingerprint": taken.fingerprint})
         run = Run(id=str(uuid.uuid4()), began=now())
         draft = bundles.Draft(spec, made.metrics, weights, first.weights)
@@ -66,12 +67,20 @@ def add_models(project, numbers):
         bundle = bundles.publish(store, keys, draft, made.model_copy(update=own | told))
         candidates.save(store, keys, candidate.model_copy(update={"model": bundle.id, "run": run}))
         for entry in (verdict, promotion):
-            Log.read(store, keys, "toy").append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
+            history = Log(store, keys, "toy")
+            history.length = next(lengths)  # Listing the log for each entry would make this quadratic.
+            assert history.append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
 
 
 def many_models(folder):
     project = toy(folder / "many")
     project.repro("run", "toy")
+    asked = ("show toy@production", "list", "list --json", "history toy", "impact points", "audit", "gc", "run toy")
+    table("One pipeline's growing history (s)", "models", *(f"`{line}`" for line in asked), "idle ticks")
+    for numbers in (range(1, 10), range(10, 1000), range(1000, 10_000)):
+        add_models(project, numbers)
+        times = [seconds(process(BIN / "repro", *line.split(), cwd=project.root)) for line in asked]
+        row(f"{numbers.stop:,}", *times, idle_ticks(project))
 
 
 def idle_ticks(project):
@@ -89,7 +98,7 @@ def idle_ticks(project):
         return seconds(tick, 31)
 
 
-def equivalence():
+def equivalence(_):
     random = np.random.default_rng(0)
     table(
         "Share of 1,000 simulated replays that pass",
@@ -112,6 +121,5 @@ def equivalence():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["REPRO_KEYS"] = f"{scratch}/keys"
-        loading(Path(scratch))
-        many_models(Path(scratch))
-        equivalence()
+        for section in sys.argv[1:] or ("loading", "many_models", "equivalence"):
+            globals()[section](Path(scratch))

@@ -23,6 +23,12 @@ def seconds(work, repeats=3, before=lambda: None):
     return statistics.median(times)
 
 
+def in_turn(ours, theirs, repeats, before=lambda: None):
+    """Both medians, from runs that alternate, so that a machine whose speed drifts slows both alike."""
+    pairs = [(seconds(ours, 1, before), seconds(theirs, 1)) for _ in range(repeats)]
+    return map(statistics.median, zip(*pairs, strict=True))
+
+
 def process(*command, cwd=None):
     return lambda: subprocess.run([*map(str, command)], cwd=cwd, check=True, capture_output=True)
 

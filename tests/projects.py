@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -202,6 +203,12 @@ class Project:
     def rows_of(self, model):
         assert self.repro("rows", model, "--out", self.root.parent / "rows.parquet").code == 0
         return pl.read_parquet(self.root.parent / "rows.parquet")
+
+
+def examples(page, language):
+    """The code blocks of a page of the manual."""
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text()
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def finish(process):

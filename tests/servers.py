@@ -48,6 +48,23 @@ class Server:
         found = self.graphql(query, f={"tags": [{"key": tag, "value": value}]})["runsOrError"]["results"]
         return [run["status"] for run in found]
 
+    def start(self, job, config=None, *, location="pipelines", asset=None):
+        """Launch a job, or one asset of it, as the UI does. `config` is by step. Returns the run's id."""
+        selector = {"repositoryLocationName": location, "repositoryName": "__repository__", "jobName": job}
+        selector |= {"assetSelection": [{"path": asset}]} if asset else {}
+        steps = {step: {"config": own} for step, own in (config or {}).items()}
+        launched = "launchRun(executionParams: $p) { __typename ... on LaunchRunSuccess { run { id } } }"
+        answer = self.graphql(
+            f"mutation($p: ExecutionParams!) {{ {launched} }}",
+            p={"selector": selector, "runConfigData": {"ops": steps}},
+        )
+        assert "run" in answer["launchRun"], answer
+        return answer["launchRun"]["run"]["id"]
+
+    def status(self, run):
+        asking = "query($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
+        return self.graphql(asking, id=run)["runOrError"]["status"]
+
     def backfills(self):
         found = self.graphql("{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }")
         return [backfill["status"] for backfill in found["partitionBackfillsOrError"]["results"]]

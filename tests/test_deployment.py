@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import docker
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.slow
 BIN, UP = Path(sys.executable).parent, Path(__file__).parents[1] / "deploy/up"
 
 
-def test_the_compose_stack_builds_verifies_and_promotes_in_separate_containers(
+def test_the_compose_stack_trains_verifies_promotes_and_recalls_in_separate_containers(
     project, base_image, need, initdb, tmp_path, monkeypatch
 ):
     project.declare(compute="Compute(workers=2)", fit=POOLS)
@@ -53,19 +52,15 @@ def test_the_compose_stack_builds_verifies_and_promotes_in_separate_containers(
             assert ("docker.sock" in str(mounts)) == (service in ("webserver", "daemon"))
             assert {bound["HostIp"] for port in container.ports.values() for bound in port or ()} <= {"127.0.0.1"}
 
-        selector = {"repositoryLocationName": "builder", "repositoryName": "__repository__", "jobName": "toy"}
-        server.graphql(
-            "mutation($p: ExecutionParams!) { launchRun(executionParams: $p) { __typename } }", p={"selector": selector}
-        )
+        server.start("toy", location="builder")
         password = dict(line.split("=") for line in (state / "secrets.env").read_text().split())["S3_PASSWORD"]
         reading = services.Minio([], s3).environment | {"AWS_ACCESS_KEY_ID": "repro", "AWS_SECRET_ACCESS_KEY": password}
         for name, value in (reading | {"REPRO_STORE": "s3://store/repro", "REPRO_KEYS": str(state / "public")}).items():
             monkeypatch.setenv(name, value)
 
         def runs():
-            return server.graphql("{ runsOrError { ... on Runs { results { status tags { key } } } } }")["runsOrError"][
-                "results"
-            ]
+            found = server.graphql("{ runsOrError { ... on Runs { results { status tags { key } } } } }")
+            return found["runsOrError"]["results"]
 
         eventually(lambda: project.production() or any(run["status"] == "FAILURE" for run in runs()), 420)
         shown = project.repro("show", "toy@production")
@@ -75,6 +70,16 @@ def test_the_compose_stack_builds_verifies_and_promotes_in_separate_containers(
             shown["provenance"]["commit"] == project.git("rev-parse", "HEAD").strip() and project.repro("audit")["ok"]
         )
         assert [{"key": "docker/container_id"} in run["tags"] for run in runs()] == [True] * 3
+
+        # The verifier records a recall and waits. Its backfill then crosses both code locations.
+        recall = server.start("repro_recall", {"recall": {"source": "points", "confirm": True}}, location="verifier")
+        eventually(lambda: server.status(recall) in ("SUCCESS", "FAILURE"))
+        assert project.log().recalled.keys() == {shown["model"]} and server.backfills() == []
+        project.write_source(project.some_rows(range(110)))
+        eventually(lambda: any(status.startswith("COMPLETED") for status in server.backfills()), 420)
+        replacement = project.repro("show", "toy@production")
+        assert (server.backfills(), replacement["rows"]) == (["COMPLETED_SUCCESS"], 110), runs()
+        assert not replacement["replay"]["self_verified"] and "FAILURE" not in str(runs())
     finally:
         print(up("logs", "--tail=40").stdout)
         for container in client.containers.list(filters={"network": f"{stack}_default"}, ignore_removed=True):
@@ -96,34 +101,38 @@ def test_celery_workers_that_share_only_postgres_the_broker_and_s3_run_one_pipel
             "import dagster", "from dagster_celery import celery_executor\nimport dagster"
         ),
     )
-    project.declare(sources='[DeltaSource("points", "s3://bucket/points")]')
+    project.declare(sources='[DeltaSource("points", "s3://bucket/points")]', fit="time.sleep(3)")
     for role in ("builder", "verifier"):
         project.keys.private(role)
 
-    with ExitStack() as stack:
-        redis = [need("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
-        stack.enter_context(services.running(services.Service(redis, port, {"cwd": tmp_path})))
-        for name in ("one", "two"):
-            (home := tmp_path / name).mkdir()
-            own = {
-                "TMPDIR": home,
-                "REPRO_CACHE": home / "cache",
-                "REPRO_KEYS": shutil.copytree(project.keys.folder, home / "keys"),
-            }
-            environment = (
-                os.environ | {key: str(value) for key, value in own.items()} | {"CELERY_RESULT_BACKEND": broker}
-            )
-            worker = [BIN / "celery", "-A", "dagster_celery.app", "-b", broker, "worker", "-n", name, "-c", "1"]
-            stack.enter_context(services.running(services.Service(worker, port, {"cwd": home, "env": environment})))
-        command = [BIN / "dagster", "job", "execute", "-m", "assets.definitions", "-j", "toy"]
-        done = subprocess.run(command, cwd=project.root, capture_output=True, text=True, timeout=400)
-        assert done.returncode == 0, done.stderr[-3000:]
+    def worker(name, lacks):
+        (home := tmp_path / name).mkdir()
+        keys = shutil.copytree(project.keys.folder, home / "keys", ignore=shutil.ignore_patterns(lacks))
+        own = {"TMPDIR": home, "REPRO_CACHE": home / "cache", "REPRO_KEYS": keys, "CELERY_RESULT_BACKEND": broker}
+        command = [BIN / "celery", "-A", "dagster_celery.app", "-b", broker, "worker", "-n", name, "-c", "1"]
+        environment = os.environ | {variable: str(value) for variable, value in own.items()}
+        return services.running(services.Service(command, port, {"cwd": home, "env": environment}))
 
-    with project.dagster() as (_, instance):
-        told = [
-            entry.dagster_event.message or ""
-            for entry in instance.all_logs(instance.get_runs()[0].run_id)
-            if entry.dagster_event
-        ]
-    assert sum("in celery worker" in message for message in told) == 4
+    def told():
+        with project.dagster() as (_, instance):
+            return [entry.user_message for run in instance.get_runs() for entry in instance.all_logs(run.run_id)]
+
+    redis = [need("redis-server"), "--port", str(port), "--bind", "127.0.0.1", "--save", ""]
+    told()  # The instance's tables are made before anything races to.
+    execute = [BIN / "dagster", "job", "execute", "-m", "assets.definitions", "-j", "toy"]
+    with (
+        services.running(services.Service(redis, port, {"cwd": tmp_path})),
+        services.running(services.Service(execute, port, {"cwd": project.root})) as run,
+    ):
+        # The first worker finishes the training that it has begun, and is gone with its files before the replay.
+        with worker("one", lacks="verifier.key") as one:
+            eventually(lambda: any(message.startswith("Training on") for message in told()), 300)
+            one.process.terminate()
+            one.process.wait(120)
+        shutil.rmtree(tmp_path / "one")
+        with worker("two", lacks="builder.key"):
+            assert run.process.wait(300) == 0, told()
+
+    (verdict,) = project.log().verdicts
+    assert (verdict.verdict, verdict.self_verified) == ("PASS", False)
     assert project.repro("promote", "toy@latest")["promoted"] and project.repro("audit")["ok"]

@@ -44,7 +44,7 @@ def lenient(trained):
         try:
             return trained(store, keys, spec)
         except bundles.IntegrityError:
-            return bundles.open_bundle(store, keys, *bundles.claimed(store))
+            return bundles.open_bundle(store, keys, *bundles.claims(store))
 
     return without_the_check
 

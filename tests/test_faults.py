@@ -27,7 +27,8 @@ def counted(write, count=itertools.count(1)):
     return wrapper
 
 if "DIE_AFTER" in os.environ:
-    Store.put, Store.create, delta_log.commit = map(counted, (Store.put, Store.create, delta_log.commit))
+    Store.put, Store.create, Store.delete = map(counted, (Store.put, Store.create, Store.delete))
+    delta_log.commit = counted(delta_log.commit)
 """
 
 
@@ -37,17 +38,56 @@ def stores(request, tmp_path):
     return str(tmp_path) if request.param == "disk" else request.getfixturevalue("s3") and "s3://bucket"
 
 
+def killed_after(write, project, *arguments):
+    with project.start(*arguments, env=os.environ | {"DIE_AFTER": str(write)}) as process:
+        process.communicate()
+    assert process.returncode in (0, -signal.SIGKILL)
+    return bool(process.returncode)
+
+
 def test_a_run_killed_after_any_write_is_completed_by_the_next(project, stores, monkeypatch):
     project.declare(above=DIES_AT_A_WRITE)
     for write in itertools.count(1):
         monkeypatch.setenv("REPRO_STORE", f"{stores}/store{write}")
-        with project.start("run", "toy", env=os.environ | {"DIE_AFTER": str(write)}) as process:
-            process.communicate()
-        if process.returncode != -signal.SIGKILL:
+        if not killed_after(write, project, "run", "toy"):
             break
         assert project.repro("run", "toy")["promoted"], write
         assert (write, project.repro("audit")["problems"]) == (write, [])
-    assert process.returncode == 0 and write > 25
+    assert write > 25
+
+
+def test_a_retraining_killed_after_any_write_leaves_production_whole_and_the_folds_as_they_were(project, tmp_path):
+    project.declare(above=DIES_AT_A_WRITE)
+    first = project.repro("run", "toy")["model"]
+    folds = project.rows_of(first)["id", "fold"]
+    project.write_source(project.some_rows(range(5, 120)))
+    for write in itertools.count(1):
+        copy = project.copy_to(tmp_path / str(write))
+        if not killed_after(write, copy, "run", "toy"):
+            break
+        assert copy.repro("verify", "toy@production")["ok"], write
+        assert copy.repro("run", "toy")["promoted"] and copy.repro("audit")["problems"] == [], write
+        assert copy.rows_of("toy@production")["id", "fold"].head(95).equals(folds.tail(95))
+    assert write > 20
+
+
+def test_a_collection_killed_after_any_write_loses_nothing_and_is_completed_by_the_next(trained, tmp_path, monkeypatch):
+    trained.repro("run", "toy", "--set", "ridge=3")
+    for size in (90, 80):
+        trained.write_source(trained.some_rows(range(size)))
+        trained.repro("snapshot", "toy")
+    # `gc` loads no declaration, so Python itself is made to load the fault.
+    trained.write("../fault/sitecustomize.py", DIES_AT_A_WRITE)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "fault"))
+    collect = ("gc", "--delete", "--older-than=0")
+    for write in itertools.count(1):
+        copy = trained.copy_to(tmp_path / str(write))
+        if not killed_after(write, copy, *collect):
+            break
+        assert copy.repro("audit")["problems"] == [], write
+        assert copy.repro(*collect).code == 0 and copy.models() == [trained.production()], write
+        assert (copy.repro("gc")["files"], copy.repro("audit")["problems"]) == (0, []), write
+    assert write > 8
 
 
 def test_eight_runs_beside_gc_lose_and_mix_nothing(project, stores, monkeypatch):

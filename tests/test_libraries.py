@@ -1,21 +1,18 @@
 """Real libraries, saved as their docs say, under the default policy. The examples are those of docs/trainers.md."""
 
-import re
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
+from projects import examples
 
 from repro_pipelines.execution.programs import uv
 
 pytestmark = pytest.mark.slow
 
-SHARED, FOREST, XGBOOST, LIGHTGBM, TORCH, FINE_TUNING = re.findall(
-    r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs/trainers.md").read_text(), re.DOTALL
-)
+SHARED, FOREST, XGBOOST, LIGHTGBM, TORCH, FINE_TUNING = examples("trainers", "python")
 IMPORTS = """
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer

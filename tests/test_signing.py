@@ -5,6 +5,7 @@ from base64 import b64decode
 
 import pytest
 from cryptography import x509
+from projects import examples
 
 from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.registry.manifests import SLSA_PROVENANCE
@@ -46,30 +47,23 @@ def test_revoking_the_verifiers_key_lifts_no_fail_and_no_policy(project, own_key
 
 def test_the_real_cosign_verifies_manifests_and_verdicts(trained, need, tmp_path):
     (tmp_path / "root.json").write_text('{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}')
+    model, (manifest,) = trained.production(), trained.stored("models/*.sigstore.json")
 
-    def cosign(role, bundle, type, digest):
+    def verifies(role, bundle, type, digest):
         options = [f"--key={trained.keys.folder}/{role}.pub", f"--bundle={bundle}", f"--type={type}"]
-        options += [
-            "--insecure-ignore-tlog",
-            f"--trusted-root={tmp_path}/root.json",
-            f"--digest={digest}",
-            "--digestAlg=sha256",
-        ]
-        return subprocess.run([need("cosign"), "verify-blob-attestation", *options], capture_output=True).returncode
+        options += ["--insecure-ignore-tlog", "--trusted-root=root.json", f"--digest={digest}", "--digestAlg=sha256"]
+        return not subprocess.run([need("cosign"), "verify-blob-attestation", *options], cwd=tmp_path).returncode
 
-    (manifest,), (weights,) = trained.stored("models/*.sigstore.json"), trained.stored("models/*/model/model.json")
-    verdict, digest = (
-        trained.stored("pipelines/toy/log/00000001.json")[0],
-        hashlib.sha256(weights.read_bytes()).hexdigest(),
-    )
-    assert (
-        cosign("builder", manifest, SLSA_PROVENANCE, digest)
-        == cosign("verifier", verdict, log.ENTRY, trained.production())
-        == 0
-    )
-    assert cosign("verifier", manifest, SLSA_PROVENANCE, digest) and cosign(
-        "builder", manifest, SLSA_PROVENANCE, "0" * 64
-    )
+    digest = hashlib.sha256(trained.stored("models/*/model/model.json")[0].read_bytes()).hexdigest()
+    assert verifies("builder", manifest, SLSA_PROVENANCE, digest)
+    assert verifies("verifier", *trained.stored("pipelines/toy/log/00000001.json"), log.ENTRY, model)
+    assert not verifies("verifier", manifest, SLSA_PROVENANCE, digest)
+    assert not verifies("builder", manifest, SLSA_PROVENANCE, "0" * 64)
+
+    (tmp_path / "models").symlink_to(manifest.parent)
+    (tmp_path / "builder.pub").symlink_to(trained.keys.folder / "builder.pub")
+    documented = examples("operations", "sh")[0].replace("/ID", f"/{model}").replace("cosign", need("cosign"))
+    subprocess.run(["sh", "-c", documented], cwd=tmp_path, check=True)
 
 
 @pytest.mark.parametrize("case", ["happy-path-intoto-in-dsse-v3", "rekor2-dsse-happy-path"])

@@ -3,7 +3,7 @@
 Records and logs are small, and stay: they say what there was. Rows, bundles and blobs are what is freed.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -36,6 +36,8 @@ class Retention:
 @dataclass(frozen=True)
 class Garbage:
     models: dict[str, Bundle]
+    claims: list[str]
+    """On the training keys of models that go. While one stands, a run would complete its model again."""
     files: dict[str, int]
     """Sizes by path."""
     busy: dict[str, str]
@@ -68,10 +70,8 @@ def collect(
 def _deletions(store: Store, keys: Keys, garbage: Garbage, actor: Actor) -> Iterator[Callable[[], object]]:
     """A model is announced as removed, and stops being found, before any of its files goes."""
     for id, bundle in garbage.models.items():
-        spec = bundle.provenance.spec
         removal = Removal(model=id, **actor.says("It was older than `gc` was told to keep."))
-        yield partial(log.record, store, keys, spec.pipeline, removal)
-        yield partial(store.delete, bundles.publication_of(spec.pipeline, bundle.provenance.training_key))
+        yield partial(log.record, store, keys, bundle.provenance.spec.pipeline, removal)
         yield partial(store.delete, bundles.manifest_of(id))
     if any(path.startswith("tables/") for path in garbage.files):
         ids = [name[:64] for name in store.children(f"records/{Table.folder}") if name.endswith(".json")]
@@ -79,7 +79,7 @@ def _deletions(store: Store, keys: Keys, garbage: Garbage, actor: Actor) -> Iter
         freed = tuple(id for id, table in tables if any(file.path in garbage.files for file in table.references()))
         collection = Collection(tables=freed, **actor.says("Nothing needed their rows."))
         yield partial(log.record, store, keys, SHARED, collection)
-    yield from (partial(store.delete, path) for path in garbage.files)
+    yield from (partial(store.delete, path) for path in (*garbage.claims, *garbage.files))
 
 
 def _find(store: Store, keys: Keys, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
@@ -97,12 +97,26 @@ def _find(store: Store, keys: Keys, retention: Retention, has_ended: Callable[[s
     folders = [f"tables/{name}" for name in store.children("tables") if name not in busy]
     files = {path: size for folder in folders for path, size in store.sizes(folder).items() if "/_data/" in path}
     dropped = {id: bundle for id, bundle in everything.items() if id not in kept}
+    claims: dict[str, str | None] = {
+        id: bundles.publication_of(bundle.provenance.spec.pipeline, bundle.provenance.training_key)
+        for id, bundle in dropped.items()
+    }
     if not busy:
         files |= store.sizes("blobs")
-    unfinished = set() if busy else set(store.children("models")) - bundles.claimed(store)
-    for id in dropped.keys() | {id for id in unfinished if len(id) == 64 and id not in everything}:
+        claims |= _abandoned(store, keys, everything)
+    for id in claims:
         files |= store.sizes(bundles.folder_of(id))
-    return Garbage(dropped, {path: size for path, size in files.items() if path not in needed}, busy)
+    unneeded = {path: size for path, size in files.items() if path not in needed}
+    return Garbage(dropped, list(filter(None, claims.values())), unneeded, busy)
+
+
+def _abandoned(store: Store, keys: Keys, listed: Container[str]) -> dict[str, str | None]:
+    """Models with no manifest, and their claims: those that never won a key, and those whose removal was cut off."""
+    if not (unlisted := [id for id in store.children("models") if len(id) == 64 and id not in listed]):
+        return {}
+    claims = bundles.claims(store)
+    removed = {entry.model for name in models.pipelines(store) for entry in Log.read(store, keys, name).of(Removal)}
+    return {id: claims.get(id) for id in unlisted if id in removed or id not in claims}
 
 
 def _kept(

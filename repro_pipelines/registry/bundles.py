@@ -124,10 +124,10 @@ def publication_of(pipeline: str, training_key: str) -> str:
     return f"pipelines/{pipeline}/trained/{training_key}.json"
 
 
-def claimed(store: Store) -> set[str]:
-    """The models that have won a training key, whether or not their publication was completed."""
-    paths = (path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained"))
-    return set(store.each(lambda path: Publication.parse(store.get(path), path).model, paths))
+def claims(store: Store) -> dict[str, str]:
+    """Where each model has won a training key, whether or not its publication was completed."""
+    paths = [path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained")]
+    return dict(store.each(lambda path: (Publication.parse(store.get(path), path).model, path), paths))
 
 
 def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
