@@ -1,7 +1,9 @@
 """Projects that are not as `repro init` made them, and names that are not tidy."""
 
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from projects import Project, made
@@ -120,3 +122,9 @@ def test_a_reason_cannot_add_a_line_to_the_history_or_drive_the_terminal(trained
     trained.repro("recall", "points", "--yes", "--reason", "Wrong\n2027-01-01 promotion\x1b[2J")
     *_, last = lines = trained.printed("history", "toy").splitlines()
     assert len(lines) == 4 and last.endswith(r"Wrong\n2027-01-01 promotion\x1b[2J")
+
+
+def test_the_stack_refuses_a_path_that_docker_would_misread(tmp_path):
+    (folder := tmp_path / 'a "b":c').mkdir()
+    done = subprocess.run([Path(__file__).parents[1] / "deploy/up", folder], capture_output=True, text=True)
+    assert done.returncode == 2 and "cannot mount" in done.stderr

@@ -1,7 +1,5 @@
 """The `repro` command: parse, call, print. Each command imports Dagster or Polars only if it needs them."""
 
-import atexit
-import gc
 import os
 import sys
 
@@ -44,10 +42,6 @@ for commands in _SECTIONS.values():
 
 
 def main() -> None:
-    # Importing Dagster makes a million objects that live to the end. Scanning them again and again, and once
-    # more at exit, is a quarter of a short run.
-    gc.set_threshold(200_000, 50, 50)
-    atexit.register(gc.freeze)
     try:
         if unreadable := [word for word in sys.argv[1:] if word != word.encode(errors="replace").decode()]:
             raise click.UsageError(f"{os.fsencode(unreadable[0])!r} is not UTF-8 text.")

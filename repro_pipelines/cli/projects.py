@@ -49,7 +49,8 @@ def demo(folder: Path | None) -> Report:
 def bake(environments: bool) -> Report:
     """Write down the commit, code and lock, so that the project runs from an image with no .git."""
     from repro_pipelines.execution import baked, checkout
-    from repro_pipelines.execution.environments import install, locked
+    from repro_pipelines.execution.environments import install
+    from repro_pipelines.execution.locks import locked
 
     root = current_root()
     if not environments:

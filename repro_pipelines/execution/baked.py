@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from repro_pipelines.errors import IntegrityError, SetupError, listed
+from repro_pipelines.execution.commits import has_git
 from repro_pipelines.store.objects import sha256_of_file
 from repro_pipelines.store.records.base import Value, short
 from repro_pipelines.store.records.model import TreeFile
@@ -28,10 +29,6 @@ class Baked(Value, frozen=True):
         ]
         if changed:
             raise SetupError(f"These files differ from the baked commit {short(self.commit)}: {listed(changed, 20)}.")
-
-
-def has_git(root: Path) -> bool:
-    return any((folder / ".git").exists() for folder in (root, *root.parents))
 
 
 def of(root: Path) -> Baked | None:

@@ -1,7 +1,6 @@
 """What a clean commit says about a pipeline: its code and its lock. The working tree is never trained on."""
 
 import inspect
-import io
 import os
 from collections import defaultdict
 from collections.abc import Sequence, Set
@@ -10,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import DeclarationError, SetupError, listed
-from repro_pipelines.execution import baked, trees
+from repro_pipelines.execution import baked, commits, trees
 from repro_pipelines.execution.baked import Baked
-from repro_pipelines.execution.environments import lock_of, packages_of
+from repro_pipelines.execution.locks import lock_of, packages_of
 from repro_pipelines.execution.programs import git
 from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store import pins
@@ -29,12 +28,6 @@ class Export:
     declaration: str
 
 
-@dataclass(frozen=True)
-class _Committed:
-    mode: str
-    object: str
-
-
 def export(store: Store, pipeline: Pipeline) -> Export:
     """Copy the pipeline's code and lock from HEAD into the store, unless they have uncommitted changes."""
     root, code = pipeline.root, _code_paths(pipeline)
@@ -46,9 +39,11 @@ def export(store: Store, pipeline: Pipeline) -> Export:
         commit = frozen.commit
         files = {file.path: ((root / file.path).read_bytes(), file.executable) for file in frozen.under(watched)}
     else:
-        commit = _head(root)
-        _require_clean(root, watched)
-        files = _files_at(root, commit, watched)
+        commit = commits.clean_head(root, watched)
+        committed = commits.listing(root, commit, watched)
+        if links := [path for path, file in committed.items() if not file.is_plain]:
+            raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
+        files = commits.read(root, committed)
 
     needed = [*declaration, pin] if (root / pin).exists() else declaration
     if missing := [path for path in needed if path not in files]:
@@ -65,27 +60,15 @@ def export(store: Store, pipeline: Pipeline) -> Export:
 
 def bake(root: Path) -> Baked:
     """Write the commit, the digest of each of its files, and the training environment into one file."""
-    commit = _head(root)
-    _require_clean(root, ["."], ignored=baked.FILE)
-    plain = {path: file for path, file in _listing(root, commit, []).items() if file.mode.startswith("100")}
+    commit = commits.clean_head(root, ["."], ignored=baked.FILE)
+    plain = {path: file for path, file in commits.listing(root, commit).items() if file.is_plain}
     files = [
-        TreeFile(path=path, sha256=sha256(content), executable=file.mode == "100755")
-        for (path, file), content in zip(plain.items(), _contents(root, list(plain.values())), strict=True)
+        TreeFile(path=path, sha256=sha256(content), executable=executable)
+        for path, (content, executable) in commits.read(root, plain).items()
     ]
     made = Baked(commit=commit, files=tuple(files), packages=packages_of(root).decode())
     (root / baked.FILE).write_bytes(canonical(made.as_json()))
     return made
-
-
-def _files_at(root: Path, commit: str, paths: list[str]) -> dict[str, tuple[bytes, bool]]:
-    """Each file's content, and whether it is executable."""
-    files = _listing(root, commit, paths)
-    if links := [path for path, file in files.items() if not file.mode.startswith("100")]:
-        raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
-    contents = _contents(root, list(files.values()))
-    return {
-        path: (content, file.mode == "100755") for (path, file), content in zip(files.items(), contents, strict=True)
-    }
 
 
 def working_tree(store: Store, pipeline: Pipeline) -> str:
@@ -104,21 +87,11 @@ def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
         under = committed[root] = defaultdict(list)
         with suppress(SetupError):  # Training explains a missing repository.
             frozen = baked.of(root)
-            files = {f.path: f.sha256 for f in frozen.files} if frozen else _listing(root, "HEAD", [])
+            files = {f.path: f.sha256 for f in frozen.files} if frozen else commits.listing(root, "HEAD")
             for path, file in files.items():
                 for folder in (path, *map(str, Path(path).parents)):
                     under[folder].append(str(file))
     return {p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines}
-
-
-def committed_pins(root: Path) -> list[pins.Pin]:
-    """The pin files at the tip of every branch and tag."""
-    found: dict[_Committed, str] = {}
-    for commit in git(root, "rev-list", "--all", "--no-walk").decode().split():
-        found |= {file: path for path, file in _listing(root, commit, [pins.FOLDER]).items() if path.endswith(".json")}
-    return [
-        pins.parse(content, path) for content, path in zip(_contents(root, list(found)), found.values(), strict=True)
-    ]
 
 
 def _module_files(module: str) -> tuple[str, str]:
@@ -152,36 +125,6 @@ def _relative(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
     return str(full.relative_to(pipeline.root))
 
 
-def _head(root: Path) -> str:
-    try:
-        return git(root, "rev-parse", "--verify", "HEAD").decode().strip()
-    except SetupError as error:
-        raise SetupError(
-            f"Training runs from a git commit, and {root} has none. Commit the project, or deploy it with "
-            f"`repro bake`. ({error})"
-        ) from None
-
-
-def _require_clean(root: Path, paths: list[str], ignored: str = "") -> None:
-    status = git(root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths)
-    changed = {os.fsdecode(line[3:]) for line in status.split(b"\0") if line and b"__pycache__/" not in line}
-    if changed := {path for path in changed if Path(path).name != ignored}:
-        raise SetupError(
-            f"Training runs from a commit, but these files have uncommitted changes: {listed(sorted(changed), 20)}. "
-            "Commit or undo them."
-        )
-
-
-def _listing(root: Path, commit: str, paths: list[str]) -> dict[str, _Committed]:
-    """From git's objects, as `git archive` would drop or rewrite files by their attributes."""
-    files = {}
-    for line in filter(None, git(root, "ls-tree", "-r", "-z", commit, "--", *paths).split(b"\0")):
-        about, _, path = os.fsdecode(line).partition("\t")
-        mode, _, object = about.split()
-        files[path] = _Committed(mode, object)
-    return files
-
-
 def _require_trainable(pipeline: Pipeline, code: list[str], files: Set[str]) -> None:
     if absent := [path for path in code if not any(Path(file).is_relative_to(path) for file in files)]:
         raise DeclarationError(f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}.")
@@ -189,9 +132,3 @@ def _require_trainable(pipeline: Pipeline, code: list[str], files: Set[str]) -> 
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."
         )
-
-
-def _contents(root: Path, files: list[_Committed]) -> list[bytes]:
-    stream = io.BytesIO(git(root, "cat-file", "--batch", input="\n".join(f.object for f in files).encode()))
-    # Each answer is a line that ends with the size, then the content and a newline.
-    return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in files]

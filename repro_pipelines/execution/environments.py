@@ -1,83 +1,20 @@
-"""Python environments for trainers, built from a lock's `training` group."""
+"""Building the Python environments that trainers run in."""
 
 import fcntl
 import logging
-import platform
-import re
 import shutil
 import sys
-import tomllib
 from dataclasses import dataclass
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
 
-from repro_pipelines.errors import SetupError, listed
-from repro_pipelines.execution import baked
-from repro_pipelines.execution.hardware import this_platform
+from repro_pipelines.execution.locks import THIS_PYTHON
 from repro_pipelines.execution.programs import uv
-from repro_pipelines.pipeline import LOCKS
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import blob, digest_of, save_blob
+from repro_pipelines.store.records.base import blob, digest_of
 from repro_pipelines.store.records.model import Environment
 
 log = logging.getLogger(__name__)
-
-_THIS_PYTHON = ".".join(platform.python_version_tuple()[:2])
-
-
-def lock_of(root: Path) -> str:
-    if lock := next((name for name in LOCKS if (root / name).exists()), None):
-        return lock
-    raise SetupError(f"Training needs a lock: one of {listed(LOCKS)}. Run `uv lock`, and commit it.")
-
-
-def locked(store: Store, root: Path) -> Environment:
-    """The environment that the project's lock describes."""
-    packages = frozen.packages.encode() if (frozen := baked.of(root)) else packages_of(root)
-    return Environment(
-        python=_THIS_PYTHON,
-        platform=this_platform(),
-        packages=save_blob(store, packages),
-        packages_format="requirements.txt" if lock_of(root) == "requirements.txt" else "pylock.toml",
-    )
-
-
-def packages_of(root: Path) -> bytes:
-    """Of uv's lock only the `training` group, so that changes to others retrain nothing. Another lock counts whole."""
-    lock = lock_of(root)
-    packages = _exported(root) if lock == "uv.lock" else (root / lock).read_bytes()
-    text = packages.decode("utf-8-sig", errors="replace")
-    if lock == "requirements.txt":
-        lines = (line.partition(" #")[0].strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines())
-        loose = [
-            line.split()[0] for line in lines if line and not line.startswith(("#", "--")) and "--hash" not in line
-        ]
-    else:
-        try:
-            loose = [package["name"] for package in tomllib.loads(text).get("packages", ()) if _is_local(package)]
-        except tomllib.TOMLDecodeError as error:
-            raise SetupError(f"{lock} does not read: {error}") from None
-    if loose:
-        raise SetupError(
-            f"{lock} takes {listed(loose)} from a local path or without a hash, so a replay could get something else. "
-            "Name your own code in code=[...], and lock the rest with hashes."
-        )
-    return packages
-
-
-def _exported(root: Path) -> bytes:
-    try:
-        return uv(
-            root,
-            *("export", "--locked", "--only-group=training", "--format=pylock.toml", "--no-header"),
-            *("--python", sys.executable),
-        )
-    except SetupError as error:
-        raise SetupError(
-            "uv.lock is stale, or has no `training` dependency group. Bring pyproject.toml and the lock in line "
-            f"with `uv lock`, and commit both.\n{error}"
-        ) from None
 
 
 def sync(store: Store, environment: Environment, folder: Path, *options: str | Path) -> None:
@@ -90,11 +27,6 @@ def sync(store: Store, environment: Environment, folder: Path, *options: str | P
         *("pip", "sync", "--quiet", environment.packages_format, *hashed, *options),
         *("--link-mode=copy", "--compile-bytecode", "--allow-empty-requirements"),
     )
-
-
-def _is_local(package: dict[str, Any]) -> bool:
-    files = [package.get("archive"), package.get("sdist"), *package.get("wheels", ())]
-    return "directory" in package or any(isinstance(file, dict) and "path" in file for file in files)
 
 
 @dataclass(frozen=True)
@@ -126,7 +58,7 @@ def installed_in(*folders: Path) -> dict[str, str]:
 
 def interpreter_for(environment: Environment) -> str:
     """As uv takes it."""
-    return str(Path(sys.executable).resolve()) if environment.python == _THIS_PYTHON else environment.python
+    return str(Path(sys.executable).resolve()) if environment.python == THIS_PYTHON else environment.python
 
 
 def install(store: Store, environment: Environment, cache: Path) -> Installation:

@@ -10,8 +10,7 @@ from functools import partial
 
 from repro_pipelines.data import folds
 from repro_pipelines.errors import TransientError
-from repro_pipelines.execution import baked
-from repro_pipelines.execution.checkout import committed_pins
+from repro_pipelines.execution import commits
 from repro_pipelines.registry import bundles, candidates, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store import images, leases, log, pins
@@ -146,8 +145,8 @@ def _other_roots(store: Store, keys: Keys) -> Iterator[Reference]:
             if newest := history.newest():
                 yield Folds.reference(newest)
     pinned = [pins.parse(file.read_bytes(), str(file)) for file in (store.project / pins.FOLDER).glob("*.json")]
-    if baked.has_git(store.project):
-        pinned += committed_pins(store.project)
+    if commits.has_git(store.project):
+        pinned += commits.pinned(store.project)
     for pin in (pin for pin in pinned if store.exists(Snapshot.reference(pin.snapshot).path)):
         yield Snapshot.reference(pin.snapshot)
         if drawn := folds.of_snapshot(store, Snapshot.load(store, pin.snapshot)):

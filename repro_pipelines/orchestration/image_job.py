@@ -7,7 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.errors import NotFoundError
-from repro_pipelines.execution import checkout, environments
+from repro_pipelines.execution import checkout, locks
 from repro_pipelines.orchestration.one_step import OneStep
 from repro_pipelines.orchestration.steps import Work
 from repro_pipelines.pipeline import Pipeline
@@ -29,7 +29,7 @@ def image_step(pipelines: Sequence[Pipeline]) -> OneStep:
             raise NotFoundError(f"There is no pipeline {config.pipeline!r}.")
         store = work.store
         with work.leased(pipeline.name):
-            code, environment = checkout.export(store, pipeline).code, environments.locked(store, pipeline.root)
+            code, environment = checkout.export(store, pipeline).code, locks.locked(store, pipeline.root)
             where = {"repository": config.repository, "base": config.base or f"python:{environment.python}-slim"}
             return imaging.build(store, work.keys, pipeline.name, code, environment, key=config.key, **where).as_json()
 

@@ -11,7 +11,7 @@ from typing import Any
 from repro_pipelines.data import snapshots, types
 from repro_pipelines.data.folds import require_same_split
 from repro_pipelines.errors import DeclarationError, SetupError, listed
-from repro_pipelines.execution import checkout, environments, trees
+from repro_pipelines.execution import checkout, locks, trees
 from repro_pipelines.execution.runner import Runner
 from repro_pipelines.execution.workbench import WORKER, workbench
 from repro_pipelines.pipeline import Command, Compute, Pipeline, Stochastic, Tolerance, is_json
@@ -153,7 +153,7 @@ def spec_of(
         snapshot_fingerprint=snapshot.fingerprint,
         folds_fingerprint=folds.fingerprint,
         inputs={name: trees.save_input(store, name, pipeline.root / Path(path).expanduser()) for name, path in inputs},
-        environment=environments.locked(store, pipeline.root),
+        environment=locks.locked(store, pipeline.root),
         threads=pipeline.compute.threads,
         workers=pipeline.compute.workers,
         gpu=pipeline.compute.gpu,
