@@ -3,10 +3,11 @@ import shutil
 import subprocess
 import sys
 
+import polars as pl
 import pytest
 from projects import Project, finish
 
-from repro_pipelines import Command, Compute, DeltaSource, Gate, Pipeline, ReproError, Split
+from repro_pipelines import Command, Compute, Csv, DeltaSource, Gate, Pipeline, ReproError, Split, fingerprint
 from repro_pipelines.cli import inspecting
 
 
@@ -115,6 +116,8 @@ def pipeline(name="p", **changes):
         (lambda: pipeline(code="assets"), "list of paths"),
         (lambda: Split(train=1), "val or test"),
         (lambda: Gate(at_least={"auc": float("nan")}), "finite"),
+        (lambda: Csv(nulls=[-999]), "list of text"),
+        (lambda: Csv(skip_rows=-1), "counts from 0"),
         (lambda: Compute(threads=0), "count from 1"),
         (lambda: Command("python train.py"), "list of strings"),
     ],
@@ -122,3 +125,15 @@ def pipeline(name="p", **changes):
 def test_a_declaration_that_cannot_work_is_refused_at_once(declare, cause):
     with pytest.raises(ReproError, match=cause):
         declare()
+
+
+def test_an_ambiguous_csv_file_can_be_answered_for_on_the_command_line(trained):
+    trained.write("warehouse/new.csv", "id;x;note\n1;0,5;NA\n2;1,5;N\n")
+    assert "--csv FIELD=VALUE" in trained.repro("fingerprint", "warehouse/new.csv").failed(2, "decimal").stderr
+    trained.repro("fingerprint", "warehouse/new.csv", "--csv", "comma=1").failed(2, "no setting comma")
+
+    answers = ("--csv", "decimal=,", "--csv", "nulls=NA")
+    expected = fingerprint(pl.DataFrame({"id": [1, 2], "x": [0.5, 1.5], "note": [None, "N"]}))
+    assert trained.repro("fingerprint", "warehouse/new.csv", *answers)["fingerprint"] == expected
+    scored = trained.repro("predict", "toy@latest", "--input=warehouse/new.csv", "--out=warehouse/scores", *answers)
+    assert scored["input_fingerprint"] == expected

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from repro_pipelines.api import Project
+from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, metrics_text, reporting, wants_json
 from repro_pipelines.errors import DataError, IntegrityError
 from repro_pipelines.registry import bundles, copies, models, standings
@@ -45,13 +46,14 @@ def _summary(model: Standing) -> dict[str, Any]:
 
 @click.command()
 @click.argument("path")
+@options.CSV
 @reporting
-def fingerprint(path: str) -> Report:
+def fingerprint(path: str, csv: dict[str, Any]) -> Report:
     """Fingerprint a Delta table, or a Parquet or CSV file."""
     from repro_pipelines.data import query, sources
     from repro_pipelines.data.fingerprint import Fingerprint
 
-    result = query.Result.of(lambda input: input, sources.at_path(path))
+    result = query.Result.of(lambda input: input, sources.at_path(path, csv))
     whole = Fingerprint(result.schema)
     whole.add_all(result.batches())
     found = whole.result()

@@ -9,9 +9,9 @@ import click
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def assignments(into: str, metavar: str, help: str) -> Decorator:
-    """`--set NAME=VALUE`, any number of times. A value is JSON or Python's True, False or None, or else text."""
-    return click.option("--set", into, multiple=True, metavar=metavar, callback=_parsed, help=help)
+def assignments(flag: str, into: str, metavar: str, help: str) -> Decorator:
+    """NAME=VALUE, any number of times. A value is JSON or Python's True, False or None, or else text."""
+    return click.option(flag, into, multiple=True, metavar=metavar, callback=_parsed, help=help)
 
 
 def _parsed(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -30,4 +30,5 @@ def reason(default: str | None = None) -> Decorator:
     return click.option("--reason", default=default, help="Why; it is kept in the signed log.")
 
 
-PARAMS = assignments("params", "PARAM=VALUE", "Override a parameter.")
+PARAMS = assignments("--set", "params", "PARAM=VALUE", "Override a parameter.")
+CSV = assignments("--csv", "csv", "FIELD=VALUE", "What a source would declare in Csv(...), such as nulls=NA.")

@@ -68,6 +68,8 @@ def reporting(function: Callable[..., Report]) -> Callable[..., None]:
             click.echo(report.text)
         if report.error:
             click.echo(f"Error: {report.error}", err=True)
+            if "csv" in arguments and "Csv(" in str(report.error):
+                click.echo("This command takes Csv(FIELD=VALUE) as --csv FIELD=VALUE.", err=True)
             sys.exit(report.error.exit_code)
 
     return command

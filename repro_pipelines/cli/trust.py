@@ -20,12 +20,13 @@ def audit() -> Report:
     lines = [f"Read {found.files:,} files and {found.models:,} models."]
     if found.orphans:
         lines += ["These are intact, and nothing refers to them:", *(f"  {path}" for path in found.orphans)]
+    lines += [] if found.problems else ["Nothing is missing or altered."]
     error = IntegrityError("\n  ".join([f"{len(found.problems):,} problem(s):", *found.problems]))
     return Report({"ok": not found.problems, **vars(found)}, "\n".join(lines), error if found.problems else None)
 
 
 @click.command()
-@options.assignments("changes", "NAME=VALUE", "Change a setting.")
+@options.assignments("--set", "changes", "NAME=VALUE", "Change a setting.")
 @options.reason("Set by hand.")
 @reporting
 def policy(changes: dict[str, Any], reason: str) -> Report:

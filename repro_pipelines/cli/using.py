@@ -73,10 +73,11 @@ def compare_models(project: Project, a: str, b: str, *, attribute: bool) -> Repo
 @click.option(
     "--out", required=True, metavar="PATH", help="The Delta table to write; `repro show` on it names the model."
 )
+@options.CSV
 @reporting
-def predict(model: str, rows: str, out: str) -> Report:
+def predict(model: str, rows: str, out: str, csv: dict[str, Any]) -> Report:
     """Score a table with a verified model."""
-    config = {"model": model, "input": rows, "out": out if "://" in out else str(Path(out).resolve())}
+    config = {"model": model, "input": rows, "csv": csv, "out": out if "://" in out else str(Path(out).resolve())}
     made = Project().dagster.one_step("predict", config)
     return Report(made, f"Wrote {made['rows']:,} scores of model {short(made['model'])} to {out}.")
 

@@ -77,7 +77,7 @@ def locate(store: Store, sightings: Sequence[Sighting], where: str) -> dict[Sigh
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
-    hidden = Finding(False, f"Its source had {wrong.height:,} such row(s), which a filter, join or aggregate hides.")
+    hidden = Finding(False, f"Its source had {wrong.height:,} such row(s), which its query drops, merges or renames.")
     key, schema = list(snapshot.key), types.schema_of(snapshot.columns)
     shared = [name for name in schema if name in wrong.columns]
     # Beside other sources, a column of the key's name may be another table's id. Other columns must then agree.

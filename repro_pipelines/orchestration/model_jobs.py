@@ -20,12 +20,13 @@ from repro_pipelines.store.records.model import Run
 class PredictConfig(dg.Config):
     model: str
     input: str = Field(description="A Delta table, or a Parquet or CSV file.")
+    csv: dict[str, Any] = Field({}, description="What a source would declare in Csv(...).")
     out: str = Field(description="The Delta table to write.")
 
 
 def _predict(work: Work, config: PredictConfig) -> dict[str, Any]:
     """Scores a table with a model, and records which."""
-    model, reading = models.resolve(work.store, work.keys, config.model), sources.at_path(config.input)
+    model, reading = models.resolve(work.store, work.keys, config.model), sources.at_path(config.input, config.csv)
     rows, run = reading.rows(), work.context.run.run_id
     reading.confirm()
     scoring = predict(work.store, work.keys, work.runner, model, rows, reading.versions, config.out, run)

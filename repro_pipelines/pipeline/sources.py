@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from repro_pipelines.pipeline.checks import require, require_name
+from repro_pipelines.pipeline.checks import is_list_of, require, require_name
 
 PathLike = str | os.PathLike[str]
 
@@ -82,12 +82,26 @@ class Csv:
     decimal: str = "."
     text: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        skipped = self.skip_rows
+        require(type(skipped) is int and skipped >= 0, f"Csv's skip_rows counts from 0; found {skipped!r}.")
+        require(self.decimal in (".", ","), f'Csv\'s decimal is "." or ","; found {self.decimal!r}.')
+        for name, given in (("nulls", self.nulls), ("text", self.text)):
+            words = (given,) if isinstance(given, str) else given
+            valid = words in ([], ()) or is_list_of(str, words) or (words is None and name == "nulls")
+            require(valid, f"Csv's {name} is a list of text; found {given!r}.")
+            object.__setattr__(self, name, None if words is None else tuple(words))
+
 
 @dataclass(frozen=True)
 class FileSource(_AtPath):
     """A Parquet or CSV file, or a glob of them."""
 
     csv: Csv = field(default_factory=Csv, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(isinstance(self.csv, Csv), f"Source {self.name}: csv must be a Csv; found {self.csv!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from repro_pipelines.data.sources import database, delta, delta_commits, files
-from repro_pipelines.errors import DataError, ReproError, TransientError, summary
+from repro_pipelines.errors import DataError, ReproError, TransientError, listed, summary
 from repro_pipelines.pipeline import Csv, DatabaseSource, DeltaSource, FileSource, Source
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import SourceVersion
@@ -119,7 +120,10 @@ def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool |
     return None
 
 
-def at_path(path: str) -> Reading:
-    """A Delta table or a file, whichever is there."""
+def at_path(path: str, csv: Mapping[str, Any] | None = None) -> Reading:
+    """A Delta table or a file, whichever is there. `csv` has fields of a Csv."""
+    if unknown := (csv or {}).keys() - (known := vars(Csv()).keys()):
+        raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     is_table = "://" in path or Path(path, "_delta_log").is_dir()
-    return Reading.now([DeltaSource("input", path) if is_table else FileSource("input", path)], Path.cwd())
+    source = DeltaSource("input", path) if is_table else FileSource("input", path, csv=Csv(**csv or {}))
+    return Reading.now([source], Path.cwd())
