@@ -47,6 +47,7 @@ def test_a_changed_query_is_recipe_and_needs_the_recorded_source_versions(projec
     answer = project.repro("compare", a, b, "--attribute")
     assert answer["differences"].keys() == {"query", "data"}
     assert parts(answer) == {"data": 3, "recipe": 10, "interaction": 0}
+    assert project.repro("replay", project.models()[0])["verdict"] == "PASS"
     assert len(project.repro("impact", "points", "--to-version", 1)["models"]) == 2
 
     DeltaTable(project.root / "warehouse/points").vacuum(0, dry_run=False, enforce_retention_duration=False)

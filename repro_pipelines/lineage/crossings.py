@@ -84,7 +84,5 @@ def _folds_for(store: Store, snapshot: Snapshot, *sides: Provenance) -> Folds:
     present = present.with_columns(pl.col(FOLD_COLUMN).fill_null(next(iter(like.counts))))
     path = f"tables/{snapshot.pipeline}/crossing-folds"
     table = table_writer.write(store, path, [present], present.schema, snapshot.key, None)
-    counts = {fold: int((present[FOLD_COLUMN] == fold).sum()) for fold in like.counts}
-    return like.model_copy(
-        update={"table": table, "fingerprint": Table.load(store, table).fingerprint, "counts": counts}
-    )
+    drawn = {"table": table, "fingerprint": Table.load(store, table).fingerprint}
+    return like.model_copy(update=drawn | {"counts": dict(present[FOLD_COLUMN].value_counts().iter_rows())})
