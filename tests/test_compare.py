@@ -96,3 +96,9 @@ def test_a_groups_rows_are_resampled_together(project):
     project.declare(query=query, split=split, evaluate=whole)
     a, b = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (0, 100))
     assert project.repro("compare", a, b)["metrics"]["torn"]["gap"] == {"value": 0, "low": 0, "high": 0}
+
+
+def test_an_evaluate_that_draws_at_random_draws_the_same_for_both_models(project):
+    project.declare(evaluate="metrics['luck'] = random.random()")
+    a, b = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (0, 1))
+    assert project.repro("compare", a, b)["metrics"]["luck"]["gap"] == {"value": 0, "low": 0, "high": 0}

@@ -11,7 +11,7 @@ import os
 import random
 import sys
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,18 +93,22 @@ def _evaluate(trainer: Any, files: dict[str, Path], output: Path, draws: list[in
     # A group's rows are not independent, so they are drawn together.
     units = numbers.to_frame().group_by(rows[group].alias("unit"), maintain_order=True).agg("row") if group else None
 
+    def each_model() -> Iterator[pl.Series]:
+        for predictions in series:
+            _seed()  # An `evaluate` that draws at random draws the same for every model.
+            yield predictions
+
     def evaluated(seed: int | None) -> list[dict[str, Any]]:
         if seed is None:
-            return [_metrics(trainer, rows, predictions) for predictions in series]
+            return [_metrics(trainer, rows, predictions) for predictions in each_model()]
         drawn = (numbers if units is None else units["row"]).sample(fraction=1, with_replacement=True, seed=seed)
         drawn = (drawn if units is None else drawn.explode()).sort()  # In order, they are gathered much faster.
         resample = rows[drawn]
         try:
-            return [dict(trainer.evaluate(resample, predictions.gather(drawn))) for predictions in series]
+            return [dict(trainer.evaluate(resample, predictions.gather(drawn))) for predictions in each_model()]
         except (ValueError, ZeroDivisionError):  # A resample with one class, say, has no AUC.
             return [{}] * len(series)
 
-    _seed()
     (output / "evaluations.json").write_text(json.dumps(list(map(evaluated, draws)), default=_plain))
 
 
