@@ -57,7 +57,11 @@ def write(
         fingerprint = writer.fingerprint.result()
         if previous_id and previous and not staged and shared == list(previous.files):
             return previous_id
-        store.each(lambda file: store.put(f"{path}/{file.name}", Path(folder, file.sha256).read_bytes()), staged)
+
+        def upload(file: DataFile) -> None:
+            store.put(f"{path}/{file.name}", Path(folder, file.sha256).read_bytes())
+
+        parallel.each(upload, staged, store.overlap)
     files = (*shared, *staged)
     version = delta_log.commit(store, path, types.to_delta(pl.DataFrame(schema=schema)).schema, files, fingerprint)
     table = Table(path=path, version=version, key=key, columns=columns, fingerprint=fingerprint, files=files)

@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
+from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle, Publication
 from repro_pipelines.store import images, index
@@ -123,9 +123,8 @@ class _Auditor:
 
     def _offered(self, name: str) -> set[str]:
         def load(file: str) -> Candidate | None:
-            with suppress(RevokedError):  # It offers nothing. If its model has no other, the model is reported.
-                return candidates.load(self.store, self.keys, name, file)
-            return None
+            """One that a revoked key signed offers nothing. If its model has no other, the model is reported."""
+            return next(candidates.loaded(self.store, self.keys, name, [file]), None)
 
         found = self._each(load, candidates.names(self.store, name))
         self._recorded += [Folds.reference(candidate.folds) for candidate in found]

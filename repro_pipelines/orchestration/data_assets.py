@@ -118,7 +118,7 @@ def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
 def folds_asset(pipeline: Pipeline, condition: Any) -> dg.AssetsDefinition:
     def body(step: Step, _: None) -> Results:
         store = step.store
-        id = folds.assign(store, pipeline, step.upstream(History.of_snapshots(store, pipeline.name).newest))
+        id = folds.assign(store, pipeline, step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest()))
         record = Folds.load(store, id)
         snapshot = Snapshot.load(store, record.snapshot)
         yield dg.MaterializeResult(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import dagster as dg
 
 from repro_pipelines.orchestration import watching
-from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
+from repro_pipelines.orchestration.resources import open_keys, open_store
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry.incidents import Incidents
@@ -16,16 +16,7 @@ from repro_pipelines.store.records.trust import Incident
 def recall_sensor(name: str, pipelines: Sequence[Pipeline], job: dg.JobDefinition) -> dg.SensorDefinition:
     watched = watching.watched(pipelines)
 
-    @dg.sensor(
-        name=name,
-        description="Continues each recall that waits for a correction, once its sources have changed.",
-        job=job,
-        minimum_interval_seconds=watching.INTERVAL_S,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys={STORE, KEYS},
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor = watching.Cursor.model_validate_json(context.cursor or "{}")
+    def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
         incidents = Incidents.read(open_store(context), open_keys(context))
         waiting = [incident for incident in incidents.all.values() if incidents.waiting(incident)]
         tainted = {taint.source for incident in waiting for taint in incident.taints}
@@ -35,10 +26,10 @@ def recall_sensor(name: str, pipelines: Sequence[Pipeline], job: dg.JobDefinitio
             states = [versions[taint.source].state for taint in incident.taints if taint.source in versions]
             if cursor.settled(incident.id, digest_of(states)):
                 requests.append(_continuing(incident, cursor.handle(incident.id)))
-        skipped = None if requests else " ".join(problems) or f"{len(waiting)} recall(s) wait for a correction."
-        return dg.SensorResult(requests, skip_reason=skipped, cursor=cursor.model_dump_json())
+        return requests, " ".join(problems) or f"{len(waiting)} recall(s) wait for a correction."
 
-    return sensor
+    description = "Continues each recall that waits for a correction, once its sources have changed."
+    return watching.sensor(name, description, [job], evaluate)
 
 
 def _continuing(incident: Incident, run_key: str) -> dg.RunRequest:

@@ -15,9 +15,8 @@ from repro_pipelines.data import sources
 from repro_pipelines.errors import ReproError
 from repro_pipelines.orchestration import private, watching
 from repro_pipelines.orchestration.data_assets import report_source
-from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
+from repro_pipelines.orchestration.resources import open_keys, open_store
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, key_of, step_of
-from repro_pipelines.orchestration.watching import Cursor
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.incidents import Incidents
@@ -36,16 +35,7 @@ _UNFINISHED = [
 def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any]) -> dg.SensorDefinition:
     watched = watching.watched(pipelines)
 
-    @dg.sensor(
-        name=name,
-        description="Reports each source's version, and retrains the pipelines that follow it.",
-        jobs=jobs,
-        minimum_interval_seconds=watching.INTERVAL_S,
-        default_status=dg.DefaultSensorStatus.RUNNING,
-        required_resource_keys={STORE, KEYS},
-    )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor = Cursor.model_validate_json(context.cursor or "{}")
+    def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
         versions, problems = watching.versions(name, watched)
         for seen in versions.values():
             if cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
@@ -60,16 +50,16 @@ def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any])
                 problems.append(f"{pipeline.name}: {error}")
         for problem in problems:
             context.log.warning(problem)
-        skipped = None if requests else " ".join(problems) or "Nothing needs to run."
-        return dg.SensorResult(requests, skip_reason=skipped, cursor=cursor.model_dump_json())
+        return requests, " ".join(problems) or "Nothing needs to run."
 
-    return sensor
+    description = "Reports each source's version, and retrains the pipelines that follow it."
+    return watching.sensor(name, description, jobs, evaluate)
 
 
 @dataclass(frozen=True)
 class _Tick:
     context: dg.SensorEvaluationContext
-    cursor: Cursor
+    cursor: watching.Cursor
     versions: dict[str, SourceVersion]
     incidents: Incidents
 

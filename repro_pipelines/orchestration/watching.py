@@ -2,13 +2,16 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+import dagster as dg
 import pydantic
 
 from repro_pipelines.data import sources
 from repro_pipelines.errors import summary
+from repro_pipelines.orchestration.resources import KEYS, STORE
 from repro_pipelines.pipeline import Pipeline, Source
 from repro_pipelines.store.records.data import SourceVersion
 
@@ -52,6 +55,28 @@ class Cursor(pydantic.BaseModel):
         key = f"{name}:{watch.seen[:12]}:{watch.changing_since or 0:.0f}"
         watch.handled, watch.changing_since = watch.seen, None
         return key
+
+
+Answer = tuple[list[dg.RunRequest], str]
+"""The runs to start, and what to say if there are none."""
+Tick = Callable[[dg.SensorEvaluationContext, Cursor], Answer]
+
+
+def sensor(name: str, description: str, jobs: Sequence[Any], tick: Tick) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=name,
+        description=description,
+        jobs=jobs,
+        minimum_interval_seconds=INTERVAL_S,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        required_resource_keys={STORE, KEYS},
+    )
+    def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        cursor = Cursor.model_validate_json(context.cursor or "{}")
+        requests, why_none = tick(context, cursor)
+        return dg.SensorResult(requests, skip_reason=None if requests else why_none, cursor=cursor.model_dump_json())
+
+    return evaluate
 
 
 _asking: dict[tuple[str, str, Path], threading.Thread] = {}
