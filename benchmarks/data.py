@@ -18,8 +18,9 @@ from deltalake import DeltaTable, write_deltalake
 from timing import BIN, process, row, seconds, table
 
 from repro_pipelines import DeltaSource, Pipeline, Split, fingerprint
-from repro_pipelines.data import folds, rows, snapshots
+from repro_pipelines.data import rows, snapshots
 from repro_pipelines.data.diff import diff
+from repro_pipelines.data.splits import folds
 from repro_pipelines.store.objects import Store
 
 KEY = ["l_orderkey", "l_linenumber"]
@@ -224,7 +225,7 @@ def once(folder):
     bench = Bench(folder, None, KEY)
     bench.folder = folder
     bench.pipeline = replace(bench.pipeline, sources=[DeltaSource("t", folder / "source")])
-    taken = seconds(lambda: folds.assign(bench.store, bench.pipeline, bench.ours()), 1)
+    taken = seconds(lambda: folds.assign_folds(bench.store, bench.pipeline, bench.ours()), 1)
     # Unlike ru_maxrss, this does not start from the parent's peak.
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     print(taken, int(peak.split()[1]) * 1024 / 1e9)

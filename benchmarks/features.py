@@ -23,7 +23,7 @@ from projects import Project as Workspace
 from servers import free_port, serving
 
 from repro_pipelines import Project, fingerprint
-from repro_pipelines.cli.scaffold import create_project
+from repro_pipelines.scaffold import create_project
 
 SCALES = {"small": 0.001, "large": 4, "s3": 1}
 ROUND_TRIP_S = 0.02

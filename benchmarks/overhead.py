@@ -9,7 +9,7 @@ from pathlib import Path
 from timing import BIN, in_turn, process, row, seconds, table
 
 from repro_pipelines.cli import demo_data
-from repro_pipelines.cli.scaffold import commit, create_project
+from repro_pipelines.scaffold import commit, create_project
 
 NAME = "late_arrival"
 

@@ -13,14 +13,14 @@ from timing import BIN, in_turn, process, row, seconds, table
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Project
 
-from repro_pipelines.cli.scaffold import create_project
 from repro_pipelines.registry import bundles, candidates
-from repro_pipelines.stages import matching
+from repro_pipelines.replay import matching
+from repro_pipelines.scaffold import create_project
 from repro_pipelines.store import index
-from repro_pipelines.store.log import Log
 from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.sequences import History
+from repro_pipelines.trust.log import Log
 
 
 def toy(folder):

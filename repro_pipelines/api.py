@@ -11,30 +11,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repro_pipelines.errors import ReproError
-from repro_pipelines.lineage import impact, mlflow_mirror
-from repro_pipelines.lineage.audit import Audit, audit
-from repro_pipelines.lineage.scopes import parse_scope
+from repro_pipelines.integrations import mlflow_mirror
+from repro_pipelines.maintenance.audit import Audit, audit
 from repro_pipelines.pipeline import PathLike, nearest_project
 from repro_pipelines.project import Settings, current_root, setting
-from repro_pipelines.registry import bundles, models, standings, verify
+from repro_pipelines.recall import impact
+from repro_pipelines.recall.scopes import parse_scope
+from repro_pipelines.registry import bundles, models, status, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.standings import Standing
+from repro_pipelines.registry.status import Standing
 from repro_pipelines.store import index
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Provenance, Scoring
 from repro_pipelines.store.records.trust import Entry
+from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.log import Log
 
 if TYPE_CHECKING:
     import polars as pl
 
     from repro_pipelines.data.diff import Diff
-    from repro_pipelines.execution.runner import Runner
-    from repro_pipelines.lineage.compare import ModelComparison
+    from repro_pipelines.execution.runners.runner import Runner
+    from repro_pipelines.execution.scoring import Scorer
     from repro_pipelines.orchestration.launch import Launcher
-    from repro_pipelines.stages.scoring import Scorer
+    from repro_pipelines.promotion.compare import ModelComparison
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Project:
 
     @cached_property
     def runner(self) -> "Runner":
-        from repro_pipelines.execution.runner import Runner
+        from repro_pipelines.execution.runners.runner import Runner
 
         return Runner(self._settings.cache, self.keys, self._settings.docker)
 
@@ -71,10 +72,10 @@ class Project:
 
     def models(self, pipeline: str | None = None) -> list[Standing]:
         """Newest first. `audit` lists those that do not open."""
-        return standings.listing(self.store, self.keys, pipeline).models
+        return status.listing(self.store, self.keys, pipeline).models
 
     def show(self, model: str) -> Standing:
-        return standings.standing(self.store, self.keys, self.bundle(model))
+        return status.standing(self.store, self.keys, self.bundle(model))
 
     def history(self, pipeline: str) -> list[Entry]:
         models.require_pipeline(self.store, pipeline)
@@ -95,7 +96,8 @@ class Project:
 
     def snapshot(self, wanted: str, pipeline: str | None = None) -> tuple[str, Folds | None]:
         """The id of a snapshot, given by its fingerprint or as a model, and its folds if it has any."""
-        from repro_pipelines.data import folds, snapshots
+        from repro_pipelines.data import snapshots
+        from repro_pipelines.data.splits import folds
 
         if "@" in wanted or any(id.startswith(wanted) for id in models.ids(self.store)):
             made_with = self.bundle(wanted).provenance.folds
@@ -130,7 +132,7 @@ class Project:
 
     def compare(self, a: str, b: str, *, attribute: bool = False) -> "ModelComparison":
         """`attribute` trains each model's recipe on the other's data, as experiments."""
-        from repro_pipelines.lineage.compare import compare
+        from repro_pipelines.promotion.compare import compare
 
         one, other, crossings = self.bundle(a), self.bundle(b), None
         if attribute:
@@ -141,7 +143,7 @@ class Project:
     def scoring_of(self, scores: PathLike) -> Scoring:
         """Which model made a table of scores, and from what."""
         from repro_pipelines.data import sources
-        from repro_pipelines.stages.predict import scoring_of
+        from repro_pipelines.inference.scorings import scoring_of
 
         return scoring_of(self.store, sources.at_path(str(scores)).rows())
 
@@ -172,9 +174,11 @@ class LoadedModel:
 
     @cached_property
     def _scorer(self) -> "Scorer":
-        from repro_pipelines.stages.scoring import scorer
+        from repro_pipelines.execution.scoring import scorer
 
-        return self._opened.enter_context(scorer(self._project.store, self._project.runner, self._bundle))
+        return self._opened.enter_context(
+            scorer(self._project.store, self._project.runner, self._bundle.provenance, self._bundle.weight_files)
+        )
 
     def predict(self, rows: Any) -> "pl.Series":
         """For a Polars, Arrow or pandas table. It runs confined, in the environment that the model was trained in."""

@@ -9,8 +9,8 @@ import pytest
 import services
 from projects import Project
 
-from repro_pipelines.cli.scaffold import create_project
 from repro_pipelines.project import dagster_home
+from repro_pipelines.scaffold import create_project
 from repro_pipelines.store.objects import Store
 
 

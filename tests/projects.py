@@ -18,9 +18,9 @@ from deltalake import write_deltalake
 
 from repro_pipelines import api
 from repro_pipelines.cli import repro
-from repro_pipelines.cli.scaffold import commit
 from repro_pipelines.project import dagster_home, import_from
-from repro_pipelines.store.log import Log
+from repro_pipelines.scaffold import commit
+from repro_pipelines.trust.log import Log
 
 DECLARATION = {
     "sources": '[DeltaSource("points", "warehouse/points")]',
@@ -209,6 +209,10 @@ def examples(page, language):
     """The code blocks of a page of the manual."""
     text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text()
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def saved(project, model="toy@latest"):
+    return json.loads((Path(project.repro("show", model)["bundle"]) / "model/model.json").read_text())
 
 
 def finish(process):

@@ -15,9 +15,9 @@ from repro_pipelines.cli import demo_data
 from repro_pipelines.cli.incidents import SCOPE, impact_of, recall_source
 from repro_pipelines.cli.output import Report
 from repro_pipelines.cli.running import replay_model, run_pipeline
-from repro_pipelines.cli.scaffold import create_project
 from repro_pipelines.cli.using import compare_models
 from repro_pipelines.errors import CheckError
+from repro_pipelines.scaffold import create_project
 from repro_pipelines.store.records.base import short
 
 _NAME = "late_arrival"

@@ -10,9 +10,9 @@ from repro_pipelines.api import Project
 from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import CheckError, listed
-from repro_pipelines.lineage.impact import Affected
-from repro_pipelines.lineage.scopes import parse_scope
 from repro_pipelines.project import user_name
+from repro_pipelines.recall.impact import Affected
+from repro_pipelines.recall.scopes import parse_scope
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Actor
 
@@ -87,7 +87,7 @@ def recall(source: str, reason: str, corrected: bool, yes: bool, **scope: Any) -
 def recall_source(
     project: Project, source: str, scope: dict[str, Any], reason: str, *, corrected: bool, yes: bool
 ) -> Report:
-    from repro_pipelines.lineage.recall import Recalls
+    from repro_pipelines.recall.plans import Recalls
 
     dagster, recalls, actor = project.dagster, Recalls(project.store, project.keys), Actor(user_name(), "")
     downstream = dagster.downstream_of(source)

@@ -9,8 +9,9 @@ from repro_pipelines.api import Project
 from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, metrics_text, reporting, wants_json
 from repro_pipelines.errors import DataError, IntegrityError
-from repro_pipelines.registry import bundles, copies, models, standings
-from repro_pipelines.registry.standings import Standing
+from repro_pipelines.maintenance import copies
+from repro_pipelines.registry import bundles, models, status
+from repro_pipelines.registry.status import Standing
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Provenance
@@ -69,7 +70,7 @@ def list_models(name: str | None, everything: bool) -> Report:
     project = Project()
     if name:
         models.require_pipeline(project.store, name)
-    found = standings.listing(project.store, project.keys, name, None if everything or wants_json() else _NEWEST)
+    found = status.listing(project.store, project.keys, name, None if everything or wants_json() else _NEWEST)
     lines = [
         (
             short(model.bundle.id),

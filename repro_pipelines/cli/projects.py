@@ -11,9 +11,9 @@ import click
 
 from repro_pipelines.cli.output import Report, reporting, wants_json
 from repro_pipelines.project import Settings, current_root, dagster_home
-from repro_pipelines.store.keys import ROLES
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
+from repro_pipelines.trust.keys import ROLES
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -23,7 +23,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @reporting
 def init(folder: Path) -> Report:
     """Make a committed project with no pipeline yet."""
-    from repro_pipelines.cli.scaffold import create_project
+    from repro_pipelines.scaffold import create_project
 
     root = create_project(folder)
     return Report(
@@ -48,9 +48,9 @@ def demo(folder: Path | None) -> Report:
 @reporting
 def bake(environments: bool) -> Report:
     """Write down the commit, code and lock, so that the project runs from an image with no .git."""
-    from repro_pipelines.execution import baked, checkout
-    from repro_pipelines.execution.environments import install
-    from repro_pipelines.execution.locks import locked
+    from repro_pipelines.execution.code import baked, checkout
+    from repro_pipelines.execution.environments.lockfile import locked
+    from repro_pipelines.execution.environments.virtualenv import install
 
     root = current_root()
     if not environments:

@@ -51,7 +51,7 @@ def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
 
 
 def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapshot: str | None) -> Report:
-    from repro_pipelines.stages.gate import EXPERIMENT
+    from repro_pipelines.promotion.gate import EXPERIMENT
 
     outcome = project.dagster.pipeline(
         name, {"snapshot": {"snapshot": snapshot}, "folds": {}, "model": {"params": params}, "replay": {}}
@@ -103,7 +103,7 @@ def replay(model: str, diagnose: bool) -> Report:
 
 
 def _diagnosed(wanted: str) -> Report:
-    from repro_pipelines.stages.diagnose import diagnose
+    from repro_pipelines.replay.diagnosis import diagnose
 
     project = Project()
     found = diagnose(project.store, project.runner, project.bundle(wanted))

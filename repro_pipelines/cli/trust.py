@@ -8,8 +8,8 @@ from repro_pipelines.api import Project
 from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import IntegrityError
-from repro_pipelines.store.keys import ROLES, Keys, Role
-from repro_pipelines.store.log import SHARED, Log
+from repro_pipelines.trust.keys import ROLES, Keys, Role
+from repro_pipelines.trust.log import SHARED, Log
 
 
 @click.command()

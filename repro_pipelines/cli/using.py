@@ -10,9 +10,9 @@ from repro_pipelines.api import Project
 from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import SetupError
-from repro_pipelines.lineage import mlflow_mirror
+from repro_pipelines.integrations import mlflow_mirror
+from repro_pipelines.maintenance import copies
 from repro_pipelines.project import setting
-from repro_pipelines.registry import copies
 from repro_pipelines.store.records.base import short
 
 
@@ -23,7 +23,7 @@ from repro_pipelines.store.records.base import short
 def try_edits(name: str, params: dict[str, Any]) -> Report:
     """Train the working tree once on rows that hold still, and show validation metrics. Nothing is stored."""
     from repro_pipelines.data import snapshots
-    from repro_pipelines.stages.trial import trial
+    from repro_pipelines.training.trial import trial
 
     project = Project()
     pipeline = project.dagster.declaration(name)

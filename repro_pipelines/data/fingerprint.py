@@ -1,6 +1,6 @@
 """The fingerprint: one SHA-256 over a table's rows, whatever their order or container.
 
-docs/formats.md defines it; tests/reference_fingerprint.py is the same definition in plain Python.
+docs/formats.md defines it; tests/data/reference_fingerprint.py is the same definition in plain Python.
 """
 
 import binascii

@@ -10,7 +10,7 @@ from typing import Literal
 
 import polars as pl
 
-from repro_pipelines.data import ids, parallel, query, table_writer, tables, types, validation
+from repro_pipelines.data import ids, parallel, query, tables, types, validation
 from repro_pipelines.data.fingerprint import Fingerprint
 from repro_pipelines.data.sources import Reading
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed
@@ -88,7 +88,7 @@ def _queried(store: Store, pipeline: Pipeline, reading: Reading, previous: Snaps
     frames, table_id = _with_progress(result.batches() if whole is None else [whole]), None
     if pipeline.pin == "copy":
         path = f"tables/{pipeline.name}/snapshots"
-        table_id = table_writer.write(store, path, frames, result.schema, key, previous.table if previous else None)
+        table_id = tables.write(store, path, frames, result.schema, key, previous.table if previous else None)
         table = Table.load(store, table_id)
         fingerprint, rows = table.fingerprint, sum(file.rows for file in table.files)
     else:
@@ -130,7 +130,7 @@ def _referenced(pipeline: Pipeline, result: query.Result, frames: Iterable[pl.Da
         check.add(rows)
         return rows.height
 
-    rows = sum(parallel.streamed(take_in, table_writer.batched(frames)))
+    rows = sum(parallel.streamed(take_in, tables.batched(frames)))
     check.require_valid(result.batches())
     log.info("Running the query again, to see that it gives the same rows.")
     again = query.Result.of(pipeline.query, result.reading, backwards=True)

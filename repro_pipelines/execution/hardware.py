@@ -7,8 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from repro_pipelines.errors import listed
-from repro_pipelines.store.records.model import Hardware, Runtime
+from repro_pipelines.store.records.model import Hardware
 
 # The features by which numerical libraries choose their kernels.
 _NUMERIC_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
@@ -47,20 +46,3 @@ def _gpus() -> list[list[str]]:
     except (OSError, subprocess.SubprocessError):
         return []
     return [line.rsplit(",", 1) for line in listing.splitlines() if "," in line]
-
-
-def differences(then: Runtime, now: Runtime, *, gpu: bool) -> list[str]:
-    """What could make the same training give other numbers."""
-    pairs: dict[str, tuple[object, object]] = {
-        "platform": (then.hardware.platform, now.hardware.platform),
-        "CPU": (then.hardware.cpu, now.hardware.cpu),
-        "CPU count": (then.hardware.cpu_count, now.hardware.cpu_count),
-        "Python": (then.python, now.python),
-        **{name: (then.installed.get(name), now.installed.get(name)) for name in then.installed | now.installed},
-    }
-    if gpu:
-        pairs["GPU"] = (listed(then.hardware.gpus), listed(now.hardware.gpus))
-        pairs["GPU driver"] = (then.hardware.gpu_driver, now.hardware.gpu_driver)
-    found = [f"{name} ({old or 'absent'}, now {new or 'absent'})" for name, (old, new) in pairs.items() if old != new]
-    features = sorted(set(then.hardware.cpu_features) ^ set(now.hardware.cpu_features))
-    return [*found, *([f"CPU features ({listed(features)})"] if features else [])]

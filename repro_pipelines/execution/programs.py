@@ -12,16 +12,16 @@ from repro_pipelines.errors import SetupError
 _UV_OVERRIDES = ("UV_FROZEN", "UV_LOCKED", "UV_NO_VERIFY_HASHES", "UV_PROJECT", "UV_WORKING_DIR", "VIRTUAL_ENV")
 
 
-def git(root: Path, *arguments: str | Path, input: bytes | None = None) -> bytes:
+def run_git(root: Path, *arguments: str | Path, input: bytes | None = None) -> bytes:
     return _call(["git", "--literal-pathspecs", "--no-optional-locks", *arguments], root, dict(os.environ), input)
 
 
-def uv(folder: Path, *arguments: str | Path) -> bytes:
+def run_uv(folder: Path, *arguments: str | Path) -> bytes:
     environment = {name: value for name, value in os.environ.items() if name not in _UV_OVERRIDES}
     return _call([find_uv_bin(), "--color=never", "--no-python-downloads", *arguments], folder, environment, None)
 
 
-def cosign(*arguments: str | Path) -> bytes:
+def run_cosign(*arguments: str | Path) -> bytes:
     return _call(["cosign", *arguments], Path.cwd(), dict(os.environ), None)
 
 

@@ -9,23 +9,23 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.errors import DeclarationError, listed
-from repro_pipelines.execution.checkout import code_versions
-from repro_pipelines.lineage import mlflow_mirror
-from repro_pipelines.orchestration.data_assets import folds_asset, snapshot_asset, source_spec
-from repro_pipelines.orchestration.image_job import image_step
-from repro_pipelines.orchestration.mlflow_sensor import mlflow_sensor
-from repro_pipelines.orchestration.model_assets import model_asset, replay_asset
-from repro_pipelines.orchestration.model_jobs import CROSS, PREDICT, RESTORE
-from repro_pipelines.orchestration.one_step import Resources
-from repro_pipelines.orchestration.predictions_asset import predictions_asset
-from repro_pipelines.orchestration.production_asset import production_asset
-from repro_pipelines.orchestration.recall_job import recall_step
-from repro_pipelines.orchestration.recall_sensor import recall_sensor
+from repro_pipelines.execution.code.checkout import code_versions
+from repro_pipelines.integrations import mlflow_mirror
+from repro_pipelines.orchestration.assets.data import folds_asset, snapshot_asset, source_spec
+from repro_pipelines.orchestration.assets.model import model_asset, replay_asset
+from repro_pipelines.orchestration.assets.predictions import predictions_asset
+from repro_pipelines.orchestration.assets.production import production_asset
+from repro_pipelines.orchestration.jobs.image import image_step
+from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, POLICY
+from repro_pipelines.orchestration.jobs.models import CROSS, PREDICT, RESTORE
+from repro_pipelines.orchestration.jobs.one_step import Resources
+from repro_pipelines.orchestration.jobs.recall import recall_step
 from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource, resources_of
-from repro_pipelines.orchestration.source_sensor import source_sensor
-from repro_pipelines.orchestration.stage_sensors import promotion_sensor, replay_sensor
+from repro_pipelines.orchestration.sensors.corrections import recall_sensor
+from repro_pipelines.orchestration.sensors.mlflow import mlflow_sensor
+from repro_pipelines.orchestration.sensors.sources import source_sensor
+from repro_pipelines.orchestration.sensors.stages import promotion_sensor, replay_sensor
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
-from repro_pipelines.orchestration.upkeep_jobs import AUDIT, GC, POLICY
 from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
 from repro_pipelines.project import Settings, setting
 

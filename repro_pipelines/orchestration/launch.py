@@ -14,16 +14,16 @@ from dotenv import load_dotenv
 
 from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed, summary
 from repro_pipelines.orchestration import private
+from repro_pipelines.orchestration.assets.model import replay_asset
 from repro_pipelines.orchestration.definitions import Declarations
-from repro_pipelines.orchestration.image_job import image_step
-from repro_pipelines.orchestration.model_assets import replay_asset
-from repro_pipelines.orchestration.model_jobs import CROSS, PREDICT, RESTORE
-from repro_pipelines.orchestration.one_step import OneStep
-from repro_pipelines.orchestration.recall_job import recall_step
+from repro_pipelines.orchestration.jobs.image import image_step
+from repro_pipelines.orchestration.jobs.maintenance import GC, POLICY
+from repro_pipelines.orchestration.jobs.models import CROSS, PREDICT, RESTORE
+from repro_pipelines.orchestration.jobs.one_step import OneStep
+from repro_pipelines.orchestration.jobs.recall import recall_step
 from repro_pipelines.orchestration.resources import KEYS, STORE, resources_of
-from repro_pipelines.orchestration.stage_sensors import FOLLOWS_TAG
+from repro_pipelines.orchestration.sensors.stages import FOLLOWS_TAG
 from repro_pipelines.orchestration.steps import EXIT_CODE, STAGES, Stage, key_of, step_of, values
-from repro_pipelines.orchestration.upkeep_jobs import GC, POLICY
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.project import blamed_on_project, dagster_home, import_from
 

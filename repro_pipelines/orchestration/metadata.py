@@ -8,7 +8,7 @@ import dagster as dg
 from repro_pipelines.data import types
 from repro_pipelines.data.diff import diff
 from repro_pipelines.errors import ReproError
-from repro_pipelines.lineage.recall import Plan
+from repro_pipelines.recall.plans import Plan
 from repro_pipelines.registry import bundles
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store.objects import Store

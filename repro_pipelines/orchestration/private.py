@@ -1,4 +1,4 @@
-"""The only module that imports Dagster's private API. tests/test_dagster_contract.py holds it to our use."""
+"""The only module that imports Dagster's private API. test_private.py holds it to our use."""
 
 import time
 from collections.abc import Iterable, Mapping

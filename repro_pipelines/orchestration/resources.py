@@ -6,10 +6,10 @@ from typing import Any, Self, TypeVar, cast
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.execution.runner import Runner
+from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.project import Settings
-from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
+from repro_pipelines.trust.keys import Keys
 
 Context = dg.OpExecutionContext | dg.SensorEvaluationContext
 

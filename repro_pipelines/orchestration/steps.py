@@ -11,14 +11,14 @@ from typing import Any, Literal
 import dagster as dg
 
 from repro_pipelines.errors import ReproError, SetupError, TransientError, listed
-from repro_pipelines.execution.runner import Runner
+from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
 from repro_pipelines.project import user_name
 from repro_pipelines.store import leases
-from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.records.trust import Actor
+from repro_pipelines.trust.keys import Keys
 
 Stage = Literal["snapshot", "folds", "model", "replay", "production", "predictions"]
 STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production")

@@ -9,10 +9,10 @@ from typing import Self
 from repro_pipelines.errors import IntegrityError, RevokedError, listed
 from repro_pipelines.registry import manifests
 from repro_pipelines.store import index
-from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, copy_all, short
 from repro_pipelines.store.records.model import Provenance, TrainingSpec
+from repro_pipelines.trust.keys import Keys
 
 SPEC, METRICS, PROVENANCE, INDEX = "training-spec.json", "metrics.json", "_provenance.json", "files.json"
 MANIFEST_SUFFIX = ".sigstore.json"
@@ -102,8 +102,12 @@ class Bundle:
     def references(self) -> list[Reference]:
         return [*map(self.file, self.files), *self.provenance.references()]
 
+    @property
+    def weight_files(self) -> dict[str, Reference]:
+        return {path: self.file(_WEIGHTS + path) for path in self.weights}
+
     def copy_weights(self, store: Store, folder: Path) -> Path:
-        copy_all(store, {path: self.file(_WEIGHTS + path) for path in self.weights}, folder)
+        copy_all(store, self.weight_files, folder)
         return folder
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from repro_pipelines.errors import IntegrityError, RevokedError
-from repro_pipelines.store import signing
-from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.trust import Candidate
+from repro_pipelines.trust import signatures
+from repro_pipelines.trust.keys import Keys
 
-_CANDIDATE = signing.predicate_type("candidate")
+_CANDIDATE = signatures.predicate_type("candidate")
 
 
 def _folder(pipeline: str) -> str:
@@ -18,13 +18,13 @@ def _folder(pipeline: str) -> str:
 
 
 def save(store: Store, keys: Keys, candidate: Candidate) -> None:
-    signed = signing.sign(keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json())
+    signed = signatures.sign(keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json())
     store.create(f"{_folder(candidate.pipeline)}/{candidate.name}.json", signed)
 
 
 def load(store: Store, keys: Keys, pipeline: str, name: str) -> Candidate:
     path = f"{_folder(pipeline)}/{name}.json"
-    candidate = Candidate.parse(signing.verify(keys, "builder", _CANDIDATE, store.get(path), path).predicate, path)
+    candidate = Candidate.parse(signatures.verify(keys, "builder", _CANDIDATE, store.get(path), path).predicate, path)
     if (candidate.pipeline, candidate.name) != (pipeline, name):
         raise IntegrityError(f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}.")
     return candidate

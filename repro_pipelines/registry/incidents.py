@@ -6,12 +6,12 @@ from typing import Self
 from repro_pipelines.errors import CheckError
 from repro_pipelines.store import index
 from repro_pipelines.store.index import Sighting
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
 from repro_pipelines.store.records.trust import Correction, Incident, Taint
+from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.log import SHARED, Log
 
 
 @dataclass(frozen=True)

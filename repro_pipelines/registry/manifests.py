@@ -3,20 +3,20 @@
 from dataclasses import asdict
 from typing import Any
 
-from repro_pipelines.store import signing
-from repro_pipelines.store.keys import Keys
 from repro_pipelines.store.records.model import Provenance
+from repro_pipelines.trust import signatures
+from repro_pipelines.trust.keys import Keys
 
 SLSA_PROVENANCE = "https://slsa.dev/provenance/v1"
 
 
 def sign(keys: Keys, provenance: Provenance, files: dict[str, str]) -> bytes:
-    return signing.sign(keys, "builder", files, SLSA_PROVENANCE, _predicate(provenance))
+    return signatures.sign(keys, "builder", files, SLSA_PROVENANCE, _predicate(provenance))
 
 
 def signed_files(keys: Keys, manifest: bytes, path: str) -> dict[str, str]:
     """The digest that the builder signed for each file of the bundle."""
-    return signing.verify(keys, "builder", SLSA_PROVENANCE, manifest, path).subjects
+    return signatures.verify(keys, "builder", SLSA_PROVENANCE, manifest, path).subjects
 
 
 def _predicate(provenance: Provenance) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def _predicate(provenance: Provenance) -> dict[str, Any]:
 
     return {
         "buildDefinition": {
-            "buildType": signing.predicate_type("training"),
+            "buildType": signatures.predicate_type("training"),
             "externalParameters": spec.as_json(),
             "internalParameters": {**recorded["runtime"], "compute": asdict(provenance.compute)},
             "resolvedDependencies": [

@@ -6,12 +6,12 @@ from functools import cache
 from repro_pipelines.errors import NotFoundError, listed
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import SHARED, Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import TrainingSpec
 from repro_pipelines.store.records.trust import Candidate
+from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.log import SHARED, Log
 
 
 def pipelines(store: Store) -> list[str]:

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from repro_pipelines.errors import CheckError, IntegrityError
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.keys import Keys
-from repro_pipelines.store.log import Log
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Reference, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import TrainingSpec
+from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.log import Log
 
 
 def problems(store: Store, references: Iterable[Reference]) -> list[str]:

@@ -12,11 +12,11 @@ import pytest
 from projects import Project as Workspace
 
 from repro_pipelines import Project, ReproError
-from repro_pipelines.execution.environments import interpreter_for
+from repro_pipelines.execution.environments.virtualenv import interpreter_for
 from repro_pipelines.execution.hardware import this_platform
-from repro_pipelines.store.log import SHARED
 from repro_pipelines.store.records.model import Tree
 from repro_pipelines.store.records.trust import Incident
+from repro_pipelines.trust.log import SHARED
 
 GOLDEN = json.loads(Path(__file__).with_name("format-1.json").read_text())
 NAMED = GOLDEN["named"]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 
+from repro_pipelines.errors import listed
 from repro_pipelines.pipeline import Compute, Stochastic, Tolerance
 from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, blob, canonical
@@ -142,6 +143,23 @@ class Runtime(Value, frozen=True):
     python: str
     installed: dict[str, str]
     hardware: Hardware
+
+
+def runtime_differences(then: Runtime, now: Runtime, *, gpu: bool) -> list[str]:
+    """What could make the same training give other numbers."""
+    pairs: dict[str, tuple[object, object]] = {
+        "platform": (then.hardware.platform, now.hardware.platform),
+        "CPU": (then.hardware.cpu, now.hardware.cpu),
+        "CPU count": (then.hardware.cpu_count, now.hardware.cpu_count),
+        "Python": (then.python, now.python),
+        **{name: (then.installed.get(name), now.installed.get(name)) for name in then.installed | now.installed},
+    }
+    if gpu:
+        pairs["GPU"] = (listed(then.hardware.gpus), listed(now.hardware.gpus))
+        pairs["GPU driver"] = (then.hardware.gpu_driver, now.hardware.gpu_driver)
+    found = [f"{name} ({old or 'absent'}, now {new or 'absent'})" for name, (old, new) in pairs.items() if old != new]
+    features = sorted(set(then.hardware.cpu_features) ^ set(now.hardware.cpu_features))
+    return [*found, *([f"CPU features ({listed(features)})"] if features else [])]
 
 
 class Run(Value, frozen=True):

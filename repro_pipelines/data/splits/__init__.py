@@ -1,0 +1,1 @@
+"""Giving each id a fold, and keeping it there from one snapshot to the next."""

@@ -1,0 +1,1 @@
+"""What a trainer runs in: the locked packages, as a virtual environment or an image."""

@@ -1,0 +1,52 @@
+"""Running a stored model on any rows, confined and in the environment that it was trained in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+import polars as pl
+
+from repro_pipelines.errors import DataError
+from repro_pipelines.execution import hardware
+from repro_pipelines.execution.outputs import Metrics
+from repro_pipelines.execution.runners.runner import Runner
+from repro_pipelines.execution.workspace import Workbench, workbench
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Reference, copy_all, short
+from repro_pipelines.store.records.model import Provenance
+
+_MOST_PROCESSES = 8
+
+
+@dataclass(frozen=True)
+class Scorer:
+    _bench: Workbench
+    _weights: Path
+
+    def predict(self, rows: pl.DataFrame) -> pl.Series:
+        with self._bench.staged(rows) as file:
+            return self._bench.score(self._weights, {"rows": file}, ()).predictions["rows"]
+
+    def evaluate(
+        self, rows: pl.DataFrame, predictions: Sequence[pl.Series], *, resamples: int = 0, group: str | None = None
+    ) -> list[list[Metrics]]:
+        """This model's metrics for each of the predictions: on the rows, then on resamples of the rows or groups."""
+        bench, draws = self._bench, [None, *range(resamples)]
+        processes = max(1, min(hardware.usable_cpus() // bench.compute.cpus, _MOST_PROCESSES, len(draws)))
+        shares = [draws[len(draws) * n // processes : len(draws) * (n + 1) // processes] for n in range(processes)]
+        side_by_side = pl.DataFrame({str(number): series for number, series in enumerate(predictions)})
+        # Unlike an executor's, these threads do not hold up a process that is interrupted.
+        with bench.staged(rows) as file, bench.staged(side_by_side) as predicted, ThreadPool(processes) as pool:
+            found = pool.map(lambda share: bench.evaluate(file, predicted, share, group), shares)
+        return [draw for share in found for draw in share]
+
+
+@contextmanager
+def scorer(store: Store, runner: Runner, provenance: Provenance, weights: Mapping[str, Reference]) -> Iterator[Scorer]:
+    if not provenance.spec.module:
+        raise DataError(f"Model {short(provenance.model)} was trained by a Command, which has no predict.")
+    with workbench(store, runner, "verifier", provenance.spec, None, provenance.compute) as bench:
+        copy_all(store, weights, bench.folder / "shipped")
+        yield Scorer(bench, bench.folder / "shipped")

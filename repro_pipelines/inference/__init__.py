@@ -1,0 +1,1 @@
+"""Using a verified model: loading it, and recording the scores that it makes."""

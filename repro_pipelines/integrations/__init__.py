@@ -1,0 +1,1 @@
+"""Keeping other systems up to date with the store."""

@@ -1,1 +1,0 @@
-"""Questions across the whole store, and what follows from their answers."""

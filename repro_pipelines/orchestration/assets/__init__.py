@@ -1,0 +1,1 @@
+"""The assets of a pipeline, one module for each stage."""

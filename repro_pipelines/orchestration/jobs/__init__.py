@@ -1,0 +1,1 @@
+"""The jobs of one step, for work that is not an asset."""

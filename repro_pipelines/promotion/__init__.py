@@ -1,0 +1,1 @@
+"""Deciding what is in production: the gate, rollbacks, and comparisons between models."""

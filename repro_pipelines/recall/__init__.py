@@ -1,0 +1,1 @@
+"""When a source was wrong: which models it reached, and how they are recalled."""

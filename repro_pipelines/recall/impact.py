@@ -1,0 +1,122 @@
+"""Which models a source reached. In doubt, a model is listed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from repro_pipelines.errors import DataError, NotFoundError, listed
+from repro_pipelines.store import index
+from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.trust import Scope
+from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.log import Log
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one read of a source means for the models made from it."""
+
+    certain: bool
+    why: str
+    ids: Any = None
+    """The keys of the wrong rows that are in the snapshot, if they can be told."""
+
+    @property
+    def answer(self) -> str:
+        return "yes" if self.certain else "possibly"
+
+
+@dataclass
+class Affected:
+    model: str
+    pipeline: str
+    promoted: bool
+    finding: Finding
+    versions: list[str] = field(default_factory=list)
+    folds: dict[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Impact:
+    models: list[Affected]
+    wrong: list[Sighting]
+    direct: set[str]
+    """The names under which pipelines read the source itself."""
+    latest: dict[str, Sighting]
+    """The last read of each source that the fault can reach."""
+
+
+def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
+    """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
+    everything, upstreams = index.sightings(store), index.upstreams(store)
+    names = {source, *(name for name, asset in upstreams if asset == source)}
+    # Another pipeline may read the same table under another name.
+    places = {seen.place for seen in everything if seen.source in names}
+    direct = [seen for seen in everything if seen.source in names or seen.place in places]
+    names = {seen.source for seen in direct}
+    derived = {name for name, asset in upstreams if asset in (downstream or ())} - names
+    indirect = [seen for seen in everything if seen.source in derived]
+    if not direct and downstream is None:
+        known = sorted({seen.source for seen in everything})
+        raise NotFoundError(f"No pipeline has read a source or asset {source!r}. They have read: {listed(known, 30)}.")
+
+    in_range = [seen for seen in direct if in_scope(scope, seen)]
+    if scope.where is None:
+        findings = dict.fromkeys(in_range, Finding(True, "It was made from this version."))
+    else:
+        # Polars and deltalake take longer to import than a question about versions takes to answer.
+        from repro_pipelines.recall import wrong_rows
+
+        findings = wrong_rows.locate(store, in_range, scope.where)
+    # A derived table may carry the fault for as long as it likes, so only the start of the range narrows it.
+    start = Scope(since=scope.since)
+    for seen in (seen for seen in indirect if in_scope(start, seen)):
+        findings[seen] = Finding(False, f"It reads {seen.source}, which is made from {source}.")
+
+    latest = {seen.source: seen for seen in sorted([*direct, *indirect], key=lambda seen: seen.read_at)}
+    models = affected(store, keys, findings.items())
+    for entry in (entry for entry in models if entry.finding.ids is not None):
+        entry.folds = wrong_rows.folds_of(store, keys, entry)
+    return Impact(models, list(findings), names, latest)
+
+
+def in_scope(scope: Scope, seen: Sighting) -> bool:
+    """Whether the rows that were read stood in the source at some point of the range."""
+    if scope.from_version is not None or scope.to_version is not None:
+        if not seen.is_numbered:
+            raise DataError(f"Source {seen.source} has no version numbers. Narrow it with --since and --until.")
+        last = int(seen.changed_in) if scope.to_version is None else scope.to_version
+        if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:
+            return False
+    return (scope.since is None or seen.read_at >= index.milliseconds(scope.since.timestamp())) and (
+        scope.until is None or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until.timestamp())
+    )
+
+
+def affected(store: Store, keys: Keys, findings: Iterable[tuple[Sighting, Finding]]) -> list[Affected]:
+    """The models made from these reads and all that descend from them, those in production first."""
+    found: dict[str, Affected] = {}
+    made_from = cache(lambda pipeline: index.models(store, pipeline))
+    production = cache(lambda pipeline: (entry := Log.read(store, keys, pipeline).production) and entry.model)
+    by_rows = defaultdict(list)
+    for seen, finding in findings:
+        by_rows[seen.pipeline, seen.rows].append((seen.version, finding))
+    for (pipeline, rows), reads in by_rows.items():
+        versions = list(dict.fromkeys(version for version, _ in reads))
+        surest = max((finding for _, finding in reads), key=lambda finding: finding.certain)
+        for model in made_from(pipeline).get(rows, ()):
+            found[model] = Affected(model, pipeline, model == production(pipeline), surest, versions)
+
+    children, pending = index.children(store), list(found.values())
+    while pending:
+        parent = pending.pop()
+        for pipeline, model in children.get(parent.model, ()):
+            if model not in found:
+                inherited = Finding(parent.finding.certain, f"It was warm-started from {short(parent.model)}.")
+                found[model] = Affected(model, pipeline, model == production(pipeline), inherited)
+                pending.append(found[model])
+    return sorted(found.values(), key=lambda entry: (not entry.promoted, entry.pipeline))

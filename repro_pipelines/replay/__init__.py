@@ -1,0 +1,1 @@
+"""The verifier's work: training again, matching the results, and signing a verdict."""

@@ -1,1 +1,0 @@
-"""The steps that decide things: train, replay and gate."""

@@ -1,0 +1,55 @@
+import shutil
+
+from projects import flip_a_byte
+
+from repro_pipelines.maintenance.audit import audit
+from repro_pipelines.trust.keys import Keys
+
+
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[:50])
+
+
+def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
+    trained.write_source(trained.some_rows(range(110)))
+    trained.repro("run", "toy")
+    public = Keys(shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key")))
+    store, missed = trained.store, []
+    assert vars(audit(store, public)) == {"problems": [], "orphans": [], "models": 2, "files": len(store.paths(""))}
+
+    files = [store.location / path for path in store.paths("") if not path.startswith("leases/")]
+    for file in files:
+        original = file.read_bytes()
+        # Index entries are empty. A Delta commit has notes that no reader needs, so it is cut short instead.
+        damage = cut_short if "_delta_log" in file.parts else flip_a_byte
+        for harm in (damage, type(file).unlink)[not original :]:
+            harm(file)
+            missed += [] if audit(store, public).problems else [(harm.__name__, str(file))]
+        file.write_bytes(original)
+    assert len(files) > 45 and missed == []
+
+
+def test_orphans_and_strangers_are_listed(trained):
+    orphan = "blobs/e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
+    trained.store.put(orphan, b"")
+    found = trained.repro("audit")
+    assert (found["ok"], found["orphans"]) == (True, [orphan])
+    trained.store.put("notes.txt", b"")
+    trained.repro("audit").failed(1, "notes.txt has no place")
+
+
+def test_a_store_is_clean_after_gc_and_the_scheduled_job_fails_on_damage(trained):
+    trained.repro("run", "toy", "--set", "ridge=3")
+    for size in (90, 80):
+        trained.write_source(trained.some_rows(range(size)))
+        trained.repro("snapshot", "toy")
+    assert trained.repro("gc", "--delete", "--older-than", 0)["files"] > 1
+
+    def scheduled():
+        with trained.dagster() as (definitions, instance):
+            job = definitions.resolve_schedule_def("repro_audit_schedule").job
+            return job.execute_in_process(instance=instance, raise_on_error=False).success
+
+    assert scheduled(), trained.repro("audit")
+    flip_a_byte(trained.stored("blobs/*")[0])
+    assert not scheduled()
