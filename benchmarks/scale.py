@@ -55,7 +55,7 @@ def add_models(project, numbers):
         seen = made.snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
         taken = made.snapshot.model_copy(update={"sources": (seen,), "fingerprint": digest_of(number)})
         folds = made.folds.model_copy(update={"snapshot": taken.save(store)})
-        index.note_sightings(store, taken, folds.snapshot)
+        index.add_source_reads(store, taken, folds.snapshot)
         for earlier, id in zip(histories, (folds.snapshot, folds_id := folds.save(store)), strict=True):
             assert earlier.commit(id)
             earlier.taken[:] = [earlier.taken[-1] + 1]

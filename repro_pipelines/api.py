@@ -19,7 +19,7 @@ from repro_pipelines.recall import impact
 from repro_pipelines.recall.scopes import parse_scope
 from repro_pipelines.registry import bundles, models, status, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.status import Standing
+from repro_pipelines.registry.status import ModelStatus
 from repro_pipelines.store import index
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot
@@ -70,12 +70,12 @@ class Project:
     def bundle(self, model: str) -> Bundle:
         return bundles.open_bundle(self.store, self.keys, self.resolve(model))
 
-    def models(self, pipeline: str | None = None) -> list[Standing]:
+    def models(self, pipeline: str | None = None) -> list[ModelStatus]:
         """Newest first. `audit` lists those that do not open."""
         return status.listing(self.store, self.keys, pipeline).models
 
-    def show(self, model: str) -> Standing:
-        return status.standing(self.store, self.keys, self.bundle(model))
+    def show(self, model: str) -> ModelStatus:
+        return status.status_of(self.store, self.keys, self.bundle(model))
 
     def history(self, pipeline: str) -> list[Entry]:
         models.require_pipeline(self.store, pipeline)
@@ -147,7 +147,7 @@ class Project:
 
         return scoring_of(self.store, sources.at_path(str(scores)).rows())
 
-    def tell_mlflow(self) -> None:
+    def sync_mlflow(self) -> None:
         """If one is set. An outage is no reason to fail: the store has it all, and the next pass catches up."""
         if uri := setting(self.root, mlflow_mirror.URI):
             try:
@@ -174,10 +174,10 @@ class LoadedModel:
 
     @cached_property
     def _scorer(self) -> "Scorer":
-        from repro_pipelines.execution.scoring import scorer
+        from repro_pipelines.execution.scoring import open_scorer
 
         return self._opened.enter_context(
-            scorer(self._project.store, self._project.runner, self._bundle.provenance, self._bundle.weight_files)
+            open_scorer(self._project.store, self._project.runner, self._bundle.provenance, self._bundle.weight_files)
         )
 
     def predict(self, rows: Any) -> "pl.Series":

@@ -38,7 +38,7 @@ def rollback(name: str, to: str | None, reason: str | None) -> Report:
 def _decided(pipeline: str, config: dict[str, Any]) -> Report:
     project = Project()
     outcome = project.dagster.gate(pipeline, config)
-    project.tell_mlflow()
+    project.sync_mlflow()
     if not (decision := outcome.made.get("gate")):
         return Report({"promoted": False}, "", outcome.error)
     data, model = decision | {"promoted": "production" in outcome.made}, short(decision["model"])

@@ -11,7 +11,7 @@ from repro_pipelines.cli.output import Report, columns, metrics_text, reporting,
 from repro_pipelines.errors import DataError, IntegrityError
 from repro_pipelines.maintenance import copies
 from repro_pipelines.registry import bundles, models, status
-from repro_pipelines.registry.status import Standing
+from repro_pipelines.registry.status import ModelStatus
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Provenance
@@ -19,7 +19,7 @@ from repro_pipelines.store.records.model import Provenance
 _NEWEST = 50
 
 
-def _state(model: Standing) -> str:
+def _state(model: ModelStatus) -> str:
     states = {
         "production": model.promoted,
         "experiment": model.experiment and not model.promoted,
@@ -28,7 +28,7 @@ def _state(model: Standing) -> str:
     return ", ".join(state for state, holds in states.items() if holds)
 
 
-def _summary(model: Standing) -> dict[str, Any]:
+def _summary(model: ModelStatus) -> dict[str, Any]:
     provenance = model.bundle.provenance
     return {
         "model": provenance.model,
@@ -106,8 +106,8 @@ def show(model: str) -> Report:
     project, scoring = Project(), None
     if "://" in model or (model and Path(model).exists()):
         scoring = project.scoring_of(model)
-    standing = project.show(scoring.model if scoring else model)
-    provenance, verdict = standing.bundle.provenance, standing.verdict
+    model_status = project.show(scoring.model if scoring else model)
+    provenance, verdict = model_status.bundle.provenance, model_status.verdict
     path = project.store.url(bundles.folder_of(provenance.model))
     self_verified = " Self-verified: one process held both keys." if verdict and verdict.self_verified else ""
     scored = (
@@ -116,13 +116,13 @@ def show(model: str) -> Report:
     )
     lines = [
         *([("scores", scored)] if scoring else []),
-        ("model", f"{provenance.model}  {_state(standing)}"),
+        ("model", f"{provenance.model}  {_state(model_status)}"),
         ("verdict", f"{verdict.verdict}  {verdict.reason}{self_verified}" if verdict else "none"),
         *_made_from(provenance),
         ("bundle", path),
     ]
     details = {"bundle": path, "replay": verdict and verdict.as_json(), "provenance": provenance.as_json()}
-    return Report(_summary(standing) | details | {"scoring": scoring and scoring.as_json()}, columns(lines))
+    return Report(_summary(model_status) | details | {"scoring": scoring and scoring.as_json()}, columns(lines))
 
 
 def _made_from(provenance: Provenance) -> list[tuple[str, object]]:

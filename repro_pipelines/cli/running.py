@@ -85,7 +85,7 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
         if decision.get("outcome") == "refused" and not error:
             error = CheckError(f"The gate refused model {short(data['model'])}. {data['reason']}")
     if model:
-        project.tell_mlflow()
+        project.sync_mlflow()
         reason = "" if error else data.get("reason", "The verifier takes it from here.")
         lines.append(("promoted", f"{'yes' if data['promoted'] else 'no'}  {reason}"))
     return Report(data, columns(lines), error)

@@ -12,7 +12,7 @@ import polars as pl
 
 from repro_pipelines.data import parallel, types
 from repro_pipelines.data.fingerprint import Fingerprint
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.project import blamed_line
@@ -52,10 +52,10 @@ class Result:
 
     plan: pl.LazyFrame
     schema: pl.Schema
-    reading: Reading
+    reading: ResolvedSources
 
     @classmethod
-    def of(cls, query: str | Callable[..., Any], reading: Reading, *, backwards: bool = False) -> Self:
+    def of(cls, query: str | Callable[..., Any], reading: ResolvedSources, *, backwards: bool = False) -> Self:
         """`backwards` feeds the query its sources' rows in another order."""
         if isinstance(query, str):
             require_no_files(query)
@@ -81,7 +81,7 @@ class Result:
 
 
 @contextmanager
-def _explained(reading: Reading) -> Iterator[None]:
+def _explained(reading: ResolvedSources) -> Iterator[None]:
     try:
         yield
     except (Exception, pl.exceptions.PanicException) as error:

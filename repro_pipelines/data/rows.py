@@ -6,7 +6,7 @@ import polars as pl
 
 from repro_pipelines.data import ids, query, tables, types
 from repro_pipelines.data.fingerprint import fingerprint
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, IntegrityError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN
 from repro_pipelines.store.objects import Store
@@ -28,7 +28,7 @@ def batches(store: Store, snapshot: Snapshot, columns: Sequence[str] | None = No
     versions = listed(f"{seen.name} at version {seen.version}" for seen in snapshot.sources)
     subject = f"Snapshot {short(snapshot.fingerprint)} is only a reference to {versions}"
     try:
-        result = query.Result.of(snapshot.query.text, Reading.of_the_past(snapshot.sources, store.project))
+        result = query.Result.of(snapshot.query.text, ResolvedSources.at_versions(snapshot.sources, store.project))
         for rows in query.requiring(result, snapshot.fingerprint, snapshot.columns):
             rows = types.from_delta(types.to_delta(rows), result.schema)
             yield rows[list(columns)] if columns else rows

@@ -12,7 +12,7 @@ import polars as pl
 
 from repro_pipelines.data import ids, parallel, query, tables, types, validation
 from repro_pipelines.data.fingerprint import Fingerprint
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.store import index, pins
@@ -30,7 +30,7 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
         log.info("%s pins snapshot %s.", pins.path_of(pipeline.name), short(pin.fingerprint))
         return _commit(store, pipeline.name, pinned(store, find(store, pin.snapshot, pipeline.name), "commit"))
 
-    reading = Reading.now(pipeline.sources, pipeline.root)
+    reading = ResolvedSources.now(pipeline.sources, pipeline.root)
     versions = tuple(
         seen.model_copy(update={"upstream": (upstreams or {}).get(seen.name)}) for seen in reading.versions
     )
@@ -41,7 +41,7 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
     else:
         snapshot = _queried(store, pipeline, replace(reading, versions=versions), previous)
     id = snapshot.save(store)
-    index.note_sightings(store, snapshot, id)
+    index.add_source_reads(store, snapshot, id)
     return _commit(store, pipeline.name, id)
 
 
@@ -49,9 +49,9 @@ def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
     """For an experiment: the pipeline's rows at the source versions of an earlier snapshot."""
     if _differences(earlier, pipeline):
         then = {seen.name: seen for seen in earlier.sources}
-        added = Reading.now([source for source in pipeline.sources if source.name not in then], pipeline.root)
+        added = ResolvedSources.now([source for source in pipeline.sources if source.name not in then], pipeline.root)
         versions = then | {seen.name: seen for seen in added.versions}
-        reading = Reading.of_the_past([versions[source.name] for source in pipeline.sources], pipeline.root)
+        reading = ResolvedSources.at_versions([versions[source.name] for source in pipeline.sources], pipeline.root)
         earlier = _queried(store, pipeline, reading, None)
     return earlier.model_copy(update={"pinned_by": "run"}).save(store)
 
@@ -70,7 +70,8 @@ def newest(store: Store, pipeline: str) -> Snapshot | None:
 
 def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]) -> bool:
     return (
-        [(seen.state, seen.options) for seen in snapshot.sources] == [(now.state, now.options) for now in versions]
+        [(seen.data_version, seen.options) for seen in snapshot.sources]
+        == [(now.data_version, now.options) for now in versions]
         and snapshot.query == query.describe(pipeline)
         and not _differences(snapshot, pipeline)
         and query.is_repeatable(snapshot.query)
@@ -78,7 +79,7 @@ def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceV
     )
 
 
-def _queried(store: Store, pipeline: Pipeline, reading: Reading, previous: Snapshot | None) -> Snapshot:
+def _queried(store: Store, pipeline: Pipeline, reading: ResolvedSources, previous: Snapshot | None) -> Snapshot:
     log.info("Querying %s.", listed(f"{seen.name} at version {short(seen.version)}" for seen in reading.versions))
     result, key = query.Result.of(pipeline.query, reading), pipeline.key_columns
     query.check_columns(pipeline, result.schema)

@@ -49,7 +49,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Workbench:
+class TrainingWorkspace:
     store: Store
     session: Session
     spec: TrainingSpec
@@ -179,9 +179,9 @@ def _link(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def workbench(
+def open_workspace(
     store: Store, runner: Runner, role: Role, spec: TrainingSpec, folds_id: str | None, limits: Compute
-) -> Iterator[Workbench]:
+) -> Iterator[TrainingWorkspace]:
     """Everything that the spec names, freshly read from the store and verified, in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="repro-") as name:
         folder = Path(name).resolve()
@@ -192,7 +192,7 @@ def workbench(
         if spec.parent and folds_id:
             copy_all(store, spec.parent.references(), folder / "parent")
         compute = replace(limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu)
-        yield Workbench(store, runner.session(store, spec, role), spec, compute, folder)
+        yield TrainingWorkspace(store, runner.session(store, spec, role), spec, compute, folder)
 
 
 def _write_folds(store: Store, folds_id: str, folder: Path, role: Role) -> None:

@@ -12,7 +12,7 @@ from repro_pipelines.data import types
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed, summary
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.scoring import scorer
+from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.registry import verify
 from repro_pipelines.store import index
 from repro_pipelines.store.objects import Store
@@ -49,7 +49,7 @@ def predict(
         raise SetupError(f"{out} is a table that does not hold scores, and would be overwritten. Choose another place.")
 
     log.info("Scoring %s rows with model %s.", f"{rows.height:,}", short(model))
-    with scorer(store, runner, bundle.provenance, bundle.weight_files) as score:
+    with open_scorer(store, runner, bundle.provenance, bundle.weight_files) as score:
         scores = types.to_delta(rows[key].with_columns(score.predict(rows).alias(PREDICTION)))
     scoring = Scoring(
         model=model,
@@ -63,7 +63,7 @@ def predict(
         at=now(),
     )
     # The record comes first, so that there are never scores without one.
-    index.note_scoring(store, scoring, id := scoring.save(store))
+    index.add_scoring(store, scoring, id := scoring.save(store))
     told = CommitProperties(custom_metadata={"model": model, "record": id})
     try:
         write_deltalake(

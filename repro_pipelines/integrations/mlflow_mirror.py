@@ -7,7 +7,7 @@ from typing import Any
 
 from repro_pipelines.errors import SetupError, TransientError
 from repro_pipelines.registry import bundles, status
-from repro_pipelines.registry.status import Standing
+from repro_pipelines.registry.status import ModelStatus
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.trust.keys import Keys
@@ -32,7 +32,7 @@ def mirror(store: Store, keys: Keys, uri: str) -> dict[str, int]:
         from mlflow import MlflowClient, MlflowException
     except ImportError:
         raise SetupError(f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra.") from None
-    by_pipeline: dict[str, list[Standing]] = {}
+    by_pipeline: dict[str, list[ModelStatus]] = {}
     for model in reversed(status.listing(store, keys, None).models):
         by_pipeline.setdefault(model.bundle.provenance.spec.pipeline, []).append(model)
     try:
@@ -44,7 +44,7 @@ def mirror(store: Store, keys: Keys, uri: str) -> dict[str, int]:
         ) from None
 
 
-def _mirror_pipeline(client: Any, store: Store, name: str, own: list[Standing]) -> int:
+def _mirror_pipeline(client: Any, store: Store, name: str, own: list[ModelStatus]) -> int:
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name)
     versions, page = dict[str, Any](), None
@@ -76,7 +76,7 @@ def _mirror_pipeline(client: Any, store: Store, name: str, own: list[Standing]) 
     return len(versions) - before
 
 
-def _run(client: Any, name: str, model: Standing) -> Any:
+def _run(client: Any, name: str, model: ModelStatus) -> Any:
     """The model's run, finished if an outage left it half written."""
     from mlflow.entities import Dataset, DatasetInput, Metric, Param
 

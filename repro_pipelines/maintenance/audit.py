@@ -68,7 +68,7 @@ class _Auditor:
         self.problems: set[str] = set()
         self.bundles: dict[str, Bundle] = {}
         self._children = index.children(store)
-        self._sighted = {seen.snapshot for seen in index.sightings(store)}
+        self._sighted = {seen.snapshot for seen in index.source_reads(store)}
         self._freed: set[str] = set()
         self._needed: list[Reference] = []
         """What `gc` never frees."""

@@ -87,7 +87,7 @@ def reported(context: dg.OpExecutionContext) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Work:
+class StepContext:
     """What any step works with."""
 
     context: dg.OpExecutionContext
@@ -115,7 +115,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Step(Work):
+class StageContext(StepContext):
     """One stage of one pipeline."""
 
     pipeline: str

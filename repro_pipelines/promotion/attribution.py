@@ -3,7 +3,7 @@
 import polars as pl
 
 from repro_pipelines.data import ids, query, tables, types
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.pipeline import FOLD_COLUMN
@@ -39,7 +39,7 @@ def cross(store: Store, keys: Keys, runner: Runner, recipe: Bundle, data: Bundle
     Incidents.read(store, keys).require_clear(snapshot)
     folds = what.folds if "query" not in factors else _folds_for(store, snapshot, what, how)
     folds = folds.model_copy(update={"snapshot": snapshot.save(store)})
-    index.note_sightings(store, snapshot, folds.snapshot)
+    index.add_source_reads(store, snapshot, folds.snapshot)
     rows = {
         "snapshot": snapshot.identity,
         "snapshot_fingerprint": snapshot.fingerprint,
@@ -59,7 +59,7 @@ def _requeried(store: Store, how: Provenance, what: Provenance) -> Snapshot:
     theirs = {seen.name: seen for seen in what.snapshot.sources}
     versions = tuple(theirs.get(seen.name, seen) for seen in how.snapshot.sources)
     try:
-        result = query.Result.of(how.snapshot.query.text, Reading.of_the_past(versions, store.project))
+        result = query.Result.of(how.snapshot.query.text, ResolvedSources.at_versions(versions, store.project))
         path = f"tables/{how.spec.pipeline}/crossings"
         table = Table.load(
             store, id := tables.write(store, path, result.batches(), result.schema, how.snapshot.key, None)

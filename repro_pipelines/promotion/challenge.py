@@ -10,7 +10,7 @@ from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.rows import ids_with_folds, with_folds
 from repro_pipelines.errors import CheckError, DataError, TrainerError
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.scoring import scorer
+from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
@@ -51,8 +51,8 @@ def challenge(store: Store, keys: Keys, runner: Runner, candidate: Candidate, pr
         rows = unseen_rows(store, keys, new, [old])
         log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
         with (
-            scorer(store, runner, old.provenance, old.weight_files) as incumbent,
-            scorer(store, runner, new.provenance, new.weight_files) as challenger,
+            open_scorer(store, runner, old.provenance, old.weight_files) as incumbent,
+            open_scorer(store, runner, new.provenance, new.weight_files) as challenger,
         ):
             # One `evaluate` judges both, so a metric means the same for each.
             [[theirs, ours]] = challenger.evaluate(rows, [incumbent.predict(rows), challenger.predict(rows)])

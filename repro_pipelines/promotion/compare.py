@@ -11,7 +11,7 @@ from repro_pipelines.data import rows as stored_rows
 from repro_pipelines.errors import DataError, TrainerError, listed
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.scoring import scorer
+from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.promotion.challenge import unseen_rows
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.registry.bundles import Bundle
@@ -90,9 +90,9 @@ def _scores(
     log.info("Scoring %s models on %s rows that none of them trained on.", len(plan), f"{rows.height:,}")
     predicted = {}
     for id, (model, features) in {model.id: (model, features) for model, features in plan}.items():
-        with scorer(store, runner, model.provenance, model.weight_files) as score:
+        with open_scorer(store, runner, model.provenance, model.weight_files) as score:
             predicted[id] = score.predict(features)
-    with scorer(store, runner, b.provenance, b.weight_files) as judge:
+    with open_scorer(store, runner, b.provenance, b.weight_files) as judge:
         group = b.provenance.folds.split.get("group")
         predictions = [predicted[model.id] for model, _ in plan]
         return rows.height, judge.evaluate(rows, predictions, resamples=RESAMPLES, group=group)

@@ -8,7 +8,7 @@ from typing import Any
 
 from repro_pipelines.errors import DataError, NotFoundError, listed
 from repro_pipelines.store import index
-from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Scope
@@ -43,20 +43,20 @@ class Affected:
 @dataclass(frozen=True)
 class Impact:
     models: list[Affected]
-    wrong: list[Sighting]
+    wrong: list[SourceRead]
     direct: set[str]
     """The names under which pipelines read the source itself."""
-    latest: dict[str, Sighting]
+    latest: dict[str, SourceRead]
     """The last read of each source that the fault can reach."""
 
 
 def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
     """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
-    everything, upstreams = index.sightings(store), index.upstreams(store)
+    everything, upstreams = index.source_reads(store), index.upstreams(store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
     # Another pipeline may read the same table under another name.
-    places = {seen.place for seen in everything if seen.source in names}
-    direct = [seen for seen in everything if seen.source in names or seen.place in places]
+    places = {seen.source_id for seen in everything if seen.source in names}
+    direct = [seen for seen in everything if seen.source in names or seen.source_id in places]
     names = {seen.source for seen in direct}
     derived = {name for name, asset in upstreams if asset in (downstream or ())} - names
     indirect = [seen for seen in everything if seen.source in derived]
@@ -84,7 +84,7 @@ def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Coll
     return Impact(models, list(findings), names, latest)
 
 
-def in_scope(scope: Scope, seen: Sighting) -> bool:
+def in_scope(scope: Scope, seen: SourceRead) -> bool:
     """Whether the rows that were read stood in the source at some point of the range."""
     if scope.from_version is not None or scope.to_version is not None:
         if not seen.is_numbered:
@@ -97,7 +97,7 @@ def in_scope(scope: Scope, seen: Sighting) -> bool:
     )
 
 
-def affected(store: Store, keys: Keys, findings: Iterable[tuple[Sighting, Finding]]) -> list[Affected]:
+def affected(store: Store, keys: Keys, findings: Iterable[tuple[SourceRead, Finding]]) -> list[Affected]:
     """The models made from these reads and all that descend from them, those in production first."""
     found: dict[str, Affected] = {}
     made_from = cache(lambda pipeline: index.models(store, pipeline))

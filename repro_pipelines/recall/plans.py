@@ -10,11 +10,11 @@ from repro_pipelines.recall import impact, wrong_rows
 from repro_pipelines.recall.impact import Affected, Finding
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store import index
-from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import blob, now, save_blob, short
 from repro_pipelines.store.records.data import SourceVersion
-from repro_pipelines.store.records.trust import Actor, Correction, Incident, Recall, Scope, Taint
+from repro_pipelines.store.records.trust import Actor, AffectedSource, Correction, Incident, Recall, Scope
 from repro_pipelines.trust import log
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.log import SHARED, Log
@@ -75,10 +75,10 @@ class Recalls:
 
         corrections = self._corrections(incidents, incident, corrected)
         after = Incidents(incidents.all, incidents.corrections | {(incident.id, v.name): v for v in corrections})
-        sightings = index.sightings(self.store)
-        models = [details.get(entry.model, entry) for entry in self._reached(after, incident, sightings)]
+        source_reads = index.source_reads(self.store)
+        models = [details.get(entry.model, entry) for entry in self._reached(after, incident, source_reads)]
         waiting = [taint.source for taint in after.waiting(incident)]
-        blocked = {seen.pipeline for seen in sightings if seen.source in waiting}
+        blocked = {seen.pipeline for seen in source_reads if seen.source in waiting}
         retrain = sorted({entry.pipeline for entry in models} - blocked)
         return Plan(incident, known is None, corrections, models, waiting, retrain, blobs)
 
@@ -99,20 +99,20 @@ class Recalls:
             said = actor.says(f"{version.name} is right again at version {short(version.version)}.")
             log.record(self.store, self.keys, SHARED, Correction(incident=incident.id, version=version, **said))
 
-    def _reached(self, incidents: Incidents, incident: Incident, sightings: list[Sighting]) -> list[Affected]:
-        wrong = {seen.snapshot for seen in sightings if incidents.covers(incident, seen)}
+    def _reached(self, incidents: Incidents, incident: Incident, source_reads: list[SourceRead]) -> list[Affected]:
+        wrong = {seen.snapshot for seen in source_reads if incidents.covers(incident, seen)}
         # Rows that a right version has given since are not wrong, whichever version gave them first.
         recorded = index.milliseconds(incident.at.timestamp())
-        right = {(s.pipeline, s.rows) for s in sightings if s.read_at > recorded and s.snapshot not in wrong}
-        reached = [s for s in sightings if incidents.covers(incident, s) and (s.pipeline, s.rows) not in right]
+        right = {(s.pipeline, s.rows) for s in source_reads if s.read_at > recorded and s.snapshot not in wrong}
+        reached = [s for s in source_reads if incidents.covers(incident, s) and (s.pipeline, s.rows) not in right]
         finding = Finding(True, "It was made from a recalled version.")
         return impact.affected(self.store, self.keys, ((seen, finding) for seen in reached))
 
-    def _taint(self, found: impact.Impact, last: Sighting, scope: Scope, blobs: list[bytes]) -> Taint:
-        states = tuple(sorted({seen.state for seen in found.wrong if seen.source == last.source}))
+    def _taint(self, found: impact.Impact, last: SourceRead, scope: Scope, blobs: list[bytes]) -> AffectedSource:
+        states = tuple(sorted({seen.data_version for seen in found.wrong if seen.source == last.source}))
         seen = wrong_rows.version_of(self.store, last)
         current = self._current(seen)
-        taint = Taint(
+        taint = AffectedSource(
             source=last.source, direct=last.source in found.direct, states=states, still_wrong=current or seen
         )
         if current is None or not taint.direct:
@@ -135,7 +135,7 @@ class Recalls:
 
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
-            return sources.Reading.now([sources.declared(seen)], self.store.project).versions[0]
+            return sources.ResolvedSources.now([sources.declared(seen)], self.store.project).versions[0]
         except (DataError, SetupError):
             return None
 
@@ -157,7 +157,7 @@ class Recalls:
                 cause_remains |= taint.direct
         return found
 
-    def _is_corrected(self, incident: Incident, taint: Taint, current: SourceVersion) -> bool:
+    def _is_corrected(self, incident: Incident, taint: AffectedSource, current: SourceVersion) -> bool:
         """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
         assert taint.still_wrong
         rewritten = sources.was_rewritten(taint.still_wrong, current, self.store.project)

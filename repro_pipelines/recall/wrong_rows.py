@@ -7,13 +7,13 @@ from pathlib import Path
 import polars as pl
 
 from repro_pipelines.data import ids, query, rows, types
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.spill import rebatched
 from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
 from repro_pipelines.pipeline import FOLD_COLUMN
 from repro_pipelines.recall.impact import Affected, Finding
 from repro_pipelines.registry import bundles
-from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
@@ -46,17 +46,17 @@ def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
             raise _MisfitError(f"It does not fit version {short(seen.version)}: {summary(error)}") from None
         return source.sql(statement)
 
-    return Reading.of_the_past([seen], root).rows(narrowed)
+    return ResolvedSources.at_versions([seen], root).rows(narrowed)
 
 
-def version_of(store: Store, seen: Sighting) -> SourceVersion:
+def version_of(store: Store, seen: SourceRead) -> SourceVersion:
     return next(source for source in Snapshot.load(store, seen.snapshot).sources if source.name == seen.source)
 
 
-def locate(store: Store, sightings: Sequence[Sighting], where: str) -> dict[Sighting, Finding]:
+def locate(store: Store, source_reads: Sequence[SourceRead], where: str) -> dict[SourceRead, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
     require_condition(where)
-    newest = {seen.content: seen for seen in sorted(sightings, key=lambda s: s.read_at)}
+    newest = {seen.content: seen for seen in sorted(source_reads, key=lambda s: s.read_at)}
     matching: dict[str, pl.DataFrame | ReproError] = {}
     for state, seen in newest.items():
         try:
@@ -73,7 +73,7 @@ def locate(store: Store, sightings: Sequence[Sighting], where: str) -> dict[Sigh
             return Finding(False, f"Its rows cannot be looked up. {wrong}")
         return _placed(store, wrong, Snapshot.load(store, snapshot)) if wrong.height else None
 
-    return {seen: found for seen in sightings if (found := finding(seen.content, seen.snapshot))}
+    return {seen: found for seen in source_reads if (found := finding(seen.content, seen.snapshot))}
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:

@@ -143,7 +143,7 @@ def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
     if not store.exists(manifest_of(found.model)):
         store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
         store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
-        index.note_model(store, spec, found.model)
+        index.add_model(store, spec, found.model)
         # A model is listed from the moment that it has a manifest, so that comes last.
         store.put(manifest_of(found.model), found.manifest.encode())
     try:

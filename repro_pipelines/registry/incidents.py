@@ -5,11 +5,11 @@ from typing import Self
 
 from repro_pipelines.errors import CheckError
 from repro_pipelines.store import index
-from repro_pipelines.store.index import Sighting
+from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
-from repro_pipelines.store.records.trust import Correction, Incident, Taint
+from repro_pipelines.store.records.trust import AffectedSource, Correction, Incident
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.log import SHARED, Log
 
@@ -29,23 +29,23 @@ class Incidents:
             {(entry.incident, entry.version.name): entry.version for entry in reversed(log.of(Correction))},
         )
 
-    def waiting(self, incident: Incident) -> list[Taint]:
+    def waiting(self, incident: Incident) -> list[AffectedSource]:
         """The incident's sources that are not corrected yet."""
         return [t for t in incident.taints if t.still_wrong and (incident.id, t.source) not in self.corrections]
 
-    def covers(self, incident: Incident, seen: Sighting) -> bool:
+    def covers(self, incident: Incident, seen: SourceRead) -> bool:
         """Whether this read is of wrong rows: a known state, or any made between the incident and its correction."""
         taint = next((taint for taint in incident.taints if taint.source == seen.source), None)
         corrected = taint and self.corrections.get((incident.id, taint.source))
-        if taint is None or (corrected and corrected.state == seen.state):
+        if taint is None or (corrected and corrected.data_version == seen.data_version):
             return False
-        if seen.state in taint.states or taint.still_wrong is None:
-            return seen.state in taint.states
+        if seen.data_version in taint.states or taint.still_wrong is None:
+            return seen.data_version in taint.states
         return _time(taint.still_wrong) <= seen.changed_at and (not corrected or seen.changed_at < _time(corrected))
 
     def require_clear(self, snapshot: Snapshot) -> None:
         for incident in self.all.values():
-            for seen in index.sightings_of(snapshot, ""):
+            for seen in index.source_reads_of(snapshot, ""):
                 if self.covers(incident, seen):
                     remedy = "Correct it, and run the recall again." if self.waiting(incident) else "Take a new one."
                     raise CheckError(

@@ -14,7 +14,7 @@ from repro_pipelines.trust.log import Log
 
 
 @dataclass(frozen=True)
-class Standing:
+class ModelStatus:
     bundle: Bundle
     verdict: Verdict | None
     promoted: bool
@@ -24,20 +24,20 @@ class Standing:
 
 @dataclass(frozen=True)
 class Listing:
-    models: list[Standing]
+    models: list[ModelStatus]
     """Newest first."""
     problems: list[str]
     """What is wrong with those that do not open."""
     left_out: int
 
 
-def standing(store: Store, keys: Keys, bundle: Bundle) -> Standing:
+def status_of(store: Store, keys: Keys, bundle: Bundle) -> ModelStatus:
     name = bundle.provenance.spec.pipeline
-    return _standing(bundle, Log.read(store, keys, name), candidates.names_by_model(store, name).get(bundle.id, ()))
+    return _status(bundle, Log.read(store, keys, name), candidates.names_by_model(store, name).get(bundle.id, ()))
 
 
-def _standing(bundle: Bundle, log: Log, offers: Iterable[str]) -> Standing:
-    return Standing(
+def _status(bundle: Bundle, log: Log, offers: Iterable[str]) -> ModelStatus:
+    return ModelStatus(
         bundle=bundle,
         verdict=log.verdict_on(bundle.id, bundle.provenance.training_key),
         promoted=log.production is not None and log.production.model == bundle.id,
@@ -64,11 +64,11 @@ def listing(store: Store, keys: Keys, pipeline: str | None, newest: int | None =
             return None
         return log
 
-    def opened(id: str) -> Standing | None:
+    def opened(id: str) -> ModelStatus | None:
         try:
             bundle = bundles.open_bundle(store, keys, id)
             if pipeline in (None, name := bundle.provenance.spec.pipeline) and (log := log_of(name)):
-                return _standing(bundle, log, offers.get(name, {}).get(id, ()))
+                return _status(bundle, log, offers.get(name, {}).get(id, ()))
         except IntegrityError as error:
             problems.add(str(error))
         return None

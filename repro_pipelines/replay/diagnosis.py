@@ -8,7 +8,7 @@ import polars as pl
 
 from repro_pipelines.errors import listed
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import Trained, workbench
+from repro_pipelines.execution.workspace import Trained, open_workspace
 from repro_pipelines.pipeline import Tolerance
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.replay import matching
@@ -30,13 +30,13 @@ class Diagnosis:
 
 def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
     provenance, spec = bundle.provenance, bundle.provenance.spec
-    with workbench(store, runner, "verifier", spec, provenance.folds_record, provenance.compute) as bench:
+    with open_workspace(store, runner, "verifier", spec, provenance.folds_record, provenance.compute) as workspace:
         log.info("Training twice here.")
-        shipped = Trained(bundle.copy_weights(store, bench.folder / "shipped"), bundle.weights, provenance.metrics)
-        models = [shipped, bench.train(), bench.train()]
-        scores = [bench.score(model.folder, bench.folds(), ()) for model in models] if spec.module else []
+        shipped = Trained(bundle.copy_weights(store, workspace.folder / "shipped"), bundle.weights, provenance.metrics)
+        models = [shipped, workspace.train(), workspace.train()]
+        scores = [workspace.score(model.folder, workspace.folds(), ()) for model in models] if spec.module else []
         predicted = [pl.concat(score.predictions.values()) for score in scores]
-        elsewhere = runtime_differences(provenance.runtime, bench.runtime, gpu=spec.gpu)
+        elsewhere = runtime_differences(provenance.runtime, workspace.runtime, gpu=spec.gpu)
 
     def alike(one: int, other: int) -> bool:
         same_metrics = all(row.same for row in matching.metrics(models[one].metrics, models[other].metrics, {}))

@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 from repro_pipelines.errors import IntegrityError, ReproError, TransientError, listed
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import Workbench, workbench
+from repro_pipelines.execution.workspace import TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
@@ -53,9 +53,9 @@ class _Training:
     samples: Callable[[], Sequence[matching.Metrics]]
 
     @classmethod
-    def on(cls, bench: Workbench) -> Self:
-        trained = bench.train()
-        return cls(trained.files, trained.metrics, lambda: trained.folder, cache(bench.samples))
+    def on(cls, workspace: TrainingWorkspace) -> Self:
+        trained = workspace.train()
+        return cls(trained.files, trained.metrics, lambda: trained.folder, cache(workspace.samples))
 
 
 def replay(
@@ -110,22 +110,22 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
     provenance, spec = bundle.provenance, bundle.provenance.spec
     if problems := verify.damage(store, bundle):
         raise IntegrityError(listed(problems, 3))
-    with workbench(store, runner, "verifier", spec, provenance.folds_record, limits) as bench:
+    with open_workspace(store, runner, "verifier", spec, provenance.folds_record, limits) as workspace:
         log.info("Replaying model %s from the store.", short(bundle.id))
         shipped = _Training(
             bundle.weights,
             provenance.metrics,
-            folder=lambda: bundle.copy_weights(store, bench.folder / "shipped"),
+            folder=lambda: bundle.copy_weights(store, workspace.folder / "shipped"),
             samples=lambda: provenance.samples,
         )
-        retrained = _Training.on(bench)
-        match, files, behaviour = _compare(bench, shipped, retrained)
-        table, runtime = (*files[:_MOST_FILES_SHOWN], *behaviour), bench.runtime
+        retrained = _Training.on(workspace)
+        match, files, behaviour = _compare(workspace, shipped, retrained)
+        table, runtime = (*files[:_MOST_FILES_SHOWN], *behaviour), workspace.runtime
         # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
         machine, repeats = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu), None
         if machine and not match:
             log.info("It differs, and so does this machine. Training once more, to tell which is the cause.")
-            repeats, _, _ = _compare(bench, retrained, _Training.on(bench))
+            repeats, _, _ = _compare(workspace, retrained, _Training.on(workspace))
 
     if match:
         objected = " ".join(objections(policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")))
@@ -145,9 +145,11 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
     return _Finding("FAIL", f"{found} {advice}", None, table, runtime)
 
 
-def _compare(bench: Workbench, then: _Training, now: _Training) -> tuple[Match | None, list[Compared], list[Compared]]:
+def _compare(
+    workspace: TrainingWorkspace, then: _Training, now: _Training
+) -> tuple[Match | None, list[Compared], list[Compared]]:
     """The closest match that holds, and the rows that show it: of the files, and of behaviour."""
-    spec, recorded = bench.spec, then.metrics
+    spec, recorded = workspace.spec, then.metrics
     files = list(matching.files(then.files, now.files))
     behaviour = list(matching.metrics(recorded, now.metrics, {}))
     if then.files == now.files and _agree(behaviour):
@@ -157,8 +159,8 @@ def _compare(bench: Workbench, then: _Training, now: _Training) -> tuple[Match |
 
     # The shipped files are scored here, so that honest metrics cannot vouch for other weights.
     log.info("It is not identical, so both models predict every row.")
-    shipped = bench.score(then.folder(), bench.folds(), spec.fits[-1].scored)
-    retrained = bench.score(now.folder(), bench.folds(), ())
+    shipped = workspace.score(then.folder(), workspace.folds(), spec.fits[-1].scored)
+    retrained = workspace.score(now.folder(), workspace.folds(), ())
 
     def of_shipped(tolerances: matching.Metrics) -> list[Compared]:
         return list(matching.metrics(fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"))

@@ -12,11 +12,11 @@ _SIGHTINGS, _UPSTREAMS = "index/sightings", "index/upstreams"
 _MODELS, _CHILDREN, _SCORES = "index/models", "index/children", "index/scores"
 
 
-class Sighting(NamedTuple):
+class SourceRead(NamedTuple):
     """A pipeline read a version of a source, and got these rows. Times are milliseconds since 1970."""
 
     source: str
-    place: str
+    source_id: str
     pipeline: str
     changed_in: str
     version: str
@@ -33,23 +33,23 @@ class Sighting(NamedTuple):
     @property
     def content(self) -> str:
         """Equal only for equal rows. A database's state is just what its cheap query says."""
-        return self.state if self.is_numbered else f"{self.version}@{self.place}"
+        return self.data_version if self.is_numbered else f"{self.version}@{self.source_id}"
 
     @property
-    def state(self) -> str:
-        return f"{self.changed_in}@{self.place}"
+    def data_version(self) -> str:
+        return f"{self.changed_in}@{self.source_id}"
 
 
 def milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
-def sightings_of(snapshot: Snapshot, id: str) -> list[Sighting]:
+def source_reads_of(snapshot: Snapshot, id: str) -> list[SourceRead]:
     """As of now."""
     return [
-        Sighting(
+        SourceRead(
             source=seen.name,
-            place=seen.place,
+            source_id=seen.source_id,
             pipeline=snapshot.pipeline,
             changed_in=seen.changed_in[:16],
             version=seen.version[:16],
@@ -62,20 +62,20 @@ def sightings_of(snapshot: Snapshot, id: str) -> list[Sighting]:
     ]
 
 
-def note_sightings(store: Store, snapshot: Snapshot, id: str) -> None:
-    for seen, sighting in zip(snapshot.sources, sightings_of(snapshot, id), strict=True):
+def add_source_reads(store: Store, snapshot: Snapshot, id: str) -> None:
+    for seen, sighting in zip(snapshot.sources, source_reads_of(snapshot, id), strict=True):
         if seen.upstream:
             store.create(f"{_UPSTREAMS}/{seen.name}/{seen.upstream.asset.encode().hex()}", b"")
         store.create(f"{_SIGHTINGS}/{'/'.join(sighting[:3])}/{'_'.join(map(str, sighting[3:]))}", b"")
 
 
-def sightings(store: Store) -> list[Sighting]:
+def source_reads(store: Store) -> list[SourceRead]:
     found = []
     for path in store.paths(_SIGHTINGS):
         match path.split("/")[2:-1], path.rpartition("/")[2].split("_"):
             case [source, place, pipeline], [changed_in, version, changed_at, read_at, rows, id] if len(id) == 64:
                 found.append(
-                    Sighting(source, place, pipeline, changed_in, version, int(changed_at), int(read_at), rows, id)
+                    SourceRead(source, place, pipeline, changed_in, version, int(changed_at), int(read_at), rows, id)
                 )
     return found
 
@@ -98,7 +98,7 @@ def children(store: Store) -> dict[str, list[tuple[str, str]]]:
     return dict(found)
 
 
-def note_model(store: Store, spec: TrainingSpec, model: str) -> None:
+def add_model(store: Store, spec: TrainingSpec, model: str) -> None:
     if spec.parent and spec.parent.model:
         store.create(f"{_CHILDREN}/{spec.parent.model}/{spec.pipeline}/{model}", b"")
     store.create(f"{_MODELS}/{spec.pipeline}/{spec.snapshot[:16]}_{model}", b"")
@@ -114,7 +114,7 @@ def models(store: Store, pipeline: str) -> dict[str, list[str]]:
     return dict(found)
 
 
-def note_scoring(store: Store, scoring: Scoring, id: str) -> None:
+def add_scoring(store: Store, scoring: Scoring, id: str) -> None:
     store.create(f"{_SCORES}/{scoring.fingerprint}/{id}", b"")
 
 

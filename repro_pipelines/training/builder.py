@@ -14,7 +14,7 @@ from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.code import checkout, trees
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import WORKER, workbench
+from repro_pipelines.execution.workspace import WORKER, open_workspace
 from repro_pipelines.pipeline import Command, Compute, Pipeline, Stochastic, Tolerance, is_json
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.registry.bundles import Bundle, Draft
@@ -80,10 +80,10 @@ def model_for(
         return existing, True
     folds, started = Folds.load(store, folds_id), now()
     warm_start.require_unseen(store, keys, spec, folds)
-    with workbench(store, runner, "builder", spec, folds_id, origin.compute) as bench:
+    with open_workspace(store, runner, "builder", spec, folds_id, origin.compute) as workspace:
         size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
         log.info("Training on %s rows, from commit %s.", f"{size:,}", short(origin.commit))
-        trained, samples, finished = bench.train(), bench.samples(), now()
+        trained, samples, finished = workspace.train(), workspace.samples(), now()
         draft = Draft(spec, trained.metrics, trained.folder, trained.files)
         provenance = Provenance(
             model=bundles.id_of(draft.files),
@@ -94,7 +94,7 @@ def model_for(
             training_key=spec.key,
             spec=spec,
             **vars(origin),
-            runtime=bench.runtime,
+            runtime=workspace.runtime,
             run=run,
             started=started,
             finished=finished,

@@ -12,7 +12,7 @@ from repro_pipelines.data.splits import folds
 from repro_pipelines.errors import DeclarationError, NotFoundError
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import workbench
+from repro_pipelines.execution.workspace import open_workspace
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import bundles
 from repro_pipelines.store.objects import Store
@@ -62,8 +62,8 @@ def trial(store: Store, keys: Keys, runner: Runner, pipeline: Pipeline, override
         if baseline and pipeline.warm_start == "production":
             spec = spec.model_copy(update={"parent": baseline.spec.parent})
         spec = spec.model_copy(update={"fits": tuple(validating), "stochastic": None})
-        with workbench(scratch, runner, "builder", spec, folds_id, pipeline.compute) as bench:
-            metrics = bench.train().metrics
+        with open_workspace(scratch, runner, "builder", spec, folds_id, pipeline.compute) as workspace:
+            metrics = workspace.train().metrics
 
     return Trial(
         fingerprint=snapshot.fingerprint,

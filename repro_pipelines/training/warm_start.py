@@ -79,8 +79,8 @@ def _who_saw_these_sources(
     store: Store, keys: Keys, spec: TrainingSpec, snapshot: Snapshot
 ) -> Iterator[tuple[Bundle, tuple[str, ...]]]:
     """The ids of a model from other tables say nothing about these rows."""
-    marks = {mark for seen in snapshot.sources for mark in (seen.name, seen.place)}
+    marks = {mark for seen in snapshot.sources for mark in (seen.name, seen.source_id)}
     for ancestor in models.ancestors(store, keys, spec):
-        theirs = {mark for seen in ancestor.provenance.snapshot.sources for mark in (seen.name, seen.place)}
+        theirs = {mark for seen in ancestor.provenance.snapshot.sources for mark in (seen.name, seen.source_id)}
         if ancestor.provenance.spec.pipeline == spec.pipeline or marks & theirs:
             yield ancestor, ancestor.provenance.spec.fits[-1].train

@@ -66,7 +66,7 @@ def test_every_id_recomputes_and_every_model_keeps_its_status_and_rows(old, tmp_
             "snapshot_identity": provenance.snapshot.identity,
             "fingerprint": provenance.snapshot.fingerprint,
             "folds_fingerprint": provenance.folds.fingerprint,
-            "source_states": [source.state for source in provenance.snapshot.sources],
+            "source_states": [source.data_version for source in provenance.snapshot.sources],
             "verdict": status.verdict and status.verdict.verdict,
             "promoted": status.promoted,
             "experiment": status.experiment,

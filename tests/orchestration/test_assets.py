@@ -89,8 +89,8 @@ def test_two_overlapping_runs_never_mix_records(project):
         import os, sys
 
         if os.environ.get("HOLD"):
-            from repro_pipelines.orchestration.steps import Step
-            upstream = Step.upstream
+            from repro_pipelines.orchestration.steps import StageContext
+            upstream = StageContext.upstream
 
             def held(step, newest):
                 if step.stage == "folds":
@@ -98,7 +98,7 @@ def test_two_overlapping_runs_never_mix_records(project):
                     sys.stdin.readline()
                 return upstream(step, newest)
 
-            Step.upstream = held
+            StageContext.upstream = held
         """
     )
     with project.start("run", "toy", "--json", stdin=subprocess.PIPE, env={**os.environ, "HOLD": "1"}) as process:

@@ -41,15 +41,15 @@ def test_honest_metrics_beside_swapped_weights_fail(project, monkeypatch):
     """The builder is made to cheat: it signs other weights than those it scored."""
     project.declare(fit=JITTER, replay='Tolerance(metrics={"mae": 0.01})')
     project.repro(*ALLOWING, "--set", "max_differing_rows=1")
-    train = workspace.Workbench.train
+    train = workspace.TrainingWorkspace.train
 
-    def swapped(bench):
-        honest = train(bench)
+    def swapped(self):
+        honest = train(self)
         (honest.folder / "model.json").write_text(json.dumps({"slope": 0}))
         return workspace.Trained(honest.folder, workspace.outputs.model_files(honest.folder), honest.metrics)
 
     with monkeypatch.context() as patch:
-        patch.setattr(workspace.Workbench, "train", swapped)
+        patch.setattr(workspace.TrainingWorkspace, "train", swapped)
         project.materialize("snapshot", "folds", "model")
     project.repro("replay", "toy@latest").failed(1, "FAIL", "test_mae of the shipped files")
 

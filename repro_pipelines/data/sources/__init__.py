@@ -42,7 +42,7 @@ def declared(seen: SourceVersion) -> Source:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ResolvedSources:
     """Sources held at one version each."""
 
     root: Path
@@ -51,18 +51,18 @@ class Reading:
     """A database cannot be asked for a version again, so its rows are read at once."""
 
     @classmethod
-    def now(cls, sources: Sequence[Source], root: Path) -> "Reading":
+    def now(cls, sources: Sequence[Source], root: Path) -> "ResolvedSources":
         read = database.read([source for source in sources if isinstance(source, DatabaseSource)])
         versions = tuple(read[s.name][0] if s.name in read else version(s, root) for s in sources)
         return cls(root, versions, {name: rows for name, (_, rows) in read.items()})
 
     @classmethod
-    def of_the_past(cls, versions: Sequence[SourceVersion], root: Path) -> "Reading":
+    def at_versions(cls, versions: Sequence[SourceVersion], root: Path) -> "ResolvedSources":
         """The same rows as then, as far as the sources can still show them."""
         present, usable = cls.now([declared(seen) for seen in versions], root), []
         for then, current in zip(versions, present.versions, strict=True):
             same = current.content == then.content
-            if not same and (then.connector != "delta" or current.place != then.place):
+            if not same and (then.connector != "delta" or current.source_id != then.source_id):
                 fate = "been dropped and recreated" if then.connector == "delta" else "no history, and has changed"
                 raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")
             # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
@@ -109,7 +109,7 @@ def _explained(seen: SourceVersion) -> Iterator[None]:
 
 def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool | None:
     """Whether rows have changed or gone between two versions, rather than only been added. A database cannot say."""
-    if then.place != now.place:
+    if then.source_id != now.source_id:
         return True
     match source := declared(now):
         case DeltaSource():
@@ -120,10 +120,10 @@ def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool |
     return None
 
 
-def at_path(path: str, csv: Mapping[str, Any] | None = None) -> Reading:
+def at_path(path: str, csv: Mapping[str, Any] | None = None) -> ResolvedSources:
     """A Delta table or a file, whichever is there. `csv` has fields of a Csv."""
     if unknown := (csv or {}).keys() - (known := vars(Csv()).keys()):
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     is_table = "://" in path or Path(path, "_delta_log").is_dir()
     source = DeltaSource("input", path) if is_table else FileSource("input", path, csv=Csv(**csv or {}))
-    return Reading.now([source], Path.cwd())
+    return ResolvedSources.now([source], Path.cwd())

@@ -11,7 +11,7 @@ import polars_hash
 
 from repro_pipelines.data import ids, rows, snapshots, spill, tables, types
 from repro_pipelines.data.fingerprint import Fingerprint
-from repro_pipelines.data.sources import Reading
+from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.splits import assign
 from repro_pipelines.data.splits.assign import KEY
 from repro_pipelines.errors import DataError, DeclarationError, listed
@@ -35,7 +35,11 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
     """Give the snapshot's ids their folds, and return the record's id."""
     snapshot, split = Snapshot.load(store, snapshot_id), pipeline.split
     snapshots.require_usable(snapshot, pipeline)
-    imported = Reading.now([split.start_from], pipeline.root) if isinstance(split, Split) and split.start_from else None
+    imported = (
+        ResolvedSources.now([split.start_from], pipeline.root)
+        if isinstance(split, Split) and split.start_from
+        else None
+    )
     while True:
         committed = History.of_folds(store, pipeline.name, split.lineage)
         previous_id = committed.newest()
@@ -43,7 +47,7 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
         if previous:
             require_same_split(previous, pipeline)
         same_import = not imported or (
-            previous and previous.imported and previous.imported.state == imported.versions[0].state
+            previous and previous.imported and previous.imported.data_version == imported.versions[0].data_version
         )
         if previous and same_import and Snapshot.load(store, previous.snapshot).identity == snapshot.identity:
             folds = previous.model_copy(update={"snapshot": snapshot_id})
@@ -88,7 +92,12 @@ class _Assignment:
     """Joins a snapshot's ids with those already known, a partition at a time."""
 
     def __init__(
-        self, store: Store, pipeline: Pipeline, snapshot: Snapshot, previous: Folds | None, imported: Reading | None
+        self,
+        store: Store,
+        pipeline: Pipeline,
+        snapshot: Snapshot,
+        previous: Folds | None,
+        imported: ResolvedSources | None,
     ) -> None:
         self.store, self.pipeline, self.snapshot, self.split = store, pipeline, snapshot, pipeline.split
         self.previous, self.imported = previous, imported

@@ -9,7 +9,7 @@ from repro_pipelines.data import query, snapshots, validation
 from repro_pipelines.data.splits import folds
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import RECORD, Step, consumed
+from repro_pipelines.orchestration.steps import RECORD, StageContext, consumed
 from repro_pipelines.pipeline import DatabaseSource, DeltaSource, FileSource, Pipeline, Source
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
@@ -44,10 +44,10 @@ def report_source(instance: dg.DagsterInstance, seen: SourceVersion) -> None:
     """Tell the graph of a version that it has not heard of. An observation would leave children stale for ever."""
     event = instance.get_latest_materialization_event(dg.AssetKey(seen.name))
     last = event.asset_materialization if event else None
-    if not last or (last.tags or {}).get(DATA_VERSION) != seen.state:
+    if not last or (last.tags or {}).get(DATA_VERSION) != seen.data_version:
         shown: metadata.Metadata = {"version": seen.version, "changed_at": dg.MetadataValue.timestamp(seen.changed_at)}
         instance.report_runless_asset_event(
-            dg.AssetMaterialization(seen.name, metadata=shown, tags={DATA_VERSION: seen.state})
+            dg.AssetMaterialization(seen.name, metadata=shown, tags={DATA_VERSION: seen.data_version})
         )
 
 
@@ -70,7 +70,7 @@ def key_of_source(source: Source) -> dg.AssetKey:
 
 
 def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
-    def body(step: Step, config: SnapshotConfig) -> Results:
+    def body(step: StageContext, config: SnapshotConfig) -> Results:
         previous = snapshots.newest(step.store, pipeline.name)
         if config.snapshot is None:
             id = snapshots.take(step.store, pipeline, _upstreams(step.context.instance, pipeline))
@@ -78,7 +78,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
             id = snapshots.pinned(step.store, snapshots.find(step.store, config.snapshot, pipeline.name), "run")
         taken, tags = Snapshot.load(step.store, id), dict[str, str]()
         for seen in (seen for seen in taken.sources if not seen.upstream):
-            tags |= consumed(dg.AssetKey(seen.name), seen.state)
+            tags |= consumed(dg.AssetKey(seen.name), seen.data_version)
             if not taken.pinned_by:
                 report_source(step.context.instance, seen)
         yield dg.MaterializeResult(
@@ -117,7 +117,7 @@ def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
 
 
 def folds_asset(pipeline: Pipeline, condition: Any) -> dg.AssetsDefinition:
-    def body(step: Step, _: None) -> Results:
+    def body(step: StageContext, _: None) -> Results:
         store = step.store
         id = folds.assign_folds(
             store, pipeline, step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest())

@@ -10,7 +10,7 @@ from repro_pipelines.errors import CheckError, IntegrityError
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.data import folds_version
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import RECORD, Step
+from repro_pipelines.orchestration.steps import RECORD, StageContext
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates, models
 from repro_pipelines.replay import verifier
@@ -31,7 +31,7 @@ class ReplayConfig(dg.Config):
 
 
 def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefinition:
-    def body(step: Step, config: ModelConfig) -> Results:
+    def body(step: StageContext, config: ModelConfig) -> Results:
         folds_id = step.upstream(lambda: folds.newest(step.store, pipeline))
         made = builder.train(step.store, step.keys, step.runner, pipeline, folds_id, step.run, config.params)
         about_run: metadata.Metadata = {
@@ -61,7 +61,7 @@ def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefin
 def replay_asset(name: str, pipeline: Pipeline | None = None, condition: Any = None) -> dg.AssetsDefinition:
     """Needs no declaration, so that a model still replays after its pipeline is gone."""
 
-    def body(step: Step, config: ReplayConfig) -> Results:
+    def body(step: StageContext, config: ReplayConfig) -> Results:
         named, actor = config.candidate, step.actor()
         candidate = candidates.load(step.store, step.keys, name, named) if named else candidate_of(step, config.model)
         limits, again = pipeline.compute if pipeline else None, config.model is not None
@@ -103,7 +103,7 @@ def replay_version(model: str, verdict: str) -> str:
     return f"{verdict}-{model}"
 
 
-def candidate_of(step: Step, pinned: str | None) -> Candidate:
+def candidate_of(step: StageContext, pinned: str | None) -> Candidate:
     store, keys, name = step.store, step.keys, step.pipeline
 
     def newest() -> str | None:

@@ -8,7 +8,7 @@ from repro_pipelines.inference.scorings import predict
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.data import key_of_source
 from repro_pipelines.orchestration.assets.stage import Results, stage_asset
-from repro_pipelines.orchestration.steps import Step, consumed, key_of
+from repro_pipelines.orchestration.steps import StageContext, consumed, key_of
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import digest_of
@@ -23,9 +23,9 @@ def predictions_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     assert declared
     read = declared.sources or pipeline.sources
 
-    def body(step: Step, config: PredictionsConfig) -> Results:
+    def body(step: StageContext, config: PredictionsConfig) -> Results:
         model = models.resolve(step.store, step.keys, config.model or f"{pipeline.name}@production")
-        reading = sources.Reading.now(read, pipeline.root)
+        reading = sources.ResolvedSources.now(read, pipeline.root)
         rows = query.Result.of(declared.query, reading).collect()
         made = predict(
             step.store, step.keys, step.runner, model, rows, reading.versions, str(declared.to), step.context.run_id

@@ -9,7 +9,7 @@ from repro_pipelines.errors import IntegrityError
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.model import candidate_of, replay_version
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import Step
+from repro_pipelines.orchestration.steps import StageContext
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.promotion import gate
 from repro_pipelines.promotion.challenge import challenge
@@ -28,7 +28,7 @@ class ProductionConfig(dg.Config):
 
 
 def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
-    def body(step: Step, config: ProductionConfig) -> Results:
+    def body(step: StageContext, config: ProductionConfig) -> Results:
         decision = _decide(step, pipeline, config)
         step.context.log.info(f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}")
         if decision.bundle:
@@ -55,7 +55,7 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     )
 
 
-def _decide(step: Step, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
+def _decide(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
     store, keys, actor = step.store, step.keys, step.actor(config.by)
     if config.rollback:
         to = models.resolve(store, keys, config.model) if config.model else None
@@ -72,7 +72,7 @@ def _decide(step: Step, pipeline: Pipeline, config: ProductionConfig) -> gate.De
     )
 
 
-def _checks(step: Step, decision: gate.Decision) -> Iterator[dg.AssetCheckResult]:
+def _checks(step: StageContext, decision: gate.Decision) -> Iterator[dg.AssetCheckResult]:
     shown: metadata.Metadata = {"model": decision.model, "outcome": decision.outcome, "reason": decision.reason}
     try:
         log = Log.read(step.store, step.keys, step.pipeline)

@@ -9,12 +9,12 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.orchestration.resources import KEYS, RUNNER, STORE
-from repro_pipelines.orchestration.steps import Stage, Step, before, key_of, reported, step_of
+from repro_pipelines.orchestration.steps import Stage, StageContext, before, key_of, reported, step_of
 
 TRAINING_POOL = "repro_training"
 
 Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
-Body = Callable[[Step, Any], Results]
+Body = Callable[[StageContext, Any], Results]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def stage_asset(
 
     def compute(context: dg.OpExecutionContext, _: object) -> Results:
         with reported(context):
-            step = Step(context, pipeline, stage)
+            step = StageContext(context, pipeline, stage)
             with step.leased(pipeline):
                 yield from body(step, config and config(**context.op_config))
 

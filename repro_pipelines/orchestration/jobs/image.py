@@ -10,7 +10,7 @@ from repro_pipelines.errors import NotFoundError
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import Work
+from repro_pipelines.orchestration.steps import StepContext
 from repro_pipelines.pipeline import Pipeline
 
 
@@ -22,7 +22,7 @@ class ImageConfig(dg.Config):
 
 
 def image_step(pipelines: Sequence[Pipeline]) -> OneStep:
-    def build(work: Work, config: ImageConfig) -> dict[str, Any]:
+    def build(work: StepContext, config: ImageConfig) -> dict[str, Any]:
         """Builds, pushes, signs and verifies the image for a pipeline's committed code and lock."""
         from repro_pipelines.execution.environments import image_build  # It imports Docker's client.
 

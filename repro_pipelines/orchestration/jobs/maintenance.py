@@ -9,7 +9,7 @@ from pydantic import Field
 from repro_pipelines.errors import IntegrityError, RevokedError, SetupError, listed
 from repro_pipelines.maintenance import audit, gc
 from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import Work
+from repro_pipelines.orchestration.steps import StepContext
 from repro_pipelines.store.records.trust import Policy, PolicyChange
 from repro_pipelines.trust.log import SHARED, Log
 
@@ -20,7 +20,7 @@ class GcConfig(dg.Config):
     promoted_too: bool = Field(False, description="Also those that were promoted, but are not in production now.")
 
 
-def _gc(work: Work, config: GcConfig) -> dict[str, Any]:
+def _gc(work: StepContext, config: GcConfig) -> dict[str, Any]:
     """Frees what no kept model, ancestor, pin or running job needs."""
 
     def has_ended(run_id: str) -> bool:
@@ -37,7 +37,7 @@ class AuditConfig(dg.Config):
     pass
 
 
-def _audit(work: Work, _: AuditConfig) -> dict[str, Any]:
+def _audit(work: StepContext, _: AuditConfig) -> dict[str, Any]:
     """Reads back the whole store, and fails if anything is missing or altered."""
     found = audit.audit(work.store, work.keys)
     if found.problems:
@@ -50,7 +50,7 @@ class PolicyConfig(dg.Config):
     reason: str = "Set by hand."
 
 
-def _policy(work: Work, config: PolicyConfig) -> dict[str, Any]:
+def _policy(work: StepContext, config: PolicyConfig) -> dict[str, Any]:
     """Signs a change to what the verifier accepts."""
     while True:
         log = Log.read(work.store, work.keys, SHARED)

@@ -11,7 +11,7 @@ from repro_pipelines.inference.scorings import predict
 from repro_pipelines.maintenance import copies
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import Work
+from repro_pipelines.orchestration.steps import StepContext
 from repro_pipelines.promotion.attribution import cross
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.store.records.base import now
@@ -25,7 +25,7 @@ class PredictConfig(dg.Config):
     out: str = Field(description="The Delta table to write.")
 
 
-def _predict(work: Work, config: PredictConfig) -> dict[str, Any]:
+def _predict(work: StepContext, config: PredictConfig) -> dict[str, Any]:
     """Scores a table with a model, and records which."""
     model, reading = models.resolve(work.store, work.keys, config.model), sources.at_path(config.input, config.csv)
     rows, run = reading.rows(), work.context.run.run_id
@@ -39,7 +39,7 @@ class CrossConfig(dg.Config):
     b: str
 
 
-def _cross(work: Work, config: CrossConfig) -> dict[str, Any]:
+def _cross(work: StepContext, config: CrossConfig) -> dict[str, Any]:
     """Trains each of two models' recipes on the other's data, as experiments."""
     store, keys, run = work.store, work.keys, Run(id=work.context.run.run_id, began=now())
     a, b = (bundles.open_bundle(store, keys, models.resolve(store, keys, side)) for side in (config.a, config.b))
@@ -52,7 +52,7 @@ class RestoreConfig(dg.Config):
     folder: str
 
 
-def _restore(work: Work, config: RestoreConfig) -> dict[str, Any]:
+def _restore(work: StepContext, config: RestoreConfig) -> dict[str, Any]:
     """Repairs a stored bundle from a copy."""
     model, repaired = copies.restore(work.store, work.keys, Path(config.folder))
     return {"model": model, "repaired": repaired}

@@ -6,7 +6,7 @@ from typing import Any
 
 import dagster as dg
 
-from repro_pipelines.orchestration.steps import Work, reported
+from repro_pipelines.orchestration.steps import StepContext, reported
 
 Resources = Mapping[str, object]
 
@@ -17,7 +17,7 @@ class OneStep:
 
     name: str
     config: type[dg.Config]
-    body: Callable[[Work, Any], dict[str, Any]]
+    body: Callable[[StepContext, Any], dict[str, Any]]
 
     def job(self, prefix: str, resources: Resources) -> dg.JobDefinition:
         name, schema = f"{prefix}_{self.name}", self.config.to_config_schema().as_field()
@@ -25,7 +25,7 @@ class OneStep:
         @dg.op(name=f"{name}_step", config_schema=schema, required_resource_keys=set(resources))
         def op(context: dg.OpExecutionContext) -> dg.Output[dict[str, Any]]:
             with reported(context):
-                found = self.body(Work(context), self.config(**context.op_config))
+                found = self.body(StepContext(context), self.config(**context.op_config))
                 return dg.Output(found, metadata=found)
 
         @dg.job(name=name, description=self.body.__doc__, resource_defs=resources, executor_def=dg.in_process_executor)

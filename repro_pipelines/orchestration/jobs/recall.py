@@ -8,7 +8,7 @@ from pydantic import Field
 
 from repro_pipelines.orchestration import metadata, private
 from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import STAGES, Work, key_of
+from repro_pipelines.orchestration.steps import STAGES, StepContext, key_of
 from repro_pipelines.recall.plans import Plan, Recalls
 from repro_pipelines.recall.scopes import parse_scope
 from repro_pipelines.store.records.base import digest_of, short
@@ -33,7 +33,7 @@ class RecallConfig(dg.Config):
 def recall_step(graph: private.AssetGraph = None) -> OneStep:
     """`graph` stands in for the code location's, in a run that has no code location."""
 
-    def recall(work: Work, config: RecallConfig) -> dict[str, Any]:
+    def recall(work: StepContext, config: RecallConfig) -> dict[str, Any]:
         """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
         context, assets = work.context, graph or work.context.repository_def.asset_graph
         recalls, actor = Recalls(work.store, work.keys), work.actor(config.by)

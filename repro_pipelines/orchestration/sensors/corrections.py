@@ -23,7 +23,7 @@ def recall_sensor(name: str, pipelines: Sequence[Pipeline], job: dg.JobDefinitio
         versions, problems = watching.versions(name, {source: watched[source] for source in tainted & watched.keys()})
         requests = []
         for incident in waiting:
-            states = [versions[taint.source].state for taint in incident.taints if taint.source in versions]
+            states = [versions[taint.source].data_version for taint in incident.taints if taint.source in versions]
             if cursor.settled(incident.id, digest_of(states)):
                 requests.append(_continuing(incident, cursor.handle(incident.id)))
         return requests, " ".join(problems) or f"{len(waiting)} recall(s) wait for a correction."

@@ -39,9 +39,9 @@ def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any])
     def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
         versions, problems = watching.versions(name, watched)
         for seen in versions.values():
-            if cursor.reported.get(seen.name) != seen.state and not watched[seen.name][0].upstream:
+            if cursor.reported.get(seen.name) != seen.data_version and not watched[seen.name][0].upstream:
                 report_source(context.instance, seen)
-                cursor.reported[seen.name] = seen.state
+                cursor.reported[seen.name] = seen.data_version
 
         tick, requests = _Tick(context, cursor, versions, Incidents.read(open_store(context), open_keys(context))), []
         for pipeline in (pipeline for pipeline in pipelines if pipeline.follows_sources):
@@ -68,7 +68,10 @@ class _Tick:
         names = [source.name for source in pipeline.sources if sources.is_watchable(source)]
         if not self.versions.keys() >= set(names):
             return []
-        state, is_new = digest_of([self.versions[n].state for n in names]), pipeline.name not in self.cursor.watches
+        state, is_new = (
+            digest_of([self.versions[n].data_version for n in names]),
+            pipeline.name not in self.cursor.watches,
+        )
         settled = self.cursor.settled(pipeline.name, state)
         if not (settled or is_new):
             return []
@@ -86,7 +89,7 @@ class _Tick:
         if (candidate := candidates.newest(store, open_keys(self.context), pipeline.name)) is None:
             return None
         snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
-        return digest_of([seen.state for seen in snapshot.sources if seen.name in self.versions])
+        return digest_of([seen.data_version for seen in snapshot.sources if seen.name in self.versions])
 
     def _is_busy(self, pipeline: str) -> bool:
         """Whether a run or a recall is on its way to a model. A killed run may stay unfinished for ever."""

@@ -36,18 +36,18 @@ class SourceVersion(Value, frozen=True):
     upstream: Upstream | None = None
 
     @property
-    def place(self) -> str:
+    def source_id(self) -> str:
         return short(digest_of(self.table_id or self.location))
 
     @property
     def content(self) -> str:
         """Equal only for equal rows. A database's state is just what its cheap query says."""
-        return self.version if self.connector == "database" else self.state
+        return self.version if self.connector == "database" else self.data_version
 
     @property
-    def state(self) -> str:
+    def data_version(self) -> str:
         """Equal for as long as the rows are. It is the source's data version in Dagster."""
-        return f"{self.changed_in[:16]}@{self.place}"
+        return f"{self.changed_in[:16]}@{self.source_id}"
 
 
 class Column(Value, frozen=True):

@@ -160,7 +160,7 @@ class Scope(Value, frozen=True):
     where: str | None = None
 
 
-class Taint(Value, frozen=True):
+class AffectedSource(Value, frozen=True):
     """What an incident means for one source."""
 
     source: str
@@ -179,7 +179,7 @@ class Incident(Signed, frozen=True):
     kind: Literal["incident"] = "incident"
     source: str
     scope: Scope
-    taints: tuple[Taint, ...]
+    taints: tuple[AffectedSource, ...]
 
     @property
     def id(self) -> str:

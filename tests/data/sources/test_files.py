@@ -109,7 +109,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(project):
 
 def test_files_of_one_glob_may_widen_numbers_but_must_not_disagree(tmp_path):
     def rows():
-        return sources.Reading.now([FileSource("parts", "*.csv")], tmp_path).rows()
+        return sources.ResolvedSources.now([FileSource("parts", "*.csv")], tmp_path).rows()
 
     (tmp_path / "a.csv").write_text("id,x\n1,1\n")
     (tmp_path / "b.csv").write_text("x,id\n2.5,2\n")
