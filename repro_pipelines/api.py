@@ -26,7 +26,7 @@ from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Provenance, Scoring
 from repro_pipelines.store.records.trust import Entry
 from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,6 +51,7 @@ class Project:
         self._settings = Settings.of(self.root)
         self.store = Store(self._settings.store, self.root)
         self.keys = Keys.apart_from(self.store, self._settings.keys)
+        self.ledger = Ledger(self.store, self.keys)
 
     @cached_property
     def runner(self) -> "Runner":
@@ -65,28 +66,28 @@ class Project:
         return Launcher(self.root)
 
     def resolve(self, model: str) -> str:
-        return models.resolve(self.store, self.keys, model)
+        return models.resolve(self.ledger, model)
 
     def bundle(self, model: str) -> Bundle:
-        return bundles.open_bundle(self.store, self.keys, self.resolve(model))
+        return bundles.open_bundle(self.ledger, self.resolve(model))
 
     def models(self, pipeline: str | None = None) -> list[ModelStatus]:
         """Newest first. `audit` lists those that do not open."""
-        return status.listing(self.store, self.keys, pipeline).models
+        return status.listing(self.ledger, pipeline).models
 
     def show(self, model: str) -> ModelStatus:
-        return status.status_of(self.store, self.keys, self.bundle(model))
+        return status.status_of(self.ledger, self.bundle(model))
 
     def history(self, pipeline: str) -> list[Entry]:
         models.require_pipeline(self.store, pipeline)
-        return Log.read(self.store, self.keys, pipeline).entries
+        return self.ledger.log(pipeline).entries
 
     def verify(self, model: str) -> list[str]:
         """The problems, if there are any."""
-        return verify.verify(self.store, self.keys, self.resolve(model))
+        return verify.verify(self.ledger, self.resolve(model))
 
     def audit(self) -> Audit:
-        return audit(self.store, self.keys)
+        return audit(self.ledger)
 
     def rows(self, model: str) -> "pl.DataFrame":
         """The exact rows that the model was made from, with a `fold` column."""
@@ -128,7 +129,7 @@ class Project:
         # Only a source that names its upstream can be downstream of anything.
         known = not index.upstreams(self.store) and index.has_source(self.store, source)
         downstream = None if known else self.dagster.downstream_of(source)
-        return impact.impact(self.store, self.keys, source, scope, downstream).models
+        return impact.impact(self.ledger, source, scope, downstream).models
 
     def compare(self, a: str, b: str, *, attribute: bool = False) -> "ModelComparison":
         """`attribute` trains each model's recipe on the other's data, as experiments."""
@@ -138,7 +139,7 @@ class Project:
         if attribute:
             trained = self.dagster.one_step("cross", {"a": one.id, "b": other.id})
             crossings = self.bundle(trained["a_on_b"]), self.bundle(trained["b_on_a"])
-        return compare(self.store, self.keys, self.runner, one, other, crossings)
+        return compare(self.ledger, self.runner, one, other, crossings)
 
     def scoring_of(self, scores: PathLike) -> Scoring:
         """Which model made a table of scores, and from what."""
@@ -151,12 +152,12 @@ class Project:
         """If one is set. An outage is no reason to fail: the store has it all, and the next pass catches up."""
         if uri := setting(self.root, mlflow_mirror.URI):
             try:
-                mlflow_mirror.mirror(self.store, self.keys, uri)
+                mlflow_mirror.mirror(self.ledger, uri)
             except ReproError as error:
                 log.warning("%s", error)
 
     def load_model(self, model: str) -> "LoadedModel":
-        return LoadedModel(self, verify.usable(self.store, self.keys, self.resolve(model)))
+        return LoadedModel(self, verify.usable(self.ledger, self.resolve(model)))
 
 
 class LoadedModel:

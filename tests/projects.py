@@ -20,7 +20,6 @@ from repro_pipelines import api
 from repro_pipelines.cli import repro
 from repro_pipelines.project import dagster_home, import_from
 from repro_pipelines.scaffold import commit
-from repro_pipelines.trust.log import Log
 
 DECLARATION = {
     "sources": '[DeltaSource("points", "warehouse/points")]',
@@ -171,8 +170,12 @@ class Project:
     def keys(self):
         return api.Project(self.root).keys
 
+    @property
+    def ledger(self):
+        return api.Project(self.root).ledger
+
     def log(self, name="toy"):
-        return Log.read(self.store, self.keys, name)
+        return self.ledger.log(name)
 
     def stored(self, pattern):
         """Leaving out leases, which every run takes."""

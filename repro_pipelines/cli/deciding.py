@@ -21,7 +21,7 @@ def promote(model: str, reason: str | None) -> Report:
     """Approve a model, and put it through the gate."""
     project = Project()
     model = project.resolve(model)
-    pipeline = models.pipeline_of(project.store, project.keys, model)
+    pipeline = models.pipeline_of(project.ledger, model)
     return _decided(pipeline, {"model": model, "approve": True, "reason": reason})
 
 

@@ -89,7 +89,7 @@ def recall_source(
 ) -> Report:
     from repro_pipelines.recall.plans import Recalls
 
-    dagster, recalls, actor = project.dagster, Recalls(project.store, project.keys), Actor(user_name(), "")
+    dagster, recalls, actor = project.dagster, Recalls(project.ledger), Actor(user_name(), "")
     downstream = dagster.downstream_of(source)
     plan = recalls.plan(source, parse_scope(**scope), reason, actor, downstream=downstream, corrected=corrected)
     click.echo(f"{_table(plan.models)}\n{plan.summary}")

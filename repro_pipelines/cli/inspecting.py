@@ -70,7 +70,7 @@ def list_models(name: str | None, everything: bool) -> Report:
     project = Project()
     if name:
         models.require_pipeline(project.store, name)
-    found = status.listing(project.store, project.keys, name, None if everything or wants_json() else _NEWEST)
+    found = status.listing(project.ledger, name, None if everything or wants_json() else _NEWEST)
     lines = [
         (
             short(model.bundle.id),

@@ -115,7 +115,7 @@ def _diagnosed(wanted: str) -> Report:
 
 def replay_model(project: Project, wanted: str) -> Report:
     model = project.resolve(wanted)
-    outcome = project.dagster.replay(models.pipeline_of(project.store, project.keys, model), model)
+    outcome = project.dagster.replay(models.pipeline_of(project.ledger, model), model)
     if not (made := outcome.made.get("replay")):
         return Report({"model": model, "verdict": "ERROR"}, "", outcome.error)
     rows = [dict(record.data) for record in made["comparison"].records]

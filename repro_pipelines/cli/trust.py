@@ -9,7 +9,7 @@ from repro_pipelines.cli import options
 from repro_pipelines.cli.output import Report, columns, reporting
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.trust.keys import ROLES, Keys, Role
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.log import SHARED
 
 
 @click.command()
@@ -34,7 +34,7 @@ def policy(changes: dict[str, Any], reason: str) -> Report:
     project = Project()
     if changes:
         project.dagster.one_step("policy", {"changes": changes, "reason": reason})
-    current = Log.read(project.store, project.keys, SHARED).policy.as_json()
+    current = project.ledger.log(SHARED).policy.as_json()
     return Report(current, columns((name, str(value).lower()) for name, value in current.items()))
 
 

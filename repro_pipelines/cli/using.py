@@ -30,7 +30,7 @@ def try_edits(name: str, params: dict[str, Any]) -> Report:
     first = None if snapshots.newest(project.store, name) else project.dagster.pipeline(name, {"snapshot": {}})
     if first and first.error:
         raise first.error
-    found = trial(project.store, project.keys, project.runner, pipeline, params)
+    found = trial(project.ledger, project.runner, pipeline, params)
     lines = [("metric", "this try", "production", "change")]
     for metric, value in found.metrics.items():
         theirs = found.production_metrics.get(metric)
@@ -109,5 +109,5 @@ def mlflow() -> Report:
     project = Project()
     if not (uri := setting(project.root, mlflow_mirror.URI)):
         raise SetupError(f"Set {mlflow_mirror.URI} to the address of an MLflow server.")
-    added = mlflow_mirror.mirror(project.store, project.keys, uri)
+    added = mlflow_mirror.mirror(project.ledger, uri)
     return Report({"added": added}, f"MLflow is up to date; {sum(added.values()):,} version(s) were added.")

@@ -19,7 +19,7 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now, short
 from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.model import Scoring
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -28,18 +28,13 @@ _TABLE_NAME = "repro_pipelines scores"
 
 
 def predict(
-    store: Store,
-    keys: Keys,
-    runner: Runner,
-    model: str,
-    rows: pl.DataFrame,
-    sources: Sequence[SourceVersion],
-    out: str,
-    run: str,
+    ledger: Ledger, runner: Runner, model: str, rows: pl.DataFrame, sources: Sequence[SourceVersion], out: str, run: str
 ) -> Scoring:
     """Each call is a new version of the table at `out`, with the model's key columns and its predictions."""
-    bundle = verify.usable(store, keys, model)
-    store.require_outside(location := out if "://" in out else str(store.project / Path(out).expanduser()))
+    bundle = verify.usable(ledger, model)
+    ledger.store.require_outside(
+        location := out if "://" in out else str(ledger.store.project / Path(out).expanduser())
+    )
     key = list(bundle.provenance.snapshot.key)
     if rows.is_empty() or not set(key) <= set(rows.columns):
         raise DataError(
@@ -49,7 +44,7 @@ def predict(
         raise SetupError(f"{out} is a table that does not hold scores, and would be overwritten. Choose another place.")
 
     log.info("Scoring %s rows with model %s.", f"{rows.height:,}", short(model))
-    with open_scorer(store, runner, bundle.provenance, bundle.weight_files) as score:
+    with open_scorer(ledger.store, runner, bundle.provenance, bundle.weight_files) as score:
         scores = types.to_delta(rows[key].with_columns(score.predict(rows).alias(PREDICTION)))
     scoring = Scoring(
         model=model,
@@ -63,7 +58,7 @@ def predict(
         at=now(),
     )
     # The record comes first, so that there are never scores without one.
-    index.add_scoring(store, scoring, id := scoring.save(store))
+    index.add_scoring(ledger.store, scoring, id := scoring.save(ledger.store))
     told = CommitProperties(custom_metadata={"model": model, "record": id})
     try:
         write_deltalake(

@@ -10,7 +10,7 @@ from repro_pipelines.registry import bundles, status
 from repro_pipelines.registry.status import ModelStatus
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 URI = "REPRO_MLFLOW_URI"
 ALIAS = "production"
@@ -18,7 +18,7 @@ _MODEL_TAG = "repro.model"
 _LONGEST_DIGEST = 36
 
 
-def mirror(store: Store, keys: Keys, uri: str) -> dict[str, int]:
+def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
     """Returns how many versions were added to each registered model."""
     # MLflow would otherwise report usage, and retry a server that is down for minutes.
     for name, value in (
@@ -33,11 +33,11 @@ def mirror(store: Store, keys: Keys, uri: str) -> dict[str, int]:
     except ImportError:
         raise SetupError(f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra.") from None
     by_pipeline: dict[str, list[ModelStatus]] = {}
-    for model in reversed(status.listing(store, keys, None).models):
+    for model in reversed(status.listing(ledger, None).models):
         by_pipeline.setdefault(model.bundle.provenance.spec.pipeline, []).append(model)
     try:
         client = MlflowClient(uri, uri)
-        return {name: _mirror_pipeline(client, store, name, own) for name, own in by_pipeline.items()}
+        return {name: _mirror_pipeline(client, ledger.store, name, own) for name, own in by_pipeline.items()}
     except MlflowException as error:  # Its message may quote the URI, with a password.
         raise TransientError(
             f"MLflow at {URI} is not answering ({error.error_code}). The next pass catches up."

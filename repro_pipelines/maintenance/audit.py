@@ -12,14 +12,13 @@ from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle, Publication
 from repro_pipelines.store import images, index
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Reference, blob, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.records.model import Scoring
 from repro_pipelines.store.records.trust import Candidate, Collection, Incident, Promotion, Removal, Verdict
 from repro_pipelines.store.sequences import History
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import SHARED
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +42,8 @@ class Audit:
     files: int
 
 
-def audit(store: Store, keys: Keys) -> Audit:
-    paths, auditor = store.paths(""), _Auditor(store, keys)
+def audit(ledger: Ledger) -> Audit:
+    paths, auditor = ledger.store.paths(""), _Auditor(ledger)
     log.info("Reading back %s files.", f"{len(paths):,}")
 
     # 1. Whatever is signed verifies, and tells what else there must be.
@@ -52,7 +51,7 @@ def audit(store: Store, keys: Keys) -> Audit:
     auditor.open_bundles()
 
     # 2. Each pipeline's log, candidates, histories and index agree with each other.
-    for name in {*models.pipelines(store), *(b.provenance.spec.pipeline for b in auditor.bundles.values())}:
+    for name in {*models.pipelines(ledger.store), *(b.provenance.spec.pipeline for b in auditor.bundles.values())}:
         auditor.reconcile(name)
 
     # 3. Every file holds what it should, and has a place.
@@ -63,8 +62,9 @@ def audit(store: Store, keys: Keys) -> Audit:
 class _Auditor:
     """Goes on after each problem, so that one audit lists them all."""
 
-    def __init__(self, store: Store, keys: Keys) -> None:
-        self.store, self.keys = store, keys
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.store = store = ledger.store
         self.problems: set[str] = set()
         self.bundles: dict[str, Bundle] = {}
         self._children = index.children(store)
@@ -94,13 +94,13 @@ class _Auditor:
 
     def open_shared_log(self) -> None:
         with self._noting():
-            shared = Log.read(self.store, self.keys, SHARED)
+            shared = self.ledger.log(SHARED)
             self._freed = {table for entry in shared.of(Collection) for table in entry.tables}
             taints = (taint for incident in shared.of(Incident) for taint in incident.taints)
             self._needed += [blob(taint.wrong_rows) for taint in taints if taint.wrong_rows]
 
     def open_bundles(self) -> None:
-        for bundle in self._each(partial(bundles.open_bundle, self.store, self.keys), models.ids(self.store)):
+        for bundle in self._each(partial(bundles.open_bundle, self.ledger), models.ids(self.store)):
             self.bundles[bundle.id] = bundle
             self._needed += bundle.references()
         for found in self._each(partial(verify.contradictions, self.store), self.bundles.values()):
@@ -115,7 +115,7 @@ class _Auditor:
             self.problems.add(f"The candidate of model {short(id)} is missing from pipelines/{name}/candidates.")
         # Opening a model that is mentioned, and is not there, tells what it lacks.
         lost = (indexed | offered | judged) - removed - self.bundles.keys()
-        self._each(partial(bundles.open_bundle, self.store, self.keys), lost)
+        self._each(partial(bundles.open_bundle, self.ledger), lost)
         self._each(partial(self._published, indexed), own)
         self._histories(name, own)
         with self._noting():
@@ -124,7 +124,7 @@ class _Auditor:
     def _offered(self, name: str) -> set[str]:
         def load(file: str) -> Candidate | None:
             """One that a revoked key signed offers nothing. If its model has no other, the model is reported."""
-            return next(candidates.loaded(self.store, self.keys, name, [file]), None)
+            return next(candidates.loaded(self.ledger, name, [file]), None)
 
         found = self._each(load, candidates.names(self.store, name))
         self._recorded += [Folds.reference(candidate.folds) for candidate in found]
@@ -133,7 +133,7 @@ class _Auditor:
     def _logged(self, name: str) -> tuple[set[str], set[str]]:
         """The models that have been judged, and those that have been removed."""
         with self._noting():
-            history = Log.read(self.store, self.keys, name)
+            history = self.ledger.log(name)
             judged = {entry.model for entry in history.entries if isinstance(entry, Verdict | Promotion)}
             # A void verdict stops being a problem once its model has been replayed again.
             for void in (entry for entry in history.void if isinstance(entry, Verdict)):

@@ -10,6 +10,7 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.project import Settings
 from repro_pipelines.store.objects import Store
 from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 Context = dg.OpExecutionContext | dg.SensorEvaluationContext
 
@@ -79,10 +80,12 @@ def open_store(context: Context) -> Store:
     return Store(resource.location, Path(resource.project) if resource.project else None)
 
 
-def open_keys(context: Context) -> Keys:
-    return Keys.apart_from(open_store(context), Path(getattr(context.resources, KEYS).folder))
+def open_ledger(context: Context) -> Ledger:
+    store = open_store(context)
+    folder = Path(getattr(context.resources, KEYS).folder)
+    return Ledger(store, Keys.apart_from(store, folder))
 
 
 def open_runner(context: Context) -> Runner:
     resource: RunnerResource = getattr(context.resources, RUNNER)
-    return Runner(Path(resource.cache), open_keys(context), resource.docker)
+    return Runner(Path(resource.cache), open_ledger(context).keys, resource.docker)

@@ -12,13 +12,13 @@ import dagster as dg
 
 from repro_pipelines.errors import ReproError, SetupError, TransientError, listed
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.orchestration.resources import open_keys, open_runner, open_store
+from repro_pipelines.orchestration.resources import open_ledger, open_runner
 from repro_pipelines.project import user_name
 from repro_pipelines.store import leases
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.records.trust import Actor
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 Stage = Literal["snapshot", "folds", "model", "replay", "production", "predictions"]
 STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production")
@@ -93,12 +93,12 @@ class StepContext:
     context: dg.OpExecutionContext
 
     @cached_property
-    def store(self) -> Store:
-        return open_store(self.context)
+    def ledger(self) -> Ledger:
+        return open_ledger(self.context)
 
-    @cached_property
-    def keys(self) -> Keys:
-        return open_keys(self.context)
+    @property
+    def store(self) -> Store:
+        return self.ledger.store
 
     @property
     def runner(self) -> Runner:

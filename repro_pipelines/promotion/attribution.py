@@ -18,13 +18,13 @@ from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.records.model import Provenance, Run
 from repro_pipelines.store.records.trust import Candidate
 from repro_pipelines.training import builder
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 
-def cross(store: Store, keys: Keys, runner: Runner, recipe: Bundle, data: Bundle, run: Run) -> Bundle:
+def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run) -> Bundle:
     """The query belongs to the recipe; source versions and folds to the data."""
     how, what = recipe.provenance, data.provenance
-    factors = differences(store, how, what).keys()
+    factors = differences(ledger.store, how, what).keys()
     if factors.isdisjoint({"data", "split"}):
         return recipe
     if factors <= {"data", "split"}:
@@ -33,22 +33,26 @@ def cross(store: Store, keys: Keys, runner: Runner, recipe: Bundle, data: Bundle
     if how.snapshot.key != what.snapshot.key or not needed <= what.folds.counts.keys():
         raise DataError("The two models have other keys or other kinds of folds, so they cannot be crossed.")
 
-    snapshot = (what.snapshot if "query" not in factors else _requeried(store, how, what)).model_copy(
+    snapshot = (what.snapshot if "query" not in factors else _requeried(ledger.store, how, what)).model_copy(
         update={"pipeline": how.spec.pipeline, "pinned_by": "run"}
     )
-    Incidents.read(store, keys).require_clear(snapshot)
-    folds = what.folds if "query" not in factors else _folds_for(store, snapshot, what, how)
-    folds = folds.model_copy(update={"snapshot": snapshot.save(store)})
-    index.add_source_reads(store, snapshot, folds.snapshot)
+    Incidents.read(ledger).require_clear(snapshot)
+    folds = what.folds if "query" not in factors else _folds_for(ledger.store, snapshot, what, how)
+    folds = folds.model_copy(update={"snapshot": snapshot.save(ledger.store)})
+    index.add_source_reads(ledger.store, snapshot, folds.snapshot)
     rows = {
         "snapshot": snapshot.identity,
         "snapshot_fingerprint": snapshot.fingerprint,
         "folds_fingerprint": folds.fingerprint,
     }
     origin = builder.Origin(how.commit, how.lock, how.declaration, how.compute)
-    bundle, _ = builder.model_for(store, keys, runner, how.spec.model_copy(update=rows), folds.save(store), origin, run)
-    offered = Candidate(pipeline=how.spec.pipeline, model=bundle.id, folds=folds.save(store), run=run, experiment=True)
-    candidates.save(store, keys, offered)
+    bundle, _ = builder.model_for(
+        ledger, runner, how.spec.model_copy(update=rows), folds.save(ledger.store), origin, run
+    )
+    offered = Candidate(
+        pipeline=how.spec.pipeline, model=bundle.id, folds=folds.save(ledger.store), run=run, experiment=True
+    )
+    candidates.save(ledger, offered)
     return bundle
 
 

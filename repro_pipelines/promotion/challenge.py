@@ -14,45 +14,43 @@ from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Actor, Candidate, Comparison
-from repro_pipelines.trust import log as logs
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 
-def unseen_rows(store: Store, keys: Keys, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
+def unseen_rows(ledger: Ledger, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
     """The held-out rows of `judged` that no model or ancestor has seen."""
 
     def seen(bundle: Bundle) -> pl.Expr:
         return pl.col(FOLD_COLUMN).is_in(fits.seen_folds(bundle.provenance.spec.fits[-1]))
 
     key = list(judged.provenance.snapshot.key)
-    rows = with_folds(store, judged.provenance.folds_record)
+    rows = with_folds(ledger.store, judged.provenance.folds_record)
     rows = rows.filter(~seen(judged), pl.col(FOLD_COLUMN) != GAP).drop(FOLD_COLUMN)
     names = {seen.name for seen in judged.provenance.snapshot.sources}
-    ancestors = (ancestor for other in others for ancestor in models.ancestors(store, keys, other.provenance.spec))
+    ancestors = (ancestor for other in others for ancestor in models.ancestors(ledger, other.provenance.spec))
     for other in (*others, *(a for a in ancestors if names & {seen.name for seen in a.provenance.snapshot.sources})):
         if list(other.provenance.snapshot.key) != key:
             raise DataError(f"Model {short(other.id)} has another key, so what it trained on cannot be told apart.")
-        rows = ids.without(rows, ids_with_folds(store, other.provenance.folds).filter(seen(other)), key)
+        rows = ids.without(rows, ids_with_folds(ledger.store, other.provenance.folds).filter(seen(other)), key)
     if rows.is_empty():
         raise DataError("There is no held-out row that none of the models trained on.")
     return rows
 
 
-def challenge(store: Store, keys: Keys, runner: Runner, candidate: Candidate, production: str, actor: Actor) -> None:
+def challenge(ledger: Ledger, runner: Runner, candidate: Candidate, production: str, actor: Actor) -> None:
     """Sign a comparison into the log, for the gate to read."""
-    new, old = (bundles.open_bundle(store, keys, model) for model in (candidate.model, production))
+    new, old = (bundles.open_bundle(ledger, model) for model in (candidate.model, production))
     try:
-        rows = unseen_rows(store, keys, new, [old])
+        rows = unseen_rows(ledger, new, [old])
         log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
         with (
-            open_scorer(store, runner, old.provenance, old.weight_files) as incumbent,
-            open_scorer(store, runner, new.provenance, new.weight_files) as challenger,
+            open_scorer(ledger.store, runner, old.provenance, old.weight_files) as incumbent,
+            open_scorer(ledger.store, runner, new.provenance, new.weight_files) as challenger,
         ):
             # One `evaluate` judges both, so a metric means the same for each.
             [[theirs, ours]] = challenger.evaluate(rows, [incumbent.predict(rows), challenger.predict(rows)])
@@ -67,4 +65,4 @@ def challenge(store: Store, keys: Keys, runner: Runner, candidate: Candidate, pr
         production_metrics=theirs,
         **actor.says(f"Scored against {short(production)} on {rows.height:,} rows that neither trained on."),
     )
-    logs.record(store, keys, candidate.pipeline, comparison)
+    ledger.append(candidate.pipeline, comparison)

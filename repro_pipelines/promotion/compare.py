@@ -15,8 +15,7 @@ from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.promotion.challenge import unseen_rows
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.objects import Store
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -58,16 +57,16 @@ class ModelComparison:
 
 
 def compare(
-    store: Store, keys: Keys, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None = None
+    ledger: Ledger, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None = None
 ) -> ModelComparison:
     """`crossings` are A's recipe on B's data, and B's recipe on A's."""
-    factors = differences(store, a.provenance, b.provenance)
+    factors = differences(ledger.store, a.provenance, b.provenance)
     statement = f"They differ only in {listed(factors)}." if factors else "They were made from the same inputs."
     if confounded := len(factors) > 1:
         statement = f"This comparison is confounded: {listed(factors)} all differ, so no one of them explains the gap."
     told = partial(ModelComparison, a.id, b.id, factors, a.weights == b.weights, confounded, statement)
     try:
-        rows, draws = _scores(store, keys, runner, a, b, crossings)
+        rows, draws = _scores(ledger, runner, a, b, crossings)
     except (DataError, TrainerError) as error:
         return told(rows=0, metrics={}, not_scored=str(error))
     shared = (name for name in draws[0][0] if all(name in metrics for metrics in draws[0]))
@@ -75,14 +74,14 @@ def compare(
 
 
 def _scores(
-    store: Store, keys: Keys, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None
+    ledger: Ledger, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None
 ) -> tuple[int, list[list[Metrics]]]:
     """On B's unseen rows, then on each resample of them: B's `evaluate` of A, B and any crossings."""
-    rows, key = unseen_rows(store, keys, b, [a, *(crossings or ())]), b.provenance.snapshot.key
+    rows, key = unseen_rows(ledger, b, [a, *(crossings or ())]), b.provenance.snapshot.key
     for_a = rows
     if a.provenance.snapshot.query.text != b.provenance.snapshot.query.text:
         # A's recipe needs the features of A's query, for the same ids.
-        for_a = stored_rows.of_snapshot(store, (crossings[0] if crossings else a).provenance.snapshot)
+        for_a = stored_rows.of_snapshot(ledger.store, (crossings[0] if crossings else a).provenance.snapshot)
         for_a, rows = ids.among(for_a, rows, key), ids.among(rows, for_a, key)
         if rows.is_empty():
             raise DataError("The two queries have no held-out id in common.")
@@ -90,9 +89,9 @@ def _scores(
     log.info("Scoring %s models on %s rows that none of them trained on.", len(plan), f"{rows.height:,}")
     predicted = {}
     for id, (model, features) in {model.id: (model, features) for model, features in plan}.items():
-        with open_scorer(store, runner, model.provenance, model.weight_files) as score:
+        with open_scorer(ledger.store, runner, model.provenance, model.weight_files) as score:
             predicted[id] = score.predict(features)
-    with open_scorer(store, runner, b.provenance, b.weight_files) as judge:
+    with open_scorer(ledger.store, runner, b.provenance, b.weight_files) as judge:
         group = b.provenance.folds.split.get("group")
         predictions = [predicted[model.id] for model, _ in plan]
         return rows.height, judge.evaluate(rows, predictions, resamples=RESAMPLES, group=group)

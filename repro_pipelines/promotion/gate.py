@@ -9,7 +9,6 @@ from repro_pipelines.pipeline import Gate
 from repro_pipelines.registry import bundles, candidates, models, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot
@@ -22,7 +21,7 @@ from repro_pipelines.store.records.trust import (
     Verdict,
     sortable,
 )
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import SHARED, Log
 from repro_pipelines.trust.policy import objections
 
@@ -39,8 +38,7 @@ class Decision:
 
 
 def decide(
-    store: Store,
-    keys: Keys,
+    ledger: Ledger,
     candidate: Candidate,
     gate: Gate,
     actor: Actor,
@@ -54,22 +52,22 @@ def decide(
     """
     model, by_hand = candidate.model, approved_for is not None
     try:
-        bundle = _intact(store, keys, model)
+        bundle = _intact(ledger, model)
         while True:
-            log = Log.read(store, keys, candidate.pipeline)
+            log = ledger.log(candidate.pipeline)
             current = log.production.model if log.production else None
 
             # 1. Unless a person decides, the model is the pipeline's own and its newest.
             if not by_hand and candidate.experiment:
                 raise CheckError(EXPERIMENT)
-            if not by_hand and current != model and (overtaken := _overtaken(log, candidate)):
+            if not by_hand and current != model and (overtaken := _overtaken(ledger, log, candidate)):
                 return Decision(model, "superseded", overtaken)
 
             # 2. It replayed, and its rows are not known to be wrong.
-            verdict = _passed(log, bundle)
-            snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
-            Incidents.read(store, keys).require_clear(snapshot)
-            if inherited := models.recall_in_line(store, keys, bundle, itself=False):
+            verdict = _passed(ledger, log, bundle)
+            snapshot = Snapshot.load(ledger.store, Folds.load(ledger.store, candidate.folds).snapshot)
+            Incidents.read(ledger).require_clear(snapshot)
+            if inherited := models.recall_in_line(ledger, bundle, itself=False):
                 raise CheckError(inherited)
             if (recall := log.recalled.get(model)) and candidate.run.began > recall.at:
                 log.append(Reinstatement(model=model, **actor.says("A version that is right gives the same rows.")))
@@ -106,12 +104,12 @@ def decide(
         return Decision(model, "refused", str(error))
 
 
-def roll_back(store: Store, keys: Keys, pipeline: str, to: str | None, actor: Actor, reason: str) -> Decision:
+def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reason: str) -> Decision:
     """Return to a model that has been in production: `to`, or else the last one that is not recalled."""
     while True:
-        log = Log.read(store, keys, pipeline)
+        log = ledger.log(pipeline)
         *earlier, current = _succession(log) or [""]
-        usable = (m for m in reversed(earlier) if m not in log.recalled and store.exists(bundles.manifest_of(m)))
+        usable = (m for m in reversed(earlier) if m not in log.recalled and ledger.store.exists(bundles.manifest_of(m)))
         model = to or next(usable, None)
         if model is None and not earlier:
             raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
@@ -119,8 +117,8 @@ def roll_back(store: Store, keys: Keys, pipeline: str, to: str | None, actor: Ac
         try:
             if model not in (entry.model for entry in log.of(Promotion)):
                 raise CheckError("It has never been in production. `repro promote` takes it through the gate.")
-            bundle = _intact(store, keys, model)
-            _passed(log, bundle)
+            bundle = _intact(ledger, model)
+            _passed(ledger, log, bundle)
             _require_not_recalled(log, model)
         except CheckError as error:
             return Decision(model, "refused", str(error))
@@ -141,27 +139,27 @@ def _succession(log: Log) -> list[str]:
     return models
 
 
-def _overtaken(log: Log, candidate: Candidate) -> str | None:
+def _overtaken(ledger: Ledger, log: Log, candidate: Candidate) -> str | None:
     """Why an automatic promotion would undo something newer."""
     if (current := log.production) is None:
         return None
     last = next((e for e in reversed(log.of(Promotion)) if candidate.model in (e.model, e.replaces)), None)
     if last and last.replaces == candidate.model and last.candidate is None:
         return f"{last.by} took it out of production ({last.reason}), so only a person puts it back."
-    newest = candidates.newest(log.store, log.keys, log.pipeline, model=current.model)
+    newest = candidates.newest(ledger, log.pipeline, model=current.model)
     if max(current.candidate or sortable(current.at), newest.name if newest else "") > candidate.name:
         return f"Model {short(current.model)}, from a later run or decision, is in production."
     return None
 
 
-def _intact(store: Store, keys: Keys, model: str) -> Bundle:
-    bundle = bundles.open_bundle(store, keys, model)
-    if problems := verify.damage(store, bundle):
+def _intact(ledger: Ledger, model: str) -> Bundle:
+    bundle = bundles.open_bundle(ledger, model)
+    if problems := verify.damage(ledger.store, bundle):
         raise CheckError(listed(problems, 3))
     return bundle
 
 
-def _passed(log: Log, bundle: Bundle) -> Verdict:
+def _passed(ledger: Ledger, log: Log, bundle: Bundle) -> Verdict:
     # 1. The verifier has judged exactly this model and manifest.
     verdict = log.verdict_on(bundle.id, bundle.provenance.training_key)
     if verdict is None:
@@ -177,7 +175,7 @@ def _passed(log: Log, bundle: Bundle) -> Verdict:
         raise CheckError("Its verdict is signed with the builder's key. Give the verifier a key of its own.")
 
     # 3. The replay meets the verifier's policy as it is now.
-    policy = Log.read(log.store, log.keys, SHARED).policy
+    policy = ledger.log(SHARED).policy
     for objection in objections(
         policy, bundle.provenance, verdict.match, verdict.runtime, self_verified=verdict.self_verified
     ):

@@ -9,11 +9,9 @@ from typing import Any
 from repro_pipelines.errors import DataError, NotFoundError, listed
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.trust import Scope
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -50,9 +48,9 @@ class Impact:
     """The last read of each source that the fault can reach."""
 
 
-def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
+def impact(ledger: Ledger, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
     """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
-    everything, upstreams = index.source_reads(store), index.upstreams(store)
+    everything, upstreams = index.source_reads(ledger.store), index.upstreams(ledger.store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
     # Another pipeline may read the same table under another name.
     places = {seen.source_id for seen in everything if seen.source in names}
@@ -71,16 +69,16 @@ def impact(store: Store, keys: Keys, source: str, scope: Scope, downstream: Coll
         # Polars and deltalake take longer to import than a question about versions takes to answer.
         from repro_pipelines.recall import wrong_rows
 
-        findings = wrong_rows.locate(store, in_range, scope.where)
+        findings = wrong_rows.locate(ledger.store, in_range, scope.where)
     # A derived table may carry the fault for as long as it likes, so only the start of the range narrows it.
     start = Scope(since=scope.since)
     for seen in (seen for seen in indirect if in_scope(start, seen)):
         findings[seen] = Finding(False, f"It reads {seen.source}, which is made from {source}.")
 
     latest = {seen.source: seen for seen in sorted([*direct, *indirect], key=lambda seen: seen.read_at)}
-    models = affected(store, keys, findings.items())
+    models = affected(ledger, findings.items())
     for entry in (entry for entry in models if entry.finding.ids is not None):
-        entry.folds = wrong_rows.folds_of(store, keys, entry)
+        entry.folds = wrong_rows.folds_of(ledger, entry)
     return Impact(models, list(findings), names, latest)
 
 
@@ -97,11 +95,11 @@ def in_scope(scope: Scope, seen: SourceRead) -> bool:
     )
 
 
-def affected(store: Store, keys: Keys, findings: Iterable[tuple[SourceRead, Finding]]) -> list[Affected]:
+def affected(ledger: Ledger, findings: Iterable[tuple[SourceRead, Finding]]) -> list[Affected]:
     """The models made from these reads and all that descend from them, those in production first."""
     found: dict[str, Affected] = {}
-    made_from = cache(lambda pipeline: index.models(store, pipeline))
-    production = cache(lambda pipeline: (entry := Log.read(store, keys, pipeline).production) and entry.model)
+    made_from = cache(lambda pipeline: index.models(ledger.store, pipeline))
+    production = cache(lambda pipeline: (entry := ledger.log(pipeline).production) and entry.model)
     by_rows = defaultdict(list)
     for seen, finding in findings:
         by_rows[seen.pipeline, seen.rows].append((seen.version, finding))
@@ -111,7 +109,7 @@ def affected(store: Store, keys: Keys, findings: Iterable[tuple[SourceRead, Find
         for model in made_from(pipeline).get(rows, ()):
             found[model] = Affected(model, pipeline, model == production(pipeline), surest, versions)
 
-    children, pending = index.children(store), list(found.values())
+    children, pending = index.children(ledger.store), list(found.values())
     while pending:
         parent = pending.pop()
         for pipeline, model in children.get(parent.model, ()):

@@ -11,13 +11,12 @@ from repro_pipelines.recall.impact import Affected, Finding
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
-from repro_pipelines.store.objects import Store, sha256
+from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records.base import blob, now, save_blob, short
 from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.trust import Actor, AffectedSource, Correction, Incident, Recall, Scope
-from repro_pipelines.trust import log
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import SHARED
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Recalls:
-    store: Store
-    keys: Keys
+    ledger: Ledger
 
     def plan(
         self,
@@ -62,20 +60,20 @@ class Recalls:
         corrected: bool = False,
     ) -> Plan:
         """`corrected` is a person's word that the sources are right as they stand."""
-        incidents, blobs = Incidents.read(self.store, self.keys), list[bytes]()
+        incidents, blobs = Incidents.read(self.ledger), list[bytes]()
         # Asking again continues the same recall. A new incident would also bar the replacements.
         same = (known for known in incidents.all.values() if (known.source, known.scope) == (source, scope))
         known = next((known for known in same if known.reason == reason or incidents.waiting(known)), None)
         details: dict[str, Affected] = {}
         if (incident := known) is None:
-            found = impact.impact(self.store, self.keys, source, scope, downstream)
+            found = impact.impact(self.ledger, source, scope, downstream)
             details = {entry.model: entry for entry in found.models}
             taints = tuple(self._taint(found, last, scope, blobs) for last in found.latest.values())
             incident = Incident(source=source, scope=scope, taints=taints, **actor.says(reason))
 
         corrections = self._corrections(incidents, incident, corrected)
         after = Incidents(incidents.all, incidents.corrections | {(incident.id, v.name): v for v in corrections})
-        source_reads = index.source_reads(self.store)
+        source_reads = index.source_reads(self.ledger.store)
         models = [details.get(entry.model, entry) for entry in self._reached(after, incident, source_reads)]
         waiting = [taint.source for taint in after.waiting(incident)]
         blocked = {seen.pipeline for seen in source_reads if seen.source in waiting}
@@ -86,18 +84,18 @@ class Recalls:
         """Each write stands alone, so an interrupted recall is finished by planning and applying it again."""
         incident = plan.incident
         for content in plan.blobs:
-            save_blob(self.store, content)
+            save_blob(self.ledger.store, content)
         if plan.is_new:
-            log.record(self.store, self.keys, SHARED, incident)
+            self.ledger.append(SHARED, incident)
         for pipeline in sorted({entry.pipeline for entry in plan.models}):
-            earlier = Log.read(self.store, self.keys, pipeline).of(Recall)
+            earlier = self.ledger.log(pipeline).of(Recall)
             barred = {model for entry in earlier if entry.incident == incident.id for model in entry.models}
             if new := [e.model for e in plan.models if e.pipeline == pipeline and e.model not in barred]:
                 recall = Recall(incident=incident.id, models=tuple(new), **actor.says(incident.reason))
-                log.record(self.store, self.keys, pipeline, recall)
+                self.ledger.append(pipeline, recall)
         for version in plan.corrections:
             said = actor.says(f"{version.name} is right again at version {short(version.version)}.")
-            log.record(self.store, self.keys, SHARED, Correction(incident=incident.id, version=version, **said))
+            self.ledger.append(SHARED, Correction(incident=incident.id, version=version, **said))
 
     def _reached(self, incidents: Incidents, incident: Incident, source_reads: list[SourceRead]) -> list[Affected]:
         wrong = {seen.snapshot for seen in source_reads if incidents.covers(incident, seen)}
@@ -106,11 +104,11 @@ class Recalls:
         right = {(s.pipeline, s.rows) for s in source_reads if s.read_at > recorded and s.snapshot not in wrong}
         reached = [s for s in source_reads if incidents.covers(incident, s) and (s.pipeline, s.rows) not in right]
         finding = Finding(True, "It was made from a recalled version.")
-        return impact.affected(self.store, self.keys, ((seen, finding) for seen in reached))
+        return impact.affected(self.ledger, ((seen, finding) for seen in reached))
 
     def _taint(self, found: impact.Impact, last: SourceRead, scope: Scope, blobs: list[bytes]) -> AffectedSource:
         states = tuple(sorted({seen.data_version for seen in found.wrong if seen.source == last.source}))
-        seen = wrong_rows.version_of(self.store, last)
+        seen = wrong_rows.version_of(self.ledger.store, last)
         current = self._current(seen)
         taint = AffectedSource(
             source=last.source, direct=last.source in found.direct, states=states, still_wrong=current or seen
@@ -127,7 +125,7 @@ class Recalls:
             return taint.model_copy(update={"still_wrong": None})
         if scope.where is None:
             return taint
-        rows = wrong_rows.at(current, self.store.project, scope.where)
+        rows = wrong_rows.at(current, self.ledger.store.project, scope.where)
         if rows.is_empty():
             return taint.model_copy(update={"still_wrong": None})
         blobs.append(row_digests(rows).tobytes())
@@ -135,7 +133,7 @@ class Recalls:
 
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
-            return sources.ResolvedSources.now([sources.declared(seen)], self.store.project).versions[0]
+            return sources.ResolvedSources.now([sources.declared(seen)], self.ledger.store.project).versions[0]
         except (DataError, SetupError):
             return None
 
@@ -160,15 +158,15 @@ class Recalls:
     def _is_corrected(self, incident: Incident, taint: AffectedSource, current: SourceVersion) -> bool:
         """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
         assert taint.still_wrong
-        rewritten = sources.was_rewritten(taint.still_wrong, current, self.store.project)
+        rewritten = sources.was_rewritten(taint.still_wrong, current, self.ledger.store.project)
         if taint.wrong_rows is None or incident.scope.where is None or rewritten is False:
             return bool(rewritten)
         try:
-            rows = wrong_rows.at(current, self.store.project, incident.scope.where)
+            rows = wrong_rows.at(current, self.ledger.store.project, incident.scope.where)
         except DataError:
             return False
         if not set(taint.columns) <= set(rows.columns):
             return rows.is_empty()
-        wrong = blob(taint.wrong_rows).read(self.store)
+        wrong = blob(taint.wrong_rows).read(self.ledger.store)
         known = {wrong[start : start + 32] for start in range(0, len(wrong), 32)}
         return known.isdisjoint(row_digests(rows[list(taint.columns)]).tolist())

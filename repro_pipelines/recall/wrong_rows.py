@@ -17,7 +17,7 @@ from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 
 class _MisfitError(DataError):
@@ -96,10 +96,10 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     return Finding(True, f"It has {present.height:,} of the source's {wrong.height:,} such row(s).", present[key])
 
 
-def folds_of(store: Store, keys: Keys, entry: Affected) -> dict[str, int] | None:
+def folds_of(ledger: Ledger, entry: Affected) -> dict[str, int] | None:
     try:
-        made_with = bundles.open_bundle(store, keys, entry.model).provenance.folds
-        placed = rows.folds_of(store, made_with, entry.finding.ids, entry.finding.ids.columns)[FOLD_COLUMN]
+        made_with = bundles.open_bundle(ledger, entry.model).provenance.folds
+        placed = rows.folds_of(ledger.store, made_with, entry.finding.ids, entry.finding.ids.columns)[FOLD_COLUMN]
         return {fold: int((placed == fold).sum()) for fold in made_with.counts}
     except IntegrityError:
         return None

@@ -12,7 +12,7 @@ from repro_pipelines.store import index
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import Digest, Reference, Value, canonical, copy_all, short
 from repro_pipelines.store.records.model import Provenance, TrainingSpec
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 SPEC, METRICS, PROVENANCE, INDEX = "training-spec.json", "metrics.json", "_provenance.json", "files.json"
 MANIFEST_SUFFIX = ".sigstore.json"
@@ -111,14 +111,14 @@ class Bundle:
         return folder
 
 
-def open_bundle(store: Store, keys: Keys, model: str) -> Bundle:
-    manifest, path = store.get(manifest_of(model)), f"{folder_of(model)}/{PROVENANCE}"
-    files = manifests.signed_files(keys, manifest, f"The manifest {manifest_of(model)}")
+def open_bundle(ledger: Ledger, model: str) -> Bundle:
+    manifest, path = ledger.store.get(manifest_of(model)), f"{folder_of(model)}/{PROVENANCE}"
+    files = manifests.signed_files(ledger.keys, manifest, f"The manifest {manifest_of(model)}")
     if id_of(files) != model:
         raise IntegrityError(f"{manifest_of(model)} is the manifest of another model, {short(id_of(files))}.")
     if missing := sorted({SPEC, METRICS, PROVENANCE} - files.keys()):
         raise IntegrityError(f"{manifest_of(model)} does not list {listed(missing)}.")
-    provenance = Provenance.parse(Reference(path, files[PROVENANCE]).read(store), path)
+    provenance = Provenance.parse(Reference(path, files[PROVENANCE]).read(ledger.store), path)
     if provenance.model != model:
         raise IntegrityError(f"{path} is the provenance of another model, {short(provenance.model)}.")
     return Bundle(provenance, sha256(manifest), files)
@@ -134,31 +134,31 @@ def claims(store: Store) -> dict[str, str]:
     return dict(store.each(lambda path: (Publication.parse(store.get(path), path).model, path), paths))
 
 
-def trained(store: Store, keys: Keys, spec: TrainingSpec) -> Bundle | None:
+def trained(ledger: Ledger, spec: TrainingSpec) -> Bundle | None:
     """The model that this training key has. A publication that was interrupted is completed."""
     path = publication_of(spec.pipeline, spec.key)
-    if not store.exists(path):
+    if not ledger.store.exists(path):
         return None
-    found = Publication.parse(store.get(path), path)
-    if not store.exists(manifest_of(found.model)):
-        store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
-        store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
-        index.add_model(store, spec, found.model)
+    found = Publication.parse(ledger.store.get(path), path)
+    if not ledger.store.exists(manifest_of(found.model)):
+        ledger.store.put(f"{folder_of(found.model)}/{PROVENANCE}", found.provenance.encode())
+        ledger.store.put(f"{folder_of(found.model)}/{INDEX}", found.index.encode())
+        index.add_model(ledger.store, spec, found.model)
         # A model is listed from the moment that it has a manifest, so that comes last.
-        store.put(manifest_of(found.model), found.manifest.encode())
+        ledger.store.put(manifest_of(found.model), found.manifest.encode())
     try:
-        bundle = open_bundle(store, keys, found.model)
+        bundle = open_bundle(ledger, found.model)
     except RevokedError:
         # Nothing vouches for that model now, so the key is free to be trained and signed anew.
-        store.delete(manifest_of(found.model))
-        store.delete(path)
+        ledger.store.delete(manifest_of(found.model))
+        ledger.store.delete(path)
         return None
     if bundle.provenance.training_key != spec.key:
         raise IntegrityError(f"{path} was altered: it names a model that was trained from other inputs.")
     return bundle
 
 
-def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> Bundle:
+def publish(ledger: Ledger, draft: Draft, provenance: Provenance) -> Bundle:
     """Store the draft. If another run has published this training key meanwhile, return its model instead."""
     folder, told = folder_of(provenance.model), _readable(provenance.as_json())
     contents: dict[str, bytes | Path] = {_WEIGHTS + path: draft.folder / path for path in draft.weights}
@@ -170,16 +170,16 @@ def publish(store: Store, keys: Keys, draft: Draft, provenance: Provenance) -> B
             for path, content in sorted((contents | {PROVENANCE: told.encode()}).items())
         ]
     )
-    manifest = manifests.sign(keys, provenance, files | {INDEX: sha256(listing.encode())})
+    manifest = manifests.sign(ledger.keys, provenance, files | {INDEX: sha256(listing.encode())})
 
-    store.each(lambda path: store.put(f"{folder}/{path}", contents[path]), contents)
+    ledger.store.each(lambda path: ledger.store.put(f"{folder}/{path}", contents[path]), contents)
     publication = Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
-    store.create(publication_of(draft.spec.pipeline, draft.spec.key), publication.stored)
-    bundle = trained(store, keys, draft.spec)
+    ledger.store.create(publication_of(draft.spec.pipeline, draft.spec.key), publication.stored)
+    bundle = trained(ledger, draft.spec)
     assert bundle
     if bundle.id != provenance.model:
         for path in contents:
-            store.delete(f"{folder}/{path}")
+            ledger.store.delete(f"{folder}/{path}")
     return bundle
 
 

@@ -8,7 +8,7 @@ from repro_pipelines.errors import IntegrityError, RevokedError
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.trust import Candidate
 from repro_pipelines.trust import signatures
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 _CANDIDATE = signatures.predicate_type("candidate")
 
@@ -17,14 +17,16 @@ def _folder(pipeline: str) -> str:
     return f"pipelines/{pipeline}/candidates"
 
 
-def save(store: Store, keys: Keys, candidate: Candidate) -> None:
-    signed = signatures.sign(keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json())
-    store.create(f"{_folder(candidate.pipeline)}/{candidate.name}.json", signed)
+def save(ledger: Ledger, candidate: Candidate) -> None:
+    signed = signatures.sign(ledger.keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json())
+    ledger.store.create(f"{_folder(candidate.pipeline)}/{candidate.name}.json", signed)
 
 
-def load(store: Store, keys: Keys, pipeline: str, name: str) -> Candidate:
+def load(ledger: Ledger, pipeline: str, name: str) -> Candidate:
     path = f"{_folder(pipeline)}/{name}.json"
-    candidate = Candidate.parse(signatures.verify(keys, "builder", _CANDIDATE, store.get(path), path).predicate, path)
+    candidate = Candidate.parse(
+        signatures.verify(ledger.keys, "builder", _CANDIDATE, ledger.store.get(path), path).predicate, path
+    )
     if (candidate.pipeline, candidate.name) != (pipeline, name):
         raise IntegrityError(f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}.")
     return candidate
@@ -43,18 +45,18 @@ def names_by_model(store: Store, pipeline: str) -> dict[str, list[str]]:
     return dict(found)
 
 
-def loaded(store: Store, keys: Keys, pipeline: str, named: Iterable[str]) -> Iterator[Candidate]:
+def loaded(ledger: Ledger, pipeline: str, named: Iterable[str]) -> Iterator[Candidate]:
     """Those that no revoked key has signed."""
     for name in named:
         with suppress(RevokedError):
-            yield load(store, keys, pipeline, name)
+            yield load(ledger, pipeline, name)
 
 
-def newest_first(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
+def newest_first(ledger: Ledger, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
     """The pipeline's candidates, or those for one model."""
-    return loaded(store, keys, pipeline, (name for name in names(store, pipeline) if model in name))
+    return loaded(ledger, pipeline, (name for name in names(ledger.store, pipeline) if model in name))
 
 
-def newest(store: Store, keys: Keys, pipeline: str, *, model: str = "") -> Candidate | None:
+def newest(ledger: Ledger, pipeline: str, *, model: str = "") -> Candidate | None:
     """The newest candidate that is not an experiment."""
-    return next((found for found in newest_first(store, keys, pipeline, model=model) if not found.experiment), None)
+    return next((found for found in newest_first(ledger, pipeline, model=model) if not found.experiment), None)

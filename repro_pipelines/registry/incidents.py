@@ -6,12 +6,11 @@ from typing import Self
 from repro_pipelines.errors import CheckError
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
 from repro_pipelines.store.records.trust import AffectedSource, Correction, Incident
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import SHARED
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,8 @@ class Incidents:
     """By incident and source."""
 
     @classmethod
-    def read(cls, store: Store, keys: Keys) -> Self:
-        log = Log.read(store, keys, SHARED)
+    def read(cls, ledger: Ledger) -> Self:
+        log = ledger.log(SHARED)
         # Of two runs that record the same thing at once, the first counts.
         return cls(
             {incident.id: incident for incident in reversed(log.of(Incident))},

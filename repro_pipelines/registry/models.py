@@ -10,8 +10,8 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import TrainingSpec
 from repro_pipelines.store.records.trust import Candidate
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import SHARED
 
 
 def pipelines(store: Store) -> list[str]:
@@ -29,12 +29,12 @@ def require_pipeline(store: Store, name: str) -> None:
         raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
 
 
-def resolve(store: Store, keys: Keys, wanted: str) -> str:
+def resolve(ledger: Ledger, wanted: str) -> str:
     """The id that MODEL stands for."""
     name, at, alias = wanted.partition("@")
     if not at:
         # A model that has lost its manifest is found too, so that the loss can be reported.
-        known = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in store.children("models")}
+        known = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in ledger.store.children("models")}
         found = sorted(id for id in known if wanted and id.startswith(wanted))
         if len(found) == 1:
             return found[0]
@@ -42,41 +42,41 @@ def resolve(store: Store, keys: Keys, wanted: str) -> str:
             f"Expected one model whose id starts with {wanted!r}; found {listed(map(short, found))}. "
             "Give an id from `repro list`, NAME@production or NAME@latest."
         )
-    require_pipeline(store, name)
+    require_pipeline(ledger.store, name)
     if alias not in ("production", "latest"):
         raise NotFoundError(f"Expected {name}@production or {name}@latest; found {wanted!r}.")
-    entry = Log.read(store, keys, name).production if alias == "production" else candidates.newest(store, keys, name)
+    entry = ledger.log(name).production if alias == "production" else candidates.newest(ledger, name)
     if entry is None:
         raise NotFoundError(f"{name} has no {alias} model yet. `repro list` shows what there is.")
     return entry.model
 
 
-def candidate_for(store: Store, keys: Keys, pipeline: str, model: str) -> Candidate:
+def candidate_for(ledger: Ledger, pipeline: str, model: str) -> Candidate:
     """The newest run that arrived at this model, preferring those that were not experiments."""
-    regular = candidates.newest(store, keys, pipeline, model=model)
-    if candidate := regular or next(candidates.newest_first(store, keys, pipeline, model=model), None):
+    regular = candidates.newest(ledger, pipeline, model=model)
+    if candidate := regular or next(candidates.newest_first(ledger, pipeline, model=model), None):
         return candidate
     raise NotFoundError(f"Model {short(model)} is not one of {pipeline}'s.")
 
 
-def pipeline_of(store: Store, keys: Keys, model: str) -> str:
+def pipeline_of(ledger: Ledger, model: str) -> str:
     """From the candidates, so that it is known even when the model's own files are damaged."""
-    for name in pipelines(store):
-        if any(candidates.newest_first(store, keys, name, model=model)):
+    for name in pipelines(ledger.store):
+        if any(candidates.newest_first(ledger, name, model=model)):
             return name
     raise NotFoundError(f"The run that trained model {short(model)} did not finish. Run its pipeline again.")
 
 
-def ancestors(store: Store, keys: Keys, spec: TrainingSpec) -> Iterator[Bundle]:
+def ancestors(ledger: Ledger, spec: TrainingSpec) -> Iterator[Bundle]:
     while spec.parent and spec.parent.model:
-        yield (parent := bundles.open_bundle(store, keys, spec.parent.model))
+        yield (parent := bundles.open_bundle(ledger, spec.parent.model))
         spec = parent.provenance.spec
 
 
-def recall_in_line(store: Store, keys: Keys, bundle: Bundle, *, itself: bool = True) -> str | None:
+def recall_in_line(ledger: Ledger, bundle: Bundle, *, itself: bool = True) -> str | None:
     """Why the model, or one that it descends from, is recalled."""
-    recalled = cache(lambda pipeline: Log.read(store, keys, pipeline).recalled)
-    for model in (*([bundle] if itself else []), *ancestors(store, keys, bundle.provenance.spec)):
+    recalled = cache(lambda pipeline: ledger.log(pipeline).recalled)
+    for model in (*([bundle] if itself else []), *ancestors(ledger, bundle.provenance.spec)):
         if recall := recalled(model.provenance.spec.pipeline).get(model.id):
             return f"{'It' if model is bundle else f'Its ancestor {short(model.id)}'} is recalled ({recall.reason})."
     return None

@@ -12,8 +12,7 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Reference, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import TrainingSpec
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 
 def problems(store: Store, references: Iterable[Reference]) -> list[str]:
@@ -62,29 +61,29 @@ def damage(store: Store, bundle: Bundle) -> list[str]:
     return found + extra_files(bundle, store.paths(bundles.folder_of(bundle.id)))
 
 
-def usable(store: Store, keys: Keys, model: str) -> Bundle:
+def usable(ledger: Ledger, model: str) -> Bundle:
     """The model, if it is not recalled and all that would be run or loaded is as it was signed."""
-    bundle = bundles.open_bundle(store, keys, model)
-    if recalled := models.recall_in_line(store, keys, bundle):
+    bundle = bundles.open_bundle(ledger, model)
+    if recalled := models.recall_in_line(ledger, bundle):
         raise CheckError(f"Model {short(model)} cannot be used. {recalled}")
     # Predicting needs no training rows, so a service need not be able to read them.
-    needed = walk(store, (reference for reference in bundle.references() if reference.kind is not Folds))
-    if found := problems(store, needed) + extra_files(bundle, store.paths(bundles.folder_of(model))):
+    needed = walk(ledger.store, (reference for reference in bundle.references() if reference.kind is not Folds))
+    if found := problems(ledger.store, needed) + extra_files(bundle, ledger.store.paths(bundles.folder_of(model))):
         raise IntegrityError(found[0])
     return bundle
 
 
-def verify(store: Store, keys: Keys, model: str) -> list[str]:
+def verify(ledger: Ledger, model: str) -> list[str]:
     """Every problem with the model, what it was made from, and its pipeline's log."""
     found = []
     try:
-        bundle = bundles.open_bundle(store, keys, model)
-        found += damage(store, bundle)
+        bundle = bundles.open_bundle(ledger, model)
+        found += damage(ledger.store, bundle)
         if bundle.provenance.snapshot.table is None:
             from repro_pipelines.data import rows  # Only a reference needs Polars: its query is run again.
 
-            deque(rows.batches(store, bundle.provenance.snapshot), maxlen=0)
-        log = Log.read(store, keys, bundle.provenance.spec.pipeline)
+            deque(rows.batches(ledger.store, bundle.provenance.snapshot), maxlen=0)
+        log = ledger.log(bundle.provenance.spec.pipeline)
         verdict, recall = log.verdict_on(model, bundle.provenance.training_key), log.recalled.get(model)
     except IntegrityError as error:
         return [*found, str(error)]

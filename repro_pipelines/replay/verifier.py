@@ -19,8 +19,8 @@ from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.model import Runtime, runtime_differences
 from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Match, Policy, Verdict
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import SHARED, Log, record
+from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import SHARED
 from repro_pipelines.trust.policy import objections
 
 log = logging.getLogger(__name__)
@@ -59,8 +59,7 @@ class _Training:
 
 
 def replay(
-    store: Store,
-    keys: Keys,
+    ledger: Ledger,
     runner: Runner,
     candidate: Candidate,
     actor: Actor,
@@ -69,15 +68,15 @@ def replay(
     again: bool = False,
 ) -> Verdict:
     """The verdict that counts. A model that has a PASS or a FAIL is replayed only if asked `again`."""
-    keys.require_signer("verifier")
-    history, policy, bundle = Log.read(store, keys, candidate.pipeline), Log.read(store, keys, SHARED).policy, None
+    ledger.keys.require_signer("verifier")
+    history, policy, bundle = ledger.log(candidate.pipeline), ledger.log(SHARED).policy, None
     try:
-        bundle = bundles.open_bundle(store, keys, candidate.model)
+        bundle = bundles.open_bundle(ledger, candidate.model)
         earlier = history.verdict_on(bundle.id, bundle.provenance.training_key)
         if earlier and not again and _still_stands(earlier, bundle, policy):
             log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
             return earlier
-        finding = _retrain(store, runner, bundle, limits or bundle.provenance.compute, policy)
+        finding = _retrain(ledger.store, runner, bundle, limits or bundle.provenance.compute, policy)
     except TransientError:  # An outage says nothing about the model, and the step is tried again.
         raise
     except ReproError as error:
@@ -89,9 +88,9 @@ def replay(
         training_key=bundle.provenance.training_key if bundle else None,
         **vars(finding) | actor.says(finding.reason),
         policy=policy,
-        self_verified=keys.holds("builder"),
+        self_verified=ledger.keys.holds("builder"),
     )
-    earlier = record(store, keys, candidate.pipeline, verdict).verdict_on(verdict.model, verdict.training_key)
+    earlier = ledger.append(candidate.pipeline, verdict).verdict_on(verdict.model, verdict.training_key)
     if earlier and earlier.verdict == "FAIL" and verdict.verdict != "FAIL":
         log.info("This replay gave %s, but a FAIL stays: it is about the same inputs.", verdict.verdict)
         return earlier

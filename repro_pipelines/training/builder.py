@@ -26,7 +26,7 @@ from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Image, Parent, Provenance, Run, TrainingSpec
 from repro_pipelines.store.records.trust import Candidate
 from repro_pipelines.training import fits, warm_start
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -49,38 +49,38 @@ class Built:
 
 
 def train(
-    store: Store, keys: Keys, runner: Runner, pipeline: Pipeline, folds_id: str, run: Run, overrides: Mapping[str, Any]
+    ledger: Ledger, runner: Runner, pipeline: Pipeline, folds_id: str, run: Run, overrides: Mapping[str, Any]
 ) -> Built:
-    folds = Folds.load(store, folds_id)
-    snapshot = Snapshot.load(store, folds.snapshot)
+    folds = Folds.load(ledger.store, folds_id)
+    snapshot = Snapshot.load(ledger.store, folds.snapshot)
     snapshots.require_usable(snapshot, pipeline)
     require_same_split(folds, pipeline)
-    Incidents.read(store, keys).require_clear(snapshot)
-    keys.require_signer("builder")
-    export = checkout.export(store, pipeline)
-    spec = spec_of(store, pipeline, export.code, snapshot, folds, overrides)
+    Incidents.read(ledger).require_clear(snapshot)
+    ledger.keys.require_signer("builder")
+    export = checkout.export(ledger.store, pipeline)
+    spec = spec_of(ledger.store, pipeline, export.code, snapshot, folds, overrides)
     if runner.docker:
-        spec = spec.model_copy(update={"image": _image(store, spec)})
-    spec = warm_start.with_parent(store, keys, pipeline, spec)
+        spec = spec.model_copy(update={"image": _image(ledger.store, spec)})
+    spec = warm_start.with_parent(ledger, pipeline, spec)
     origin = Origin(export.commit, export.lock, export.declaration, pipeline.compute)
-    bundle, reused = model_for(store, keys, runner, spec, folds_id, origin, run)
+    bundle, reused = model_for(ledger, runner, spec, folds_id, origin, run)
 
     experiment = bool(overrides) or snapshot.pinned_by == "run"
     candidate = Candidate(pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment)
-    candidates.save(store, keys, candidate)
+    candidates.save(ledger, candidate)
     return Built(candidate, bundle, reused)
 
 
 def model_for(
-    store: Store, keys: Keys, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
+    ledger: Ledger, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
 ) -> tuple[Bundle, bool]:
     """The model of this training key, and whether it was there already."""
-    if existing := bundles.trained(store, keys, spec):
+    if existing := bundles.trained(ledger, spec):
         log.info("Code, data and environment are those of model %s: nothing to train.", short(existing.id))
         return existing, True
-    folds, started = Folds.load(store, folds_id), now()
-    warm_start.require_unseen(store, keys, spec, folds)
-    with open_workspace(store, runner, "builder", spec, folds_id, origin.compute) as workspace:
+    folds, started = Folds.load(ledger.store, folds_id), now()
+    warm_start.require_unseen(ledger, spec, folds)
+    with open_workspace(ledger.store, runner, "builder", spec, folds_id, origin.compute) as workspace:
         size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
         log.info("Training on %s rows, from commit %s.", f"{size:,}", short(origin.commit))
         trained, samples, finished = workspace.train(), workspace.samples(), now()
@@ -101,12 +101,12 @@ def model_for(
             duration_s=(finished - started).total_seconds(),
             built_with=_built_with(),
             prediction_schema=types.describe(trained.prediction_schema) if trained.prediction_schema else None,
-            parent=_embedded(store, keys, spec.parent) if spec.parent else None,
+            parent=_embedded(ledger, spec.parent) if spec.parent else None,
             folds_record=folds_id,
             folds=folds,
-            snapshot=Snapshot.load(store, folds.snapshot),
+            snapshot=Snapshot.load(ledger.store, folds.snapshot),
         )
-        return bundles.publish(store, keys, draft, provenance), False
+        return bundles.publish(ledger, draft, provenance), False
 
 
 def _built_with() -> dict[str, str]:
@@ -119,11 +119,11 @@ def _built_with() -> dict[str, str]:
     return found | {"build": bundles.digest_of_files({p: d for p, d in sources.items() if "project-template" not in p})}
 
 
-def _embedded(store: Store, keys: Keys, parent: Parent) -> dict[str, Any]:
+def _embedded(ledger: Ledger, parent: Parent) -> dict[str, Any]:
     """Only one generation deep, so that provenance does not grow with each warm start."""
     if parent.model is None:
         return {"model": None, "weights": parent.weights}
-    told = json.loads(bundles.open_bundle(store, keys, parent.model).file(bundles.PROVENANCE).read(store))
+    told = json.loads(bundles.open_bundle(ledger, parent.model).file(bundles.PROVENANCE).read(ledger.store))
     return {**told, "parent": told["parent"] and {field: told["parent"][field] for field in ("model", "weights")}}
 
 

@@ -15,13 +15,11 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import open_workspace
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import bundles
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.overlay import Overlay
 from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.training import builder, warm_start
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -35,16 +33,16 @@ class Trial:
     same_rows: bool
 
 
-def trial(store: Store, keys: Keys, runner: Runner, pipeline: Pipeline, overrides: Mapping[str, Any]) -> Trial:
+def trial(ledger: Ledger, runner: Runner, pipeline: Pipeline, overrides: Mapping[str, Any]) -> Trial:
     """On production's source versions, so that the two can be compared; or else on the newest snapshot's."""
-    promoted = Log.read(store, keys, pipeline.name).production
-    baseline = bundles.open_bundle(store, keys, promoted.model).provenance if promoted else None
-    held = baseline.snapshot if baseline else snapshots.newest(store, pipeline.name)
+    promoted = ledger.log(pipeline.name).production
+    baseline = bundles.open_bundle(ledger, promoted.model).provenance if promoted else None
+    held = baseline.snapshot if baseline else snapshots.newest(ledger.store, pipeline.name)
     if held is None:
         raise NotFoundError(f"{pipeline.name} has no rows to hold still. Run `repro snapshot {pipeline.name}` once.")
 
     with tempfile.TemporaryDirectory(prefix="repro-") as folder:
-        scratch = Overlay(Path(folder), store)
+        scratch = Overlay(Path(folder), ledger.store)
         snapshot_id = snapshots.as_declared_now(scratch, pipeline, held)
         folds_id = folds.assign_folds(scratch, pipeline, snapshot_id)
         snapshot, drawn = Snapshot.load(scratch, snapshot_id), Folds.load(scratch, folds_id)
@@ -58,7 +56,7 @@ def trial(store: Store, keys: Keys, runner: Runner, pipeline: Pipeline, override
         if not validating:
             raise DeclarationError(f"{pipeline.name} has no val fold, and a trial never shows test metrics.")
         # It starts where production started, so that the edit is all that differs.
-        spec = warm_start.with_parent(scratch, keys, pipeline, spec)
+        spec = warm_start.with_parent(Ledger(scratch, ledger.keys), pipeline, spec)
         if baseline and pipeline.warm_start == "production":
             spec = spec.model_copy(update={"parent": baseline.spec.parent})
         spec = spec.model_copy(update={"fits": tuple(validating), "stochastic": None})

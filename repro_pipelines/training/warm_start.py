@@ -13,32 +13,32 @@ from repro_pipelines.execution.code import trees
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import Parent, TrainingSpec, Tree
 from repro_pipelines.store.records.trust import Promotion
-from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 
-def with_parent(store: Store, keys: Keys, pipeline: Pipeline, spec: TrainingSpec) -> TrainingSpec:
+def with_parent(ledger: Ledger, pipeline: Pipeline, spec: TrainingSpec) -> TrainingSpec:
     wanted = pipeline.warm_start
     if wanted is None:
         return spec
     if isinstance(wanted, Path):
-        stored = trees.save_input(store, "warm_start", pipeline.root / wanted)
-        files = {f.path.removeprefix(f"{stored.entry}/"): f.sha256 for f in Tree.load(store, stored.tree).files}
+        stored = trees.save_input(ledger.store, "warm_start", pipeline.root / wanted)
+        files = {f.path.removeprefix(f"{stored.entry}/"): f.sha256 for f in Tree.load(ledger.store, stored.tree).files}
         return spec.model_copy(
             update={"parent": Parent(model=None, weights=bundles.digest_of_files(files), files=files)}
         )
 
     if wanted == "production":
-        promoted = (entry.model for entry in reversed(Log.read(store, keys, pipeline.name).of(Promotion)))
-        stored_ones = (bundles.open_bundle(store, keys, id) for id in promoted if store.exists(bundles.manifest_of(id)))
-        parent = next((bundle for bundle in stored_ones if not models.recall_in_line(store, keys, bundle)), None)
+        promoted = (entry.model for entry in reversed(ledger.log(pipeline.name).of(Promotion)))
+        stored_ones = (
+            bundles.open_bundle(ledger, id) for id in promoted if ledger.store.exists(bundles.manifest_of(id))
+        )
+        parent = next((bundle for bundle in stored_ones if not models.recall_in_line(ledger, bundle)), None)
         if parent is None:
             log.info("There is no production model to start from, so this one starts cold.")
             return spec
@@ -46,17 +46,20 @@ def with_parent(store: Store, keys: Keys, pipeline: Pipeline, spec: TrainingSpec
         if parent.provenance.spec.model_copy(update={"parent": None}).key == spec.key:
             return parent.provenance.spec
     else:
-        parent = bundles.open_bundle(store, keys, models.resolve(store, keys, wanted))
-        if recalled := models.recall_in_line(store, keys, parent):
+        parent = bundles.open_bundle(ledger, models.resolve(ledger, wanted))
+        if recalled := models.recall_in_line(ledger, parent):
             raise CheckError(f"It cannot start from model {short(parent.id)}. {recalled}")
     link = Parent(model=parent.id, weights=parent.provenance.weights, files=parent.weights)
     return spec.model_copy(update={"parent": link})
 
 
-def require_unseen(store: Store, keys: Keys, spec: TrainingSpec, folds: Folds) -> None:
-    snapshot, scored = Snapshot.load(store, folds.snapshot), {fold for fit in spec.fits for fold in fit.scored.values()}
+def require_unseen(ledger: Ledger, spec: TrainingSpec, folds: Folds) -> None:
+    snapshot, scored = (
+        Snapshot.load(ledger.store, folds.snapshot),
+        {fold for fit in spec.fits for fold in fit.scored.values()},
+    )
     held_out = None
-    for ancestor, trained_on in _who_saw_these_sources(store, keys, spec, snapshot):
+    for ancestor, trained_on in _who_saw_these_sources(ledger, spec, snapshot):
         then = ancestor.provenance
         # Within one lineage, what was trained on stays on the training side.
         if (then.spec.pipeline, then.folds.split) == (spec.pipeline, folds.split) and scored.isdisjoint(trained_on):
@@ -66,8 +69,8 @@ def require_unseen(store: Store, keys: Keys, spec: TrainingSpec, folds: Folds) -
                 f"Its ancestor {short(ancestor.id)} has another key, so it may have trained on held-out rows."
             )
         if held_out is None:
-            held_out = ids_with_folds(store, folds).filter(pl.col(FOLD_COLUMN).is_in(scored))
-        seen = ids_with_folds(store, then.folds).filter(pl.col(FOLD_COLUMN).is_in(trained_on))
+            held_out = ids_with_folds(ledger.store, folds).filter(pl.col(FOLD_COLUMN).is_in(scored))
+        seen = ids_with_folds(ledger.store, then.folds).filter(pl.col(FOLD_COLUMN).is_in(trained_on))
         if leaked := held_out.height - ids.without(held_out, seen, snapshot.key).height:
             raise CheckError(
                 f"Its ancestor {short(ancestor.id)} trained on {leaked:,} rows that are now held out, so its "
@@ -76,11 +79,11 @@ def require_unseen(store: Store, keys: Keys, spec: TrainingSpec, folds: Folds) -
 
 
 def _who_saw_these_sources(
-    store: Store, keys: Keys, spec: TrainingSpec, snapshot: Snapshot
+    ledger: Ledger, spec: TrainingSpec, snapshot: Snapshot
 ) -> Iterator[tuple[Bundle, tuple[str, ...]]]:
     """The ids of a model from other tables say nothing about these rows."""
     marks = {mark for seen in snapshot.sources for mark in (seen.name, seen.source_id)}
-    for ancestor in models.ancestors(store, keys, spec):
+    for ancestor in models.ancestors(ledger, spec):
         theirs = {mark for seen in ancestor.provenance.snapshot.sources for mark in (seen.name, seen.source_id)}
         if ancestor.provenance.spec.pipeline == spec.pipeline or marks & theirs:
             yield ancestor, ancestor.provenance.spec.fits[-1].train

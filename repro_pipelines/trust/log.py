@@ -152,10 +152,3 @@ class Log:
     @cached_property
     def _newest_verdicts(self) -> dict[str, Verdict]:
         return {verdict.model: verdict for verdict in self.verdicts}
-
-
-def record(store: Store, keys: Keys, pipeline: str, entry: Entry) -> Log:
-    """Append an entry that holds whatever else has been appended. Returns the log as it was just before."""
-    while not (log := Log.read(store, keys, pipeline)).append(entry):
-        continue
-    return log

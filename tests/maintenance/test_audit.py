@@ -4,6 +4,7 @@ from projects import flip_a_byte
 
 from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 
 def cut_short(file):
@@ -15,7 +16,12 @@ def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
     trained.repro("run", "toy")
     public = Keys(shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key")))
     store, missed = trained.store, []
-    assert vars(audit(store, public)) == {"problems": [], "orphans": [], "models": 2, "files": len(store.paths(""))}
+    assert vars(audit(Ledger(store, public))) == {
+        "problems": [],
+        "orphans": [],
+        "models": 2,
+        "files": len(store.paths("")),
+    }
 
     files = [store.location / path for path in store.paths("") if not path.startswith("leases/")]
     for file in files:
@@ -24,7 +30,7 @@ def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
         damage = cut_short if "_delta_log" in file.parts else flip_a_byte
         for harm in (damage, type(file).unlink)[not original :]:
             harm(file)
-            missed += [] if audit(store, public).problems else [(harm.__name__, str(file))]
+            missed += [] if audit(Ledger(store, public)).problems else [(harm.__name__, str(file))]
         file.write_bytes(original)
     assert len(files) > 45 and missed == []
 

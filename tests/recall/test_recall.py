@@ -6,6 +6,7 @@ from projects import checked
 from repro_pipelines.orchestration import private
 from repro_pipelines.store.records.trust import Incident, Recall
 from repro_pipelines.trust import log
+from repro_pipelines.trust.ledger import Ledger
 
 pytestmark = pytest.mark.slow
 
@@ -86,15 +87,15 @@ def test_a_model_that_the_wrong_rows_never_reached_is_reinstated(project):
 
 def test_an_interrupted_recall_is_finished_by_running_it_again(tainted, monkeypatch):
     tainted.write_source(tainted.some_rows(range(110)))
-    record = log.record
+    append = Ledger.append
 
-    def cut_off(store, keys, pipeline, entry):
+    def cut_off(ledger, pipeline, entry):
         if isinstance(entry, Recall):
             raise RuntimeError("cut off")
-        return record(store, keys, pipeline, entry)
+        return append(ledger, pipeline, entry)
 
     with monkeypatch.context() as patch:
-        patch.setattr(log, "record", cut_off)
+        patch.setattr(Ledger, "append", cut_off)
         tainted.repro("recall", *WRONG, "--yes").failed(2, "cut off")
     assert tainted.repro("recall", *WRONG, "--yes").code == 0
     assert len(tainted.log(log.SHARED).of(Incident)) == 1 and tainted.log().recalled.keys() == {tainted.bad}

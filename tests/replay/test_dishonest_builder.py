@@ -27,8 +27,8 @@ LIES = {
 def test_a_provenance_that_misstates_its_training_never_passes(project, monkeypatch, claim):
     publish = bundles.publish
 
-    def lying(store, keys, draft, provenance):
-        return publish(store, keys, draft, changed(provenance, **LIES[claim](provenance)))
+    def lying(ledger, draft, provenance):
+        return publish(ledger, draft, changed(provenance, **LIES[claim](provenance)))
 
     monkeypatch.setattr(bundles, "publish", lying)
     monkeypatch.setattr(bundles, "trained", lenient(bundles.trained))
@@ -40,11 +40,11 @@ def test_a_provenance_that_misstates_its_training_never_passes(project, monkeypa
 def lenient(trained):
     """The builder's own check of what it has published is one that a dishonest builder would drop."""
 
-    def without_the_check(store, keys, spec):
+    def without_the_check(ledger, spec):
         try:
-            return trained(store, keys, spec)
+            return trained(ledger, spec)
         except bundles.IntegrityError:
-            return bundles.open_bundle(store, keys, *bundles.claims(store))
+            return bundles.open_bundle(ledger, *bundles.claims(ledger.store))
 
     return without_the_check
 

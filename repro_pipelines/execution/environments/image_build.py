@@ -21,6 +21,7 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import canonical, digest_of, now, save_blob, short
 from repro_pipelines.store.records.model import IMAGE_BY_DIGEST, Environment, Image
 from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -47,31 +48,23 @@ def engine() -> Iterator[docker.DockerClient]:
 
 
 def build(
-    store: Store,
-    keys: Keys,
-    pipeline: str,
-    code: str,
-    environment: Environment,
-    *,
-    repository: str,
-    base: str,
-    key: str,
+    ledger: Ledger, pipeline: str, code: str, environment: Environment, *, repository: str, base: str, key: str
 ) -> Image:
     if not re.fullmatch(IMAGE_BY_DIGEST, f"{repository}@sha256:{'0' * 64}"):
         raise SetupError(
             f"Expected a repository with no tag or digest, such as registry/team/name; found {repository!r}."
         )
-    if existing := images.find(store, pipeline, code, environment):
-        verified(existing.reference, keys, code, environment)
+    if existing := images.find(ledger.store, pipeline, code, environment):
+        verified(existing.reference, ledger.keys, code, environment)
         log.info("This code and these packages have an image already.")
         return existing
-    if not (keys.folder / PUBLIC_KEY).exists():
-        keys.trust(PUBLIC_KEY, run_cosign("public-key", "--key", key))
+    if not (ledger.keys.folder / PUBLIC_KEY).exists():
+        ledger.keys.trust(PUBLIC_KEY, run_cosign("public-key", "--key", key))
 
     with engine() as client, tempfile.TemporaryDirectory(prefix="repro-") as name:
         context, tag, started = Path(name), f"{pipeline}-{short(digest_of(code, environment.as_json()))}", now()
         log.info("Building an image on %s.", base)
-        contents = _write_context(store, context, code, environment)
+        contents = _write_context(ledger.store, context, code, environment)
         image, output = client.images.build(
             path=name,
             tag=f"{repository}:{tag}",
@@ -86,13 +79,13 @@ def build(
         builder = f"Docker {client.version()['Version']} on {client.info()['Name']}"
         evidence = {
             "build": {"started": started.isoformat(), "base": client.images.get(base).id, "output": list(output)},
-            **verified(reference, keys, code, environment),
+            **verified(reference, ledger.keys, code, environment),
         }
     platform = f"{image.attrs['Os']}/{image.attrs['Architecture']}"
     record = Image(
-        reference=reference, platform=platform, builder=builder, evidence=save_blob(store, canonical(evidence))
+        reference=reference, platform=platform, builder=builder, evidence=save_blob(ledger.store, canonical(evidence))
     )
-    return images.claim(store, pipeline, code, environment, record)
+    return images.claim(ledger.store, pipeline, code, environment, record)
 
 
 def _write_context(store: Store, context: Path, code: str, environment: Environment) -> dict[str, Any]:

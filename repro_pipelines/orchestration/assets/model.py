@@ -33,7 +33,7 @@ class ReplayConfig(dg.Config):
 def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefinition:
     def body(step: StageContext, config: ModelConfig) -> Results:
         folds_id = step.upstream(lambda: folds.newest(step.store, pipeline))
-        made = builder.train(step.store, step.keys, step.runner, pipeline, folds_id, step.run, config.params)
+        made = builder.train(step.ledger, step.runner, pipeline, folds_id, step.run, config.params)
         about_run: metadata.Metadata = {
             "reused": made.reused,
             "experiment": made.candidate.experiment,
@@ -63,9 +63,9 @@ def replay_asset(name: str, pipeline: Pipeline | None = None, condition: Any = N
 
     def body(step: StageContext, config: ReplayConfig) -> Results:
         named, actor = config.candidate, step.actor()
-        candidate = candidates.load(step.store, step.keys, name, named) if named else candidate_of(step, config.model)
+        candidate = candidates.load(step.ledger, name, named) if named else candidate_of(step, config.model)
         limits, again = pipeline.compute if pipeline else None, config.model is not None
-        verdict = verifier.replay(step.store, step.keys, step.runner, candidate, actor, limits=limits, again=again)
+        verdict = verifier.replay(step.ledger, step.runner, candidate, actor, limits=limits, again=again)
         shown = _rows_behind(step.store, candidate) | metadata.of_verdict(verdict)
         yield dg.MaterializeResult(
             metadata=shown | {"experiment": candidate.experiment, RECORD: candidate.name},
@@ -104,12 +104,12 @@ def replay_version(model: str, verdict: str) -> str:
 
 
 def candidate_of(step: StageContext, pinned: str | None) -> Candidate:
-    store, keys, name = step.store, step.keys, step.pipeline
+    ledger, name = step.ledger, step.pipeline
 
     def newest() -> str | None:
-        found = candidates.newest(store, keys, name)
+        found = candidates.newest(ledger, name)
         return found.name if found else None
 
     if pinned is None:
-        return candidates.load(store, keys, name, step.upstream(newest))
-    return models.candidate_for(store, keys, name, models.resolve(store, keys, pinned))
+        return candidates.load(ledger, name, step.upstream(newest))
+    return models.candidate_for(ledger, name, models.resolve(ledger, pinned))

@@ -24,12 +24,10 @@ def predictions_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     read = declared.sources or pipeline.sources
 
     def body(step: StageContext, config: PredictionsConfig) -> Results:
-        model = models.resolve(step.store, step.keys, config.model or f"{pipeline.name}@production")
+        model = models.resolve(step.ledger, config.model or f"{pipeline.name}@production")
         reading = sources.ResolvedSources.now(read, pipeline.root)
         rows = query.Result.of(declared.query, reading).collect()
-        made = predict(
-            step.store, step.keys, step.runner, model, rows, reading.versions, str(declared.to), step.context.run_id
-        )
+        made = predict(step.ledger, step.runner, model, rows, reading.versions, str(declared.to), step.context.run_id)
         yield dg.MaterializeResult(
             metadata={"dagster/row_count": made.rows, **metadata.of_scoring(made)},
             data_version=dg.DataVersion(made.fingerprint),

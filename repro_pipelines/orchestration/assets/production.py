@@ -16,7 +16,6 @@ from repro_pipelines.promotion.challenge import challenge
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import digest_of, short
 from repro_pipelines.store.records.trust import Comparison
-from repro_pipelines.trust.log import Log
 
 
 class ProductionConfig(dg.Config):
@@ -56,18 +55,17 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
 
 
 def _decide(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
-    store, keys, actor = step.store, step.keys, step.actor(config.by)
+    ledger, actor = step.ledger, step.actor(config.by)
     if config.rollback:
-        to = models.resolve(store, keys, config.model) if config.model else None
-        return gate.roll_back(store, keys, pipeline.name, to, actor, config.reason or "Rolled back by hand.")
+        to = models.resolve(ledger, config.model) if config.model else None
+        return gate.roll_back(ledger, pipeline.name, to, actor, config.reason or "Rolled back by hand.")
     candidate = candidate_of(step, config.model)
     return gate.decide(
-        store,
-        keys,
+        ledger,
         candidate,
         pipeline.gate,
         actor,
-        compare_with=lambda production: challenge(store, keys, step.runner, candidate, production, actor),
+        compare_with=lambda production: challenge(ledger, step.runner, candidate, production, actor),
         approved_for=(config.reason or "Promoted by hand.") if config.approve else None,
     )
 
@@ -75,7 +73,7 @@ def _decide(step: StageContext, pipeline: Pipeline, config: ProductionConfig) ->
 def _checks(step: StageContext, decision: gate.Decision) -> Iterator[dg.AssetCheckResult]:
     shown: metadata.Metadata = {"model": decision.model, "outcome": decision.outcome, "reason": decision.reason}
     try:
-        log = Log.read(step.store, step.keys, step.pipeline)
+        log = step.ledger.log(step.pipeline)
         recall = log.recalled.get(log.production.model) if log.production else None
         doubt = recall.reason if recall else None
         for comparison in (entry for entry in log.of(Comparison) if entry.model == decision.model):

@@ -32,8 +32,6 @@ def image_step(pipelines: Sequence[Pipeline]) -> OneStep:
         with work.leased(pipeline.name):
             code, environment = checkout.export(store, pipeline).code, lockfile.locked(store, pipeline.root)
             where = {"repository": config.repository, "base": config.base or f"python:{environment.python}-slim"}
-            return image_build.build(
-                store, work.keys, pipeline.name, code, environment, key=config.key, **where
-            ).as_json()
+            return image_build.build(work.ledger, pipeline.name, code, environment, key=config.key, **where).as_json()
 
     return OneStep("image", ImageConfig, build)

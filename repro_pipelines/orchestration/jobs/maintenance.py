@@ -11,7 +11,7 @@ from repro_pipelines.maintenance import audit, gc
 from repro_pipelines.orchestration.jobs.one_step import OneStep
 from repro_pipelines.orchestration.steps import StepContext
 from repro_pipelines.store.records.trust import Policy, PolicyChange
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.log import SHARED
 
 
 class GcConfig(dg.Config):
@@ -28,7 +28,7 @@ def _gc(work: StepContext, config: GcConfig) -> dict[str, Any]:
         return run is not None and run.is_finished
 
     retention = gc.Retention(config.older_than_days, config.promoted_too)
-    garbage = gc.collect(work.store, work.keys, retention, work.actor(), has_ended=has_ended, delete=config.delete)
+    garbage = gc.collect(work.ledger, retention, work.actor(), has_ended=has_ended, delete=config.delete)
     found = {"deleted": config.delete, "models": list(garbage.models), "busy": garbage.busy}
     return found | {"files": len(garbage.files), "bytes": sum(garbage.files.values())}
 
@@ -39,7 +39,7 @@ class AuditConfig(dg.Config):
 
 def _audit(work: StepContext, _: AuditConfig) -> dict[str, Any]:
     """Reads back the whole store, and fails if anything is missing or altered."""
-    found = audit.audit(work.store, work.keys)
+    found = audit.audit(work.ledger)
     if found.problems:
         raise IntegrityError("\n".join([f"{len(found.problems):,} problem(s):", *found.problems[:200]]))
     return {"models": found.models, "files": found.files, "orphans": found.orphans[:200]}
@@ -53,7 +53,7 @@ class PolicyConfig(dg.Config):
 def _policy(work: StepContext, config: PolicyConfig) -> dict[str, Any]:
     """Signs a change to what the verifier accepts."""
     while True:
-        log = Log.read(work.store, work.keys, SHARED)
+        log = work.ledger.log(SHARED)
         try:
             current = log.policy
         except RevokedError:

@@ -27,10 +27,10 @@ class PredictConfig(dg.Config):
 
 def _predict(work: StepContext, config: PredictConfig) -> dict[str, Any]:
     """Scores a table with a model, and records which."""
-    model, reading = models.resolve(work.store, work.keys, config.model), sources.at_path(config.input, config.csv)
+    model, reading = models.resolve(work.ledger, config.model), sources.at_path(config.input, config.csv)
     rows, run = reading.rows(), work.context.run.run_id
     reading.confirm()
-    scoring = predict(work.store, work.keys, work.runner, model, rows, reading.versions, config.out, run)
+    scoring = predict(work.ledger, work.runner, model, rows, reading.versions, config.out, run)
     return metadata.of_scoring(scoring)
 
 
@@ -41,10 +41,10 @@ class CrossConfig(dg.Config):
 
 def _cross(work: StepContext, config: CrossConfig) -> dict[str, Any]:
     """Trains each of two models' recipes on the other's data, as experiments."""
-    store, keys, run = work.store, work.keys, Run(id=work.context.run.run_id, began=now())
-    a, b = (bundles.open_bundle(store, keys, models.resolve(store, keys, side)) for side in (config.a, config.b))
+    ledger, run = work.ledger, Run(id=work.context.run.run_id, began=now())
+    a, b = (bundles.open_bundle(ledger, models.resolve(ledger, side)) for side in (config.a, config.b))
     with work.leased(a.provenance.spec.pipeline), work.leased(b.provenance.spec.pipeline):
-        a_on_b, b_on_a = (cross(store, keys, work.runner, *pair, run) for pair in ((a, b), (b, a)))
+        a_on_b, b_on_a = (cross(ledger, work.runner, *pair, run) for pair in ((a, b), (b, a)))
     return {"a_on_b": a_on_b.id, "b_on_a": b_on_a.id}
 
 
@@ -54,7 +54,7 @@ class RestoreConfig(dg.Config):
 
 def _restore(work: StepContext, config: RestoreConfig) -> dict[str, Any]:
     """Repairs a stored bundle from a copy."""
-    model, repaired = copies.restore(work.store, work.keys, Path(config.folder))
+    model, repaired = copies.restore(work.ledger, Path(config.folder))
     return {"model": model, "repaired": repaired}
 
 

@@ -36,7 +36,7 @@ def recall_step(graph: private.AssetGraph = None) -> OneStep:
     def recall(work: StepContext, config: RecallConfig) -> dict[str, Any]:
         """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
         context, assets = work.context, graph or work.context.repository_def.asset_graph
-        recalls, actor = Recalls(work.store, work.keys), work.actor(config.by)
+        recalls, actor = Recalls(work.ledger), work.actor(config.by)
         scope = parse_scope(config.from_version, config.to_version, config.since, config.until, config.where)
         downstream = private.downstream_of(assets, config.source)
         plan = recalls.plan(

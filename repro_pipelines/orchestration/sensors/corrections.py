@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import dagster as dg
 
-from repro_pipelines.orchestration.resources import open_keys, open_store
+from repro_pipelines.orchestration.resources import open_ledger
 from repro_pipelines.orchestration.sensors import watching
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF
 from repro_pipelines.pipeline import Pipeline
@@ -17,7 +17,7 @@ def recall_sensor(name: str, pipelines: Sequence[Pipeline], job: dg.JobDefinitio
     watched = watching.watched(pipelines)
 
     def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
-        incidents = Incidents.read(open_store(context), open_keys(context))
+        incidents = Incidents.read(open_ledger(context))
         waiting = [incident for incident in incidents.all.values() if incidents.waiting(incident)]
         tainted = {taint.source for incident in waiting for taint in incident.taints}
         versions, problems = watching.versions(name, {source: watched[source] for source in tainted & watched.keys()})

@@ -4,10 +4,9 @@ import dagster as dg
 
 from repro_pipelines.errors import ReproError
 from repro_pipelines.integrations.mlflow_mirror import mirror
-from repro_pipelines.orchestration.resources import KEYS, STORE, open_keys, open_store
+from repro_pipelines.orchestration.resources import KEYS, STORE, open_ledger
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.trust.log import Log
 
 
 def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
@@ -18,11 +17,13 @@ def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
         required_resource_keys={STORE, KEYS},
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        store, keys = open_store(context), open_keys(context)
-        state = digest_of(models.ids(store), [Log.read(store, keys, name).length for name in models.pipelines(store)])
+        ledger = open_ledger(context)
+        state = digest_of(
+            models.ids(ledger.store), [ledger.log(name).length for name in models.pipelines(ledger.store)]
+        )
         try:
             if state != context.cursor:
-                mirror(store, keys, uri)
+                mirror(ledger, uri)
         except ReproError as error:
             return dg.SensorResult(skip_reason=str(error), cursor=context.cursor)
         return dg.SensorResult(skip_reason="MLflow is up to date.", cursor=state)

@@ -15,7 +15,7 @@ from repro_pipelines.data import sources
 from repro_pipelines.errors import ReproError
 from repro_pipelines.orchestration import private
 from repro_pipelines.orchestration.assets.data import report_source
-from repro_pipelines.orchestration.resources import open_keys, open_store
+from repro_pipelines.orchestration.resources import open_ledger, open_store
 from repro_pipelines.orchestration.sensors import watching
 from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, key_of, step_of
 from repro_pipelines.pipeline import Pipeline
@@ -43,7 +43,7 @@ def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any])
                 report_source(context.instance, seen)
                 cursor.reported[seen.name] = seen.data_version
 
-        tick, requests = _Tick(context, cursor, versions, Incidents.read(open_store(context), open_keys(context))), []
+        tick, requests = _Tick(context, cursor, versions, Incidents.read(open_ledger(context))), []
         for pipeline in (pipeline for pipeline in pipelines if pipeline.follows_sources):
             try:
                 requests += tick.retrain(pipeline)
@@ -86,7 +86,7 @@ class _Tick:
 
     def _trained_on(self, pipeline: Pipeline) -> str | None:
         store = open_store(self.context)
-        if (candidate := candidates.newest(store, open_keys(self.context), pipeline.name)) is None:
+        if (candidate := candidates.newest(open_ledger(self.context), pipeline.name)) is None:
             return None
         snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
         return digest_of([seen.data_version for seen in snapshot.sources if seen.name in self.versions])
