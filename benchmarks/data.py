@@ -28,12 +28,16 @@ KEY = ["l_orderkey", "l_linenumber"]
 
 def lineitem(folder):
     if not (folder / "lineitem.parquet").exists():
-        process(BIN / "tpchgen-cli", "parquet", "-s", 1, "--tables=lineitem", f"--output-dir={folder}")()
+        process(
+            BIN / "tpchgen-cli", "parquet", "-s", 1, "--tables=lineitem", f"--output-dir={folder}"
+        )()
     return pl.read_parquet(folder / "lineitem.parquet").sample(fraction=1, shuffle=True, seed=0)
 
 
 def uuids(count, seed=0):
-    digits = pl.Series(np.frombuffer(np.random.default_rng(seed).bytes(16 * count).hex().encode(), "S32"))
+    digits = pl.Series(
+        np.frombuffer(np.random.default_rng(seed).bytes(16 * count).hex().encode(), "S32")
+    )
     return digits.cast(pl.String).str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
 
 
@@ -41,7 +45,9 @@ def uuids(count, seed=0):
 
 
 def python_loop(frame):
-    lines = frame.write_csv(include_header=False).encode().splitlines()  # Far faster than encoding in Python.
+    lines = (
+        frame.write_csv(include_header=False).encode().splitlines()
+    )  # Far faster than encoding in Python.
     digests = sorted(hashlib.sha256(line).digest() for line in lines)
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
@@ -62,7 +68,9 @@ def with_duckdb(arrow):
 def with_pandas(frame):
     import pandas as pd
 
-    return hashlib.sha256(np.sort(pd.util.hash_pandas_object(frame, index=False).to_numpy()).data).hexdigest()
+    return hashlib.sha256(
+        np.sort(pd.util.hash_pandas_object(frame, index=False).to_numpy()).data
+    ).hexdigest()
 
 
 def with_polars_hash(frame):
@@ -76,7 +84,13 @@ def fingerprint_section(folder):
     # pandas gets native types, as Decimal and date objects would slow it tenfold.
     native = frame.cast({pl.Decimal: pl.Float64, pl.Date: pl.Datetime}).to_pandas()
     ours = seconds(lambda: fingerprint(frame))
-    table("Fingerprint of lineitem, 6.0M shuffled rows, in memory", "method", "seconds", "ours is", "target")
+    table(
+        "Fingerprint of lineitem, 6.0M shuffled rows, in memory",
+        "method",
+        "seconds",
+        "ours is",
+        "target",
+    )
     row("repro_pipelines", ours, "", "")
     for name, work, repeats, target in (
         ("Python loop", lambda: python_loop(frame), 1, "5x"),
@@ -95,7 +109,9 @@ class Bench:
         self.folder, self.frame, self.key = Path(tempfile.mkdtemp(dir=folder)), frame, key
         source = DeltaSource("t", self.folder / "source")
         split = Split(train=0.7, val=0.15, test=0.15)
-        self.pipeline = Pipeline("p", sources=[source], query="SELECT * FROM t", key=key, split=split, trainer="t")
+        self.pipeline = Pipeline(
+            "p", sources=[source], query="SELECT * FROM t", key=key, split=split, trainer="t"
+        )
         if frame is not None:
             write_deltalake(source.path, frame)
 
@@ -131,11 +147,15 @@ class Bench:
         column = next(name for name in frame.columns if name not in self.key)
         where = np.random.default_rng(seed).choice(frame.height, 12, replace=False)
         corrected = frame[column].clone().scatter(np.sort(where), -1 - seed)
-        self.frame = pl.concat([frame.with_columns(corrected), new.with_columns(fresh.alias(first))])
+        self.frame = pl.concat(
+            [frame.with_columns(corrected), new.with_columns(fresh.alias(first))]
+        )
         write_deltalake(self.folder / "source", self.frame, mode="overwrite")
 
     def size(self, name):
-        return sum(file.stat().st_size for file in (self.folder / name).rglob("*") if file.is_file())
+        return sum(
+            file.stat().st_size for file in (self.folder / name).rglob("*") if file.is_file()
+        )
 
     def measure(self, label, repeats=3):
         first, peer = seconds(self.ours, repeats, self.clear), seconds(self.peer, repeats)
@@ -146,16 +166,35 @@ class Bench:
             times.append(seconds(self.ours, 1))
             growth = growth or self.size("store") / before - 1
         later, peer_later = sorted(times)[repeats // 2], seconds(self.peer, repeats)
-        row(label, first, f"{peer / first:.1f}x", later, f"{peer_later / later:.1f}x", f"{growth:.1%}", unchanged)
+        row(
+            label,
+            first,
+            f"{peer / first:.1f}x",
+            later,
+            f"{peer_later / later:.1f}x",
+            f"{growth:.1%}",
+            unchanged,
+        )
         shutil.rmtree(self.folder)
 
 
-SNAPSHOT_HEADER = ("table", "first (s)", "ours is", "after change (s)", "ours is", "store grows", "unchanged (s)")
+SNAPSHOT_HEADER = (
+    "table",
+    "first (s)",
+    "ours is",
+    "after change (s)",
+    "ours is",
+    "store grows",
+    "unchanged (s)",
+)
 
 
 def snapshot_section(folder):
     frame = lineitem(folder)
-    table("Snapshots against plain polars-hash and a Delta overwrite (targets 1.3x, 2x, 5%)", *SNAPSHOT_HEADER)
+    table(
+        "Snapshots against plain polars-hash and a Delta overwrite (targets 1.3x, 2x, 5%)",
+        *SNAPSHOT_HEADER,
+    )
     Bench(folder, frame, KEY).measure("lineitem, integer keys")
     Bench(folder, frame.with_columns(id=uuids(frame.height)), ["id"]).measure("lineitem, UUID keys")
 
@@ -167,20 +206,38 @@ def snapshot_section(folder):
         process(sys.executable, *dvc, "add", "rows.parquet", cwd=bench.folder)()
         sizes.append(bench.size(".dvc/cache"))
         bench.change(seed)
-    row("DVC, the same change to one Parquet file", "", "", "", "", f"{sizes[1] / sizes[0] - 1:.1%}", "")
+    row(
+        "DVC, the same change to one Parquet file",
+        "",
+        "",
+        "",
+        "",
+        f"{sizes[1] / sizes[0] - 1:.1%}",
+        "",
+    )
 
 
 def shapes_section(folder):
     random = np.random.default_rng(0)
 
     def numbered(count, **columns):
-        return pl.DataFrame({"id": np.arange(count), "label": random.integers(0, 9, count), **columns})
+        return pl.DataFrame(
+            {"id": np.arange(count), "label": random.integers(0, 9, count), **columns}
+        )
 
-    words = pl.Series(random.integers(0, 20_000, 200_000 * 400)).cast(pl.String).reshape((-1, 400)).arr.join(" ")
+    words = (
+        pl.Series(random.integers(0, 20_000, 200_000 * 400))
+        .cast(pl.String)
+        .reshape((-1, 400))
+        .arr.join(" ")
+    )
     vectors = pl.Series(random.random((200_000, 384), np.float32)).cast(pl.List(pl.Float32))
     table("Other shapes", *SNAPSHOT_HEADER)
     for label, frame in (
-        ("50,000 rows of 1,000 columns", numbered(50_000, **{f"c{n}": random.random(50_000) for n in range(998)})),
+        (
+            "50,000 rows of 1,000 columns",
+            numbered(50_000, **{f"c{n}": random.random(50_000) for n in range(998)}),
+        ),
         ("200,000 texts of 2 kB", numbered(200_000, text=words)),
         ("200,000 embeddings of 384 floats", numbered(200_000, vector=vectors)),
         ("1,000 rows", numbered(1000, x=random.random(1000))),
@@ -198,25 +255,46 @@ def churn_section(folder):
     for seed in range(100):
         bench.change(seed)
         bench.ours()
-        DeltaTable(bench.folder / "source").vacuum(0, dry_run=False, enforce_retention_duration=False)
+        DeltaTable(bench.folder / "source").vacuum(
+            0, dry_run=False, enforce_retention_duration=False
+        )
     churned = read()
     bench.clear()
     bench.ours()
-    table("Reading 6M rows after 100 small changes", "after changes (s)", "fresh (s)", "ratio", "target")
+    table(
+        "Reading 6M rows after 100 small changes",
+        "after changes (s)",
+        "fresh (s)",
+        "ratio",
+        "target",
+    )
     row(churned, fresh := read(), f"{churned / fresh:.2f}x", "1.5x")
 
 
 def large_section(folder):
     bench, frame, found = Bench(folder, None, KEY), lineitem(folder), []
     for copy in range(10):
-        write_deltalake(bench.folder / "source", frame.with_columns(pl.col(KEY[0]) + copy * 10**7), mode="append")
+        write_deltalake(
+            bench.folder / "source",
+            frame.with_columns(pl.col(KEY[0]) + copy * 10**7),
+            mode="append",
+        )
         if copy in (0, 9):
             bench.clear()
             done = subprocess.run(
-                [sys.executable, __file__, "--once", bench.folder], check=True, stdout=subprocess.PIPE
+                [sys.executable, __file__, "--once", bench.folder],
+                check=True,
+                stdout=subprocess.PIPE,
             )
             found.append([float(figure) for figure in done.stdout.split()])
-    table("Snapshot and folds, in a process of their own", "rows", "seconds", "peak GB", "time against 6M", "target")
+    table(
+        "Snapshot and folds, in a process of their own",
+        "rows",
+        "seconds",
+        "peak GB",
+        "time against 6M",
+        "target",
+    )
     row("6M", *found[0], "", "")
     row("60M", *found[1], f"{found[1][0] / found[0][0]:.1f}x", "12x, 4 GB")
 
@@ -227,7 +305,11 @@ def once(folder):
     bench.pipeline = replace(bench.pipeline, sources=[DeltaSource("t", folder / "source")])
     taken = seconds(lambda: folds.assign_folds(bench.store, bench.pipeline, bench.ours()), 1)
     # Unlike ru_maxrss, this does not start from the parent's peak.
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    peak = next(
+        line
+        for line in Path("/proc/self/status").read_text().splitlines()
+        if line.startswith("VmHWM")
+    )
     print(taken, int(peak.split()[1]) * 1024 / 1e9)
 
 

@@ -18,7 +18,9 @@ async def relay(reader, writer, delay):
 async def main(port, server_port, round_trip):
     async def serve(reader, writer):
         answers, requests = await asyncio.open_connection("127.0.0.1", server_port)
-        await asyncio.gather(relay(reader, requests, round_trip / 2), relay(answers, writer, round_trip / 2))
+        await asyncio.gather(
+            relay(reader, requests, round_trip / 2), relay(answers, writer, round_trip / 2)
+        )
 
     await (await asyncio.start_server(serve, "127.0.0.1", port)).serve_forever()
 

@@ -74,9 +74,18 @@ class Feature:
 
 def set_up(folder, scale):
     workspace = Workspace(create_project(folder / "project"))
-    process(BIN / "tpchgen-cli", "parquet", "-s", scale, "--tables=orders,customer", f"--output-dir={folder}")()
+    process(
+        BIN / "tpchgen-cli",
+        "parquet",
+        "-s",
+        scale,
+        "--tables=orders,customer",
+        f"--output-dir={folder}",
+    )()
     for name in ("orders", "customer"):
-        write_deltalake(workspace.root / "warehouse" / name, pl.read_parquet(folder / f"{name}.parquet"))
+        write_deltalake(
+            workspace.root / "warehouse" / name, pl.read_parquet(folder / f"{name}.parquet")
+        )
     workspace.write("assets/price/pipeline.py", DECLARATION)
     workspace.write("assets/price/trainer.py", TRAINER)
     workspace.commit()
@@ -97,7 +106,11 @@ def features(workspace):
     new, old = (model.bundle.id for model in project.models())
     rows, loaded = project.rows(new).drop("fold"), project.load_model(new)
     rows.write_parquet(root / "warehouse/rows.parquet")
-    scored = {"model": new, "input": str(root / "warehouse/rows.parquet"), "out": str(root / "warehouse/scores")}
+    scored = {
+        "model": new,
+        "input": str(root / "warehouse/rows.parquet"),
+        "out": str(root / "warehouse/scores"),
+    }
     where = "o_orderdate < '1992-02-01'"
 
     def job(name, **config):
@@ -113,15 +126,24 @@ def features(workspace):
         Feature("`history`", ["history", "price"], lambda: project.history("price")),
         Feature("`verify`", ["verify", new], lambda: project.verify(new)),
         Feature("`audit`", ["audit"], project.audit, job("audit")),
-        Feature("`impact`", ["impact", "orders"], lambda: project.impact("orders"), job("recall", source="orders")),
+        Feature(
+            "`impact`",
+            ["impact", "orders"],
+            lambda: project.impact("orders"),
+            job("recall", source="orders"),
+        ),
         Feature(
             "`impact --where`",
             ["impact", "orders", "--where", where],
             lambda: project.impact("orders", where=where),
             job("recall", source="orders", where=where),
         ),
-        Feature("`fingerprint`", ["fingerprint", "warehouse/rows.parquet"], lambda: fingerprint(rows)),
-        Feature("`rows`", ["rows", new, "--out", "warehouse/out.parquet"], lambda: project.rows(new)),
+        Feature(
+            "`fingerprint`", ["fingerprint", "warehouse/rows.parquet"], lambda: fingerprint(rows)
+        ),
+        Feature(
+            "`rows`", ["rows", new, "--out", "warehouse/out.parquet"], lambda: project.rows(new)
+        ),
         Feature("`diff`", ["diff", old, new], lambda: project.diff(old, new)),
         Feature("`compare`", ["compare", old, new], lambda: project.compare(old, new)),
         Feature(
@@ -136,7 +158,9 @@ def features(workspace):
         Feature("`promote`", ["promote", new], None, asset("production", model=new, approve=True)),
         Feature("`gc`", ["gc"], None, job("gc")),
         Feature("`run`, nothing changed", ["run", "price"], None, {"job": "price", "config": {}}),
-        Feature("`run`, 100 new rows", ["run", "price"], None, {"job": "price", "config": {}}, append),
+        Feature(
+            "`run`, 100 new rows", ["run", "price"], None, {"job": "price", "config": {}}, append
+        ),
         Feature("`snapshot`, 100 new rows", ["snapshot", "price"], None, asset("snapshot"), append),
     ]
 
@@ -167,7 +191,9 @@ def measure(size, folder):
     with serving(workspace, BIN / "repro", "ui") as server:
         row("an empty asset", "", "", seconds(lambda: launch(server, {}, asset=["empty"]), 5))
         for feature in wanted:
-            ui = feature.dagster and seconds(lambda f=feature: launch(server, **f.dagster), 3, feature.before)
+            ui = feature.dagster and seconds(
+                lambda f=feature: launch(server, **f.dagster), 3, feature.before
+            )
             row(feature.label, *times[feature.label], ui or "")
 
 
@@ -176,7 +202,13 @@ def on_s3(folder):
     """MinIO, as far away as S3 is from a machine in its region."""
     program = shutil.which("minio", path=f"{os.environ['PATH']}:{BIN}/../../.tools/conda/bin")
     with services.minio(program, folder / "minio") as minio:
-        relay = [sys.executable, Path(__file__).with_name("distance.py"), port := free_port(), minio.port, ROUND_TRIP_S]
+        relay = [
+            sys.executable,
+            Path(__file__).with_name("distance.py"),
+            port := free_port(),
+            minio.port,
+            ROUND_TRIP_S,
+        ]
         with services.running(services.Minio([*map(str, relay)], port)) as distant:
             os.environ |= distant.environment | {"REPRO_STORE": "s3://bucket/store"}
             yield
@@ -186,6 +218,9 @@ def on_s3(folder):
 if __name__ == "__main__":
     os.environ.pop("REPRO_STORE", None)
     for size in sys.argv[1:] or SCALES:
-        with tempfile.TemporaryDirectory() as scratch, on_s3(Path(scratch)) if size == "s3" else nullcontext():
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            on_s3(Path(scratch)) if size == "s3" else nullcontext(),
+        ):
             os.environ["REPRO_KEYS"] = f"{scratch}/keys"
             measure(size, Path(scratch))

@@ -54,14 +54,31 @@ def main(root):
     repro("run", NAME)()
     few, many = seconds(bare(60), 1), seconds(bare(1060), 1)
     in_a_minute = 60 + round(1000 * (60 - few) / (many - few))
-    table("Against the same work without this package", "what", "ours (s)", "theirs (s)", "ratio", "target")
+    table(
+        "Against the same work without this package",
+        "what",
+        "ours (s)",
+        "theirs (s)",
+        "ratio",
+        "target",
+    )
     cases = ("the demo pipeline", 60, 5, "2x"), ("a one-minute training", in_a_minute, 3, "1.15x")
     for label, trees, repeats, target in cases:
-        declaration.write_text(original.replace('"max_iter": 60', f'"max_iter": {trees}') + f"# {label}\n")
+        declaration.write_text(
+            original.replace('"max_iter": 60', f'"max_iter": {trees}') + f"# {label}\n"
+        )
         commit(root, f"Fit {trees} trees", [declaration])
         ours, once = in_turn(repro("run", NAME), bare(trees), repeats, change)
-        row(f"{label}, against a bare script twice", ours, 2 * once, f"{ours / once / 2:.2f}x", target)
-    ours, theirs = in_turn(repro("run", NAME), process(sys.executable, "-c", EMPTY_JOB, cwd=root), 9)
+        row(
+            f"{label}, against a bare script twice",
+            ours,
+            2 * once,
+            f"{ours / once / 2:.2f}x",
+            target,
+        )
+    ours, theirs = in_turn(
+        repro("run", NAME), process(sys.executable, "-c", EMPTY_JOB, cwd=root), 9
+    )
     row("nothing changed, against five empty assets", ours, theirs, f"{ours / theirs:.2f}x", "1.3x")
 
 

@@ -38,7 +38,13 @@ def loading(folder):
     many.commit()
     validate = (BIN / "dagster", "definitions", "validate", "-m", "assets.definitions")
     short, long = in_turn(process(*validate, cwd=one.root), process(*validate, cwd=many.root), 7)
-    table("Loading: `dagster definitions validate`", "1 pipeline (s)", "200 pipelines (s)", "ratio", "target")
+    table(
+        "Loading: `dagster definitions validate`",
+        "1 pipeline (s)",
+        "200 pipelines (s)",
+        "ratio",
+        "target",
+    )
     row(short, long, f"{long / short:.2f}x", "2x")
 
 
@@ -52,31 +58,62 @@ def add_models(project, numbers):
     histories = History.of_snapshots(store, "toy"), History.of_folds(store, "toy", 1)
     lengths = itertools.count(history.length)
     for number in numbers:
-        seen = made.snapshot.sources[0].model_copy(update={"version": str(number), "changed_in": str(number)})
-        taken = made.snapshot.model_copy(update={"sources": (seen,), "fingerprint": digest_of(number)})
+        seen = made.snapshot.sources[0].model_copy(
+            update={"version": str(number), "changed_in": str(number)}
+        )
+        taken = made.snapshot.model_copy(
+            update={"sources": (seen,), "fingerprint": digest_of(number)}
+        )
         folds = made.folds.model_copy(update={"snapshot": taken.save(store)})
         index.add_source_reads(store, taken, folds.snapshot)
-        for earlier, id in zip(histories, (folds.snapshot, folds_id := folds.save(store)), strict=True):
+        for earlier, id in zip(
+            histories, (folds.snapshot, folds_id := folds.save(store)), strict=True
+        ):
             assert earlier.commit(id)
             earlier.taken[:] = [earlier.taken[-1] + 1]
-        spec = made.spec.model_copy(update={"snapshot": taken.identity, "snapshot_fingerprint": taken.fingerprint})
+        spec = made.spec.model_copy(
+            update={"snapshot": taken.identity, "snapshot_fingerprint": taken.fingerprint}
+        )
         run = Run(id=str(uuid.uuid4()), began=now())
         draft = bundles.Draft(spec, made.metrics, weights, first.weights)
         own = {"model": bundles.id_of(draft.files), "training_key": spec.key}
-        told = {"spec": spec, "snapshot": taken, "folds": folds, "folds_record": folds_id, "run": run, "started": now()}
+        told = {
+            "spec": spec,
+            "snapshot": taken,
+            "folds": folds,
+            "folds_record": folds_id,
+            "run": run,
+            "started": now(),
+        }
         bundle = bundles.publish(store, keys, draft, made.model_copy(update=own | told))
         candidates.save(store, keys, candidate.model_copy(update={"model": bundle.id, "run": run}))
         for entry in (verdict, promotion):
             history = Log(store, keys, "toy")
-            history.length = next(lengths)  # Listing the log for each entry would make this quadratic.
+            history.length = next(
+                lengths
+            )  # Listing the log for each entry would make this quadratic.
             assert history.append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
 
 
 def many_models(folder):
     project = toy(folder / "many")
     project.repro("run", "toy")
-    asked = ("show toy@production", "list", "list --json", "history toy", "impact points", "audit", "gc", "run toy")
-    table("One pipeline's growing history (s)", "models", *(f"`{line}`" for line in asked), "idle ticks")
+    asked = (
+        "show toy@production",
+        "list",
+        "list --json",
+        "history toy",
+        "impact points",
+        "audit",
+        "gc",
+        "run toy",
+    )
+    table(
+        "One pipeline's growing history (s)",
+        "models",
+        *(f"`{line}`" for line in asked),
+        "idle ticks",
+    )
     for numbers in (range(1, 10), range(10, 1000), range(1000, 10_000)):
         add_models(project, numbers)
         times = [seconds(process(BIN / "repro", *line.split(), cwd=project.root)) for line in asked]
@@ -91,7 +128,11 @@ def idle_ticks(project):
 
         def tick():
             for sensor in repository.sensor_defs:
-                given = {"instance": instance, "repository_def": repository, "resources": definitions.resources}
+                given = {
+                    "instance": instance,
+                    "repository_def": repository,
+                    "resources": definitions.resources,
+                }
                 with dg.build_sensor_context(cursor=cursors.get(sensor.name), **given) as context:
                     cursors[sensor.name] = sensor.evaluate_tick(context).cursor
 
@@ -111,11 +152,19 @@ def equivalence(_):
     for seeds, spread in ((5, 0.25), (5, 0.5), (10, 0.25), (10, 0.5), (10, 1), (30, 1)):
 
         def passes(offset, seeds=seeds, spread=spread):
-            recorded, replayed = ([{"val_m": x} for x in random.normal(mean, spread, seeds)] for mean in (offset, 0))
+            recorded, replayed = (
+                [{"val_m": x} for x in random.normal(mean, spread, seeds)] for mean in (offset, 0)
+            )
             shipped = {"val_m": random.normal(offset, spread)}
-            return all(found.same for found in matching.samples(recorded, replayed, shipped, {"m": 1}))
+            return all(
+                found.same for found in matching.samples(recorded, replayed, shipped, {"m": 1})
+            )
 
-        row(seeds, spread, *(f"{np.mean([passes(offset) for _ in range(1000)]):.1%}" for offset in (0, 1, 2)))
+        row(
+            seeds,
+            spread,
+            *(f"{np.mean([passes(offset) for _ in range(1000)]):.1%}" for offset in (0, 1, 2)),
+        )
 
 
 if __name__ == "__main__":

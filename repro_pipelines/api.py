@@ -46,7 +46,11 @@ class Project:
     def __init__(self, root: PathLike | None = None) -> None:
         """By default, the project around the current folder. With REPRO_STORE set, there need not be one."""
         if root is None:
-            root = (nearest_project(Path.cwd()) or Path.cwd()) if os.environ.get("REPRO_STORE") else current_root()
+            root = (
+                (nearest_project(Path.cwd()) or Path.cwd())
+                if os.environ.get("REPRO_STORE")
+                else current_root()
+            )
         self.root = Path(root).resolve()
         self._settings = Settings.of(self.root)
         self.store = Store(self._settings.store, self.root)
@@ -111,8 +115,12 @@ class Project:
         from repro_pipelines.data import diff
 
         (old, old_folds), (new, new_folds) = self.snapshot(a), self.snapshot(b)
-        found = diff.diff(self.store, Snapshot.load(self.store, old), Snapshot.load(self.store, new))
-        found.fold_moves = diff.fold_moves(self.store, old_folds, new_folds) if old_folds and new_folds else None
+        found = diff.diff(
+            self.store, Snapshot.load(self.store, old), Snapshot.load(self.store, new)
+        )
+        found.fold_moves = (
+            diff.fold_moves(self.store, old_folds, new_folds) if old_folds and new_folds else None
+        )
         return found
 
     def impact(
@@ -178,7 +186,12 @@ class LoadedModel:
         from repro_pipelines.execution.scoring import open_scorer
 
         return self._opened.enter_context(
-            open_scorer(self._project.store, self._project.runner, self._bundle.provenance, self._bundle.weight_files)
+            open_scorer(
+                self._project.store,
+                self._project.runner,
+                self._bundle.provenance,
+                self._bundle.weight_files,
+            )
         )
 
     def predict(self, rows: Any) -> "pl.Series":

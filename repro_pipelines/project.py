@@ -38,9 +38,13 @@ class Settings:
             return (root / Path(found.get(variable, default)).expanduser()).resolve()
 
         return cls(
-            store=url if "://" in (url := found.get("REPRO_STORE", "")) else path("REPRO_STORE", Path(".repro/store")),
+            store=url
+            if "://" in (url := found.get("REPRO_STORE", ""))
+            else path("REPRO_STORE", Path(".repro/store")),
             role=found.get("REPRO_ROLE", "both"),
-            keys=path("REPRO_KEYS", path("XDG_CONFIG_HOME", Path("~/.config")) / "repro_pipelines/keys"),
+            keys=path(
+                "REPRO_KEYS", path("XDG_CONFIG_HOME", Path("~/.config")) / "repro_pipelines/keys"
+            ),
             cache=path("REPRO_CACHE", path("XDG_CACHE_HOME", Path("~/.cache")) / "repro_pipelines"),
             docker=runner == "docker",
         )
@@ -48,7 +52,11 @@ class Settings:
 
 def _environment(root: Path) -> dict[str, str]:
     """The process's variables and, under them, those of the project's .env file, which Dagster reads too."""
-    return {name: value for name, value in {**dotenv_values(root / ".env"), **os.environ}.items() if value}
+    return {
+        name: value
+        for name, value in {**dotenv_values(root / ".env"), **os.environ}.items()
+        if value
+    }
 
 
 def setting(root: Path, name: str) -> str | None:
@@ -90,7 +98,9 @@ def load_pipelines(folder: PathLike) -> list[Pipeline]:
     found: dict[int, Pipeline] = {}
     for file in sorted(folder.glob("*/pipeline.py")):
         module = import_from(root, ".".join(file.relative_to(root).with_suffix("").parts))
-        found |= {id(value): value for value in vars(module).values() if isinstance(value, Pipeline)}
+        found |= {
+            id(value): value for value in vars(module).values() if isinstance(value, Pipeline)
+        }
     return list(found.values())
 
 
@@ -110,10 +120,14 @@ def blamed_on_project(root: Path, module: str) -> Iterator[None]:
         raise
     except Exception as error:
         inner: BaseException = error
-        while inner.__cause__ and not isinstance(inner, ReproError):  # Dagster wraps a Component's errors.
+        while inner.__cause__ and not isinstance(
+            inner, ReproError
+        ):  # Dagster wraps a Component's errors.
             inner = inner.__cause__
         cause = str(inner) if isinstance(inner, ReproError) else f"{type(inner).__name__}: {inner}"
-        raise _ImportFailedError(f"Cannot load {blamed_line(error, root) or module}. {cause}") from error
+        raise _ImportFailedError(
+            f"Cannot load {blamed_line(error, root) or module}. {cause}"
+        ) from error
 
 
 class _ImportFailedError(DeclarationError):

@@ -14,8 +14,16 @@ log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the files inside the package. In a checkout they are beside it.
-_TEMPLATE = _PACKAGE / "project-template" if (_PACKAGE / "project-template").is_dir() else _PACKAGE.parent
-_SHARED = ("assets/__init__.py", "assets/definitions.py", "resources/__init__.py", "dagster.yaml", "workspace.yaml")
+_TEMPLATE = (
+    _PACKAGE / "project-template" if (_PACKAGE / "project-template").is_dir() else _PACKAGE.parent
+)
+_SHARED = (
+    "assets/__init__.py",
+    "assets/definitions.py",
+    "resources/__init__.py",
+    "dagster.yaml",
+    "workspace.yaml",
+)
 
 _PYPROJECT = """\
 [project]
@@ -32,17 +40,30 @@ directory_type = "project"
 project = {{ root_module = "assets", code_location_name = "pipelines" }}
 cli = {{ telemetry = {{ enabled = false }} }}
 """
-_IGNORED = (".repro/", ".repro-baked.json", "warehouse/", ".env", ".venv/", ".tmp_dagster_home_*/", "__pycache__/")
+_IGNORED = (
+    ".repro/",
+    ".repro-baked.json",
+    "warehouse/",
+    ".env",
+    ".venv/",
+    ".tmp_dagster_home_*/",
+    "__pycache__/",
+)
 
 
 def create_project(folder: Path, examples: Iterable[str] = ()) -> Path:
     """Write, lock and commit a project, with these pipelines from assets/. No existing file is replaced."""
     root = folder.resolve()
     copied = [_TEMPLATE / path for path in _SHARED]
-    copied += [file for example in examples for file in (_TEMPLATE / "assets" / example).glob("*.py")]
+    copied += [
+        file for example in examples for file in (_TEMPLATE / "assets" / example).glob("*.py")
+    ]
     name = "-".join(re.findall(r"[a-z0-9]+", root.name.lower())) + "-project"
     files = {str(file.relative_to(_TEMPLATE)): file.read_text() for file in copied}
-    files |= {"pyproject.toml": _PYPROJECT.format(name=name.lstrip("-")), ".gitignore": "\n".join(_IGNORED) + "\n"}
+    files |= {
+        "pyproject.toml": _PYPROJECT.format(name=name.lstrip("-")),
+        ".gitignore": "\n".join(_IGNORED) + "\n",
+    }
     paths = [*files, "uv.lock"]
     if taken := [path for path in paths if (root / path).exists()]:
         raise SetupError(f"{root} already has {listed(taken)}. Choose a new folder.")

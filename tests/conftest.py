@@ -22,7 +22,10 @@ def _isolated(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("REPRO_", "DAGSTER_", "AWS_")):
                 patch.delenv(name)
-        patch.setenv("REPRO_CACHE", str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"))
+        patch.setenv(
+            "REPRO_CACHE",
+            str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"),
+        )
         patch.setenv("REPRO_KEYS", str(base / "keys"))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
@@ -91,7 +94,10 @@ def on_s3(s3, monkeypatch):
 
 @pytest.fixture(scope="session")
 def base_image(tmp_path_factory):
-    if not shutil.which("docker") or subprocess.run(["docker", "info"], capture_output=True).returncode:
+    if (
+        not shutil.which("docker")
+        or subprocess.run(["docker", "info"], capture_output=True).returncode
+    ):
         pytest.skip("there is no Docker engine")
     return services.base_image(tmp_path_factory.mktemp("base"))
 
@@ -99,7 +105,9 @@ def base_image(tmp_path_factory):
 @pytest.fixture
 def own_keys(tmp_path, monkeypatch, _trained_template):
     """A copy of the keys, for a test that changes them."""
-    monkeypatch.setenv("REPRO_KEYS", str(shutil.copytree(os.environ["REPRO_KEYS"], tmp_path / "keys")))
+    monkeypatch.setenv(
+        "REPRO_KEYS", str(shutil.copytree(os.environ["REPRO_KEYS"], tmp_path / "keys"))
+    )
 
 
 @pytest.fixture
@@ -117,7 +125,9 @@ def need():
     path = f"{os.environ['PATH']}:{Path(__file__).parents[1]}/.tools/conda/bin"
 
     def find(*names):
-        if not (found := next(filter(None, (shutil.which(name, path=path) for name in names)), None)):
+        if not (
+            found := next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+        ):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
         return found
 

@@ -84,7 +84,9 @@ class Project:
 
     @staticmethod
     def some_rows(ids=range(100)):
-        return pl.DataFrame({"id": ids}).with_columns(x=pl.col("id") / 10, y=pl.col("id") / 5 + pl.col("id") % 3)
+        return pl.DataFrame({"id": ids}).with_columns(
+            x=pl.col("id") / 10, y=pl.col("id") / 5 + pl.col("id") % 3
+        )
 
     def write_source(self, rows, mode="overwrite", name="points"):
         schema_mode = "overwrite" if mode == "overwrite" else None
@@ -95,7 +97,9 @@ class Project:
         (self.root / path).write_text(dedent(text))
 
     def git(self, *arguments):
-        return subprocess.run(["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True).stdout
+        return subprocess.run(
+            ["git", *arguments], cwd=self.root, check=True, capture_output=True, text=True
+        ).stdout
 
     def commit(self):
         self.git("add", "--all")
@@ -107,7 +111,10 @@ class Project:
         fields = {"trainer": f'"assets.{name}.trainer"', **DECLARATION, **fields}
         arguments = "".join(f"    {field}={value},\n" for field, value in fields.items())
         header = f"import polars as pl\nfrom repro_pipelines import *\n{dedent(above)}\n"
-        self.write(f"assets/{name}/pipeline.py", f"{header}\npipeline = Pipeline(\n    {name!r},\n{arguments})\n")
+        self.write(
+            f"assets/{name}/pipeline.py",
+            f"{header}\npipeline = Pipeline(\n    {name!r},\n{arguments})\n",
+        )
         added = {"fit": fit, "predict": predict, "evaluate": evaluate}
         lines = {function: indent(dedent(text), "    ") for function, text in added.items()}
         self.write(f"assets/{name}/trainer.py", TRAINER.format(**lines))
@@ -127,13 +134,17 @@ class Project:
             sys.path_importer_cache.clear()
             os.environ.clear()
             os.environ.update(environment)
-            for name in [name for name in sys.modules if name.split(".")[0] in ("assets", "resources")]:
+            for name in [
+                name for name in sys.modules if name.split(".")[0] in ("assets", "resources")
+            ]:
                 del sys.modules[name]
 
     def repro(self, *arguments):
         """Run a command in this process, which saves importing Dagster each time."""
         with self.imported():
-            result = CliRunner().invoke(repro, [*map(str, arguments), "--json"], catch_exceptions=False)
+            result = CliRunner().invoke(
+                repro, [*map(str, arguments), "--json"], catch_exceptions=False
+            )
         return Answer(result.stdout, result.stderr, result.exit_code)
 
     def printed(self, *arguments):
@@ -144,19 +155,29 @@ class Project:
     def start(self, *arguments, **options):
         """Start a command in a process of its own."""
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-        return subprocess.Popen([sys.executable, "-m", "repro_pipelines", *arguments], cwd=self.root, **options)
+        return subprocess.Popen(
+            [sys.executable, "-m", "repro_pipelines", *arguments], cwd=self.root, **options
+        )
 
     @contextmanager
     def dagster(self):
         """The project's definitions and instance."""
-        with self.imported(), dg.DagsterInstance.from_config(str(dagster_home(self.root))) as instance:
+        with (
+            self.imported(),
+            dg.DagsterInstance.from_config(str(dagster_home(self.root))) as instance,
+        ):
             yield import_from(self.root, "assets.definitions").defs(), instance
 
     def materialize(self, *stages, name="toy", config=None):
         """As the UI does for a selection of assets."""
         with self.dagster() as (definitions, instance):
             return definitions.resolve_implicit_global_asset_job_def().execute_in_process(
-                run_config={"ops": {f"{name}__{stage}": {"config": value} for stage, value in (config or {}).items()}},
+                run_config={
+                    "ops": {
+                        f"{name}__{stage}": {"config": value}
+                        for stage, value in (config or {}).items()
+                    }
+                },
                 instance=instance,
                 asset_selection=[dg.AssetKey([name, stage]) for stage in stages],
                 raise_on_error=False,
@@ -179,7 +200,9 @@ class Project:
 
     def stored(self, pattern):
         """Leaving out leases, which every run takes."""
-        return sorted(path for path in self.store.location.glob(pattern) if "leases" not in path.parts)
+        return sorted(
+            path for path in self.store.location.glob(pattern) if "leases" not in path.parts
+        )
 
     def production(self, name="toy"):
         return (entry := self.log(name).production) and entry.model
@@ -188,7 +211,11 @@ class Project:
         """One tick of a sensor."""
         with self.dagster() as (definitions, instance):
             repository = definitions.get_repository_def()
-            given = {"instance": instance, "repository_def": repository, "resources": definitions.resources}
+            given = {
+                "instance": instance,
+                "repository_def": repository,
+                "resources": definitions.resources,
+            }
             with dg.build_sensor_context(cursor=cursor, **given) as context:
                 return repository.get_sensor_def(sensor).evaluate_tick(context)
 
@@ -215,7 +242,9 @@ def examples(page, language):
 
 
 def saved(project, model="toy@latest"):
-    return json.loads((Path(project.repro("show", model)["bundle"]) / "model/model.json").read_text())
+    return json.loads(
+        (Path(project.repro("show", model)["bundle"]) / "model/model.json").read_text()
+    )
 
 
 def finish(process):

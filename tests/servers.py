@@ -36,7 +36,9 @@ class Server:
 
     def graphql(self, query, **variables):
         body = json.dumps({"query": query, "variables": variables}).encode()
-        request = urllib.request.Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            f"{self.url}/graphql", body, {"Content-Type": "application/json"}
+        )
         with urllib.request.urlopen(request, timeout=60) as response:
             answer = json.load(response)
         assert "errors" not in answer, answer
@@ -45,15 +47,23 @@ class Server:
     def runs(self, tag, value):
         """The statuses of the runs with this tag."""
         query = "query($f: RunsFilter) { runsOrError(filter: $f) { ... on Runs { results { status } } } }"
-        found = self.graphql(query, f={"tags": [{"key": tag, "value": value}]})["runsOrError"]["results"]
+        found = self.graphql(query, f={"tags": [{"key": tag, "value": value}]})["runsOrError"][
+            "results"
+        ]
         return [run["status"] for run in found]
 
     def start(self, job, config=None, *, location="pipelines", asset=None):
         """Launch a job, or one asset of it, as the UI does. `config` is by step. Returns the run's id."""
-        selector = {"repositoryLocationName": location, "repositoryName": "__repository__", "jobName": job}
+        selector = {
+            "repositoryLocationName": location,
+            "repositoryName": "__repository__",
+            "jobName": job,
+        }
         selector |= {"assetSelection": [{"path": asset}]} if asset else {}
         steps = {step: {"config": own} for step, own in (config or {}).items()}
-        launched = "launchRun(executionParams: $p) { __typename ... on LaunchRunSuccess { run { id } } }"
+        launched = (
+            "launchRun(executionParams: $p) { __typename ... on LaunchRunSuccess { run { id } } }"
+        )
         answer = self.graphql(
             f"mutation($p: ExecutionParams!) {{ {launched} }}",
             p={"selector": selector, "runConfigData": {"ops": steps}},
@@ -66,7 +76,9 @@ class Server:
         return self.graphql(asking, id=run)["runOrError"]["status"]
 
     def backfills(self):
-        found = self.graphql("{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }")
+        found = self.graphql(
+            "{ partitionBackfillsOrError { ... on PartitionBackfills { results { status } } } }"
+        )
         return [backfill["status"] for backfill in found["partitionBackfillsOrError"]["results"]]
 
     def launch(self, page, job, config):
@@ -93,7 +105,11 @@ def serving(project, *command):
     port = free_port()
     with (project.root.parent / "server.log").open("a") as log:
         process = subprocess.Popen(
-            [*command, "--port", str(port)], cwd=project.root, stdout=log, stderr=log, start_new_session=True
+            [*command, "--port", str(port)],
+            cwd=project.root,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
     try:
         server = Server(f"http://127.0.0.1:{port}")
@@ -104,7 +120,9 @@ def serving(project, *command):
         with suppress(psutil.NoSuchProcess, ProcessLookupError):
             started = psutil.Process(process.pid).children(recursive=True)
             os.kill(process.pid, signal.SIGINT)
-            for straggler in psutil.wait_procs([psutil.Process(process.pid), *started], timeout=20)[1]:
+            for straggler in psutil.wait_procs([psutil.Process(process.pid), *started], timeout=20)[
+                1
+            ]:
                 straggler.kill()
         process.wait()
 

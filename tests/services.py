@@ -33,7 +33,9 @@ class Service:
 
     def start(self):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self.process = subprocess.Popen(self.command, **quiet, **self.options, start_new_session=True)
+        self.process = subprocess.Popen(
+            self.command, **quiet, **self.options, start_new_session=True
+        )
         eventually(self.answers, 300)
 
     def answers(self):
@@ -86,7 +88,9 @@ class Minio(Service):
     def answers(self):
 
         with suppress(OSError):
-            return super().answers() and urllib.request.urlopen(f"http://127.0.0.1:{self.port}/minio/health/cluster")
+            return super().answers() and urllib.request.urlopen(
+                f"http://127.0.0.1:{self.port}/minio/health/cluster"
+            )
         return False
 
 
@@ -133,7 +137,11 @@ def minio(program, folder):
     """With one bucket, `bucket`."""
     (folder / "bucket").mkdir(parents=True)
     port = free_port()
-    settings = {"MINIO_ROOT_USER": "dummy-key", "MINIO_ROOT_PASSWORD": "dummy-secret", "HOME": str(folder.parent)}
+    settings = {
+        "MINIO_ROOT_USER": "dummy-key",
+        "MINIO_ROOT_PASSWORD": "dummy-secret",
+        "HOME": str(folder.parent),
+    }
     settings |= {
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
@@ -141,7 +149,9 @@ def minio(program, folder):
         "PATH": os.environ["PATH"],
     }
     with running(
-        Minio([program, "server", folder, "--address", f"127.0.0.1:{port}"], port, {"env": settings})
+        Minio(
+            [program, "server", folder, "--address", f"127.0.0.1:{port}"], port, {"env": settings}
+        )
     ) as service:
         yield service
 
@@ -161,13 +171,23 @@ def local_image(folder, name, programs, trees=(), written=None, settings=()):
     """An image of this machine's own programs and the libraries that they need. Nothing is pulled."""
     if subprocess.run(["docker", "image", "inspect", name], capture_output=True).returncode == 0:
         return name
-    tools = {Path(tool).name: Path(shutil.which(tool)).resolve() for tool in ("sh", "mkdir", "uname", "env", *programs)}
+    tools = {
+        Path(tool).name: Path(shutil.which(tool)).resolve()
+        for tool in ("sh", "mkdir", "uname", "env", *programs)
+    }
     cached = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True).stdout
-    wheels_need = re.findall(r"=> (\S+/lib(?:stdc\+\+|gcc_s|z|dl|rt|util|pthread|resolv)\.so\.\d+)$", cached, re.M)
+    wheels_need = re.findall(
+        r"=> (\S+/lib(?:stdc\+\+|gcc_s|z|dl|rt|util|pthread|resolv)\.so\.\d+)$", cached, re.M
+    )
     plugins = [
-        library for tree in trees for pattern in ("lib-dynload/*.so", "plpgsql.so") for library in tree.glob(pattern)
+        library
+        for tree in trees
+        for pattern in ("lib-dynload/*.so", "plpgsql.so")
+        for library in tree.glob(pattern)
     ]
-    linked = subprocess.run(["ldd", *tools.values(), *wheels_need, *plugins], capture_output=True, text=True).stdout
+    linked = subprocess.run(
+        ["ldd", *tools.values(), *wheels_need, *plugins], capture_output=True, text=True
+    ).stdout
     files = {
         *tools.values(),
         *wheels_need,
@@ -179,7 +199,9 @@ def local_image(folder, name, programs, trees=(), written=None, settings=()):
 
     def needed(member):
         unused = Path(member.name).name in ("site-packages", "test", "idlelib", "bitcode")
-        return None if unused or member.name.endswith((".a", ".opt-1.pyc", ".opt-2.pyc")) else member
+        return (
+            None if unused or member.name.endswith((".a", ".opt-1.pyc", ".opt-2.pyc")) else member
+        )
 
     with tarfile.open(folder / "image.tar", "w", dereference=True) as archive:
         for path in (*files, *trees):
@@ -187,7 +209,12 @@ def local_image(folder, name, programs, trees=(), written=None, settings=()):
 
         def add(path, kind, content=b"", target=""):
             member = tarfile.TarInfo(path)
-            member.type, member.linkname, member.size, member.mode = kind, target, len(content), 0o1777
+            member.type, member.linkname, member.size, member.mode = (
+                kind,
+                target,
+                len(content),
+                0o1777,
+            )
             archive.addfile(member, io.BytesIO(content))
 
         for path in ("tmp", "var/lib/postgresql/data", "var/run/postgresql"):
@@ -197,8 +224,13 @@ def local_image(folder, name, programs, trees=(), written=None, settings=()):
                 add(f"bin/{tool}", tarfile.SYMTYPE, target=str(path))
         for path, text in (written or {}).items():
             add(path, tarfile.REGTYPE, text.encode())
-    changes = [f"--change={setting}" for setting in (f"ENV PATH=/bin SSL_CERT_FILE={CERTIFICATES}", *settings)]
-    subprocess.run(["docker", "import", *changes, folder / "image.tar", name], check=True, capture_output=True)
+    changes = [
+        f"--change={setting}"
+        for setting in (f"ENV PATH=/bin SSL_CERT_FILE={CERTIFICATES}", *settings)
+    ]
+    subprocess.run(
+        ["docker", "import", *changes, folder / "image.tar", name], check=True, capture_output=True
+    )
     return name
 
 
@@ -206,7 +238,12 @@ def base_image(folder):
     prefix, library = Path(sys.base_prefix).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
     settings = [f"ENV LD_LIBRARY_PATH={prefix}/lib PIP_CERT={CERTIFICATES}"]
     return local_image(
-        folder, f"repro-test-python:{platform.python_version()}", [prefix / "bin/python3"], [library], None, settings
+        folder,
+        f"repro-test-python:{platform.python_version()}",
+        [prefix / "bin/python3"],
+        [library],
+        None,
+        settings,
     )
 
 
@@ -223,6 +260,13 @@ def postgres_image(folder, initdb):
     }}
     exec {programs}/postgres -D $data -h '*' -F
     """
-    trees = [programs.parent / "lib", Path("/usr/share/postgresql"), Path("/usr/share/zoneinfo/UTC")]
-    tools, settings = [programs / "initdb", programs / "postgres"], ["USER nobody", 'CMD ["sh", "/start"]']
+    trees = [
+        programs.parent / "lib",
+        Path("/usr/share/postgresql"),
+        Path("/usr/share/zoneinfo/UTC"),
+    ]
+    tools, settings = (
+        [programs / "initdb", programs / "postgres"],
+        ["USER nobody", 'CMD ["sh", "/start"]'],
+    )
     return local_image(folder, "repro-test-postgres", tools, trees, {"start": start}, settings)

@@ -16,7 +16,10 @@ class LateArrivalRows(pa.DataFrameModel):
 
 late_arrival = Pipeline(
     name="late_arrival",
-    sources=[DeltaSource("flights", "warehouse/flights"), DeltaSource("weather", "warehouse/weather")],
+    sources=[
+        DeltaSource("flights", "warehouse/flights"),
+        DeltaSource("weather", "warehouse/weather"),
+    ],
     query="""
         SELECT f.flight_id, f.month, f.day, f.sched_dep_time, f.carrier, f.origin, f.dest, f.distance,
                w.temp, w.humid, w.wind_speed, w.precip, w.pressure, w.visib,

@@ -14,7 +14,9 @@ def _features(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def fit(rows: pl.DataFrame, run: Any) -> None:
-    model = HistGradientBoostingClassifier(**run.params, early_stopping=False, random_state=run.seed)
+    model = HistGradientBoostingClassifier(
+        **run.params, early_stopping=False, random_state=run.seed
+    )
     model.fit(_features(rows), rows["late"])
     print(f"fitted {model.n_iter_} trees")
     (run.model_dir / "model.pkl").write_bytes(pickle.dumps(model))
@@ -26,4 +28,7 @@ def predict(rows: pl.DataFrame, model_dir: Path) -> pl.Series:
 
 
 def evaluate(rows: pl.DataFrame, predictions: pl.Series) -> dict[str, float]:
-    return {"auc": roc_auc_score(rows["late"], predictions), "log_loss": log_loss(rows["late"], predictions)}
+    return {
+        "auc": roc_auc_score(rows["late"], predictions),
+        "log_loss": log_loss(rows["late"], predictions),
+    }

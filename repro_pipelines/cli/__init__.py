@@ -5,16 +5,45 @@ import sys
 
 import click
 
-from repro_pipelines.cli import data, deciding, incidents, inspecting, projects, running, trust, using
+from repro_pipelines.cli import (
+    data,
+    deciding,
+    incidents,
+    inspecting,
+    projects,
+    running,
+    trust,
+    using,
+)
 from repro_pipelines.cli.output import print_failure
 
 _SECTIONS = {
     "Start": [projects.init, projects.demo, projects.ui],
     "Train": [running.run, using.try_edits, running.snapshot, running.replay, data.pin],
-    "Ask": [inspecting.list_models, inspecting.show, inspecting.rows, data.diff, using.compare, inspecting.fingerprint],
-    "Decide": [deciding.promote, deciding.rollback, deciding.history, incidents.impact, incidents.recall],
+    "Ask": [
+        inspecting.list_models,
+        inspecting.show,
+        inspecting.rows,
+        data.diff,
+        using.compare,
+        inspecting.fingerprint,
+    ],
+    "Decide": [
+        deciding.promote,
+        deciding.rollback,
+        deciding.history,
+        incidents.impact,
+        incidents.recall,
+    ],
     "Use": [using.predict, using.export, using.mlflow],
-    "Look after": [inspecting.verify, trust.audit, using.restore, data.gc, trust.policy, trust.keys],
+    "Look after": [
+        inspecting.verify,
+        trust.audit,
+        using.restore,
+        data.gc,
+        trust.policy,
+        trust.keys,
+    ],
     "Deploy": [trust.image, projects.bake],
 }
 
@@ -23,10 +52,18 @@ class _InSections(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, commands in _SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{command.name:<11}", command.get_short_help_str(100)) for command in commands])
+                formatter.write_dl(
+                    [
+                        (f"{command.name:<11}", command.get_short_help_str(100))
+                        for command in commands
+                    ]
+                )
 
 
-@click.group(cls=_InSections, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_InSections,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="repro-pipelines")
 def repro() -> None:
     """Provably reproducible training runs.
@@ -43,7 +80,9 @@ for commands in _SECTIONS.values():
 
 def main() -> None:
     try:
-        if unreadable := [word for word in sys.argv[1:] if word != word.encode(errors="replace").decode()]:
+        if unreadable := [
+            word for word in sys.argv[1:] if word != word.encode(errors="replace").decode()
+        ]:
             raise click.UsageError(f"{os.fsencode(unreadable[0])!r} is not UTF-8 text.")
         sys.exit(repro.main(prog_name="repro", standalone_mode=False))
     except click.ClickException as error:

@@ -27,13 +27,23 @@ def diff(a: str, b: str) -> Report:
     if found.columns:
         lines += [
             "",
-            columns([("column", "rows changed"), *((name, f"{n:,}") for name, n in found.columns.most_common())]),
+            columns(
+                [
+                    ("column", "rows changed"),
+                    *((name, f"{n:,}") for name, n in found.columns.most_common()),
+                ]
+            ),
         ]
     lines += [
-        f"schema: {c['column']} went from {c['before'] or 'absent'} to {c['after'] or 'absent'}" for c in found.schema
+        f"schema: {c['column']} went from {c['before'] or 'absent'} to {c['after'] or 'absent'}"
+        for c in found.schema
     ]
     for kind, samples in found.samples.items():
-        lines += [f"\n{kind}, for example:", *(f"  {_sample(kind, sample)}" for sample in samples)] if samples else []
+        lines += (
+            [f"\n{kind}, for example:", *(f"  {_sample(kind, sample)}" for sample in samples)]
+            if samples
+            else []
+        )
     if (moves := found.fold_moves) is not None:
         told = [f"{move['rows']:,} from {move['from']} to {move['to']}" for move in moves]
         lines.append(f"\nids that changed fold: {listed(told)}")
@@ -44,7 +54,9 @@ def diff(a: str, b: str) -> Report:
 
 def _sample(kind: str, sample: dict[str, Any]) -> str:
     if kind == "changed":
-        return f"{sample['key']}: " + ", ".join(f"{n} {a!s:.40} -> {b!s:.40}" for n, (a, b) in sample["values"].items())
+        return f"{sample['key']}: " + ", ".join(
+            f"{n} {a!s:.40} -> {b!s:.40}" for n, (a, b) in sample["values"].items()
+        )
     return listed(f"{name}={value!s:.40}" for name, value in sample.items())
 
 
@@ -62,12 +74,20 @@ def pin(name: str, snapshot: str | None, remove: bool) -> Report:
     models.require_pipeline(store, name)
     if remove:
         (root / path).unlink(missing_ok=True)
-        return Report({"pin": None}, f"Removed {path}. Commit that, and {name} follows its sources again.")
-    id = project.snapshot(snapshot, name)[0] if snapshot else History.of_snapshots(store, name).newest()
+        return Report(
+            {"pin": None}, f"Removed {path}. Commit that, and {name} follows its sources again."
+        )
+    id = (
+        project.snapshot(snapshot, name)[0]
+        if snapshot
+        else History.of_snapshots(store, name).newest()
+    )
     if id is None or (found := Snapshot.load(store, id)).pipeline != name:
         raise NotFoundError(f"{name} has no such snapshot. `repro snapshot {name}` takes one.")
     validation.require_passed(found)
-    pins.write(root, name, written := pins.Pin(snapshot=id, fingerprint=found.fingerprint, rows=found.rows))
+    pins.write(
+        root, name, written := pins.Pin(snapshot=id, fingerprint=found.fingerprint, rows=found.rows)
+    )
     text = f"Wrote {path}. While it is committed, {name} trains on snapshot {short(found.fingerprint)}."
     return Report({"pin": path, **written.as_json()}, text)
 
@@ -81,7 +101,11 @@ def pin(name: str, snapshot: str | None, remove: bool) -> Report:
     metavar="DAYS",
     help="Also remove models this old that were never promoted.",
 )
-@click.option("--promoted-too", is_flag=True, help="With --older-than: also those that are no longer in production.")
+@click.option(
+    "--promoted-too",
+    is_flag=True,
+    help="With --older-than: also those that are no longer in production.",
+)
 @reporting
 def gc(**config: Any) -> Report:
     """Free what no kept model, ancestor, pin or running job needs."""
@@ -89,5 +113,7 @@ def gc(**config: Any) -> Report:
     what = f"{found['files']:,} file(s), {found['bytes'] / 1e6:,.1f} MB, and {len(found['models']):,} model(s)"
     lines = [f"Freed {what}." if found["deleted"] else f"Would free {what}. Add --delete to do it."]
     lines += [f"  model {short(model)}" for model in found["models"]]
-    lines += [f"Left {name} alone: run {run} has not finished." for name, run in found["busy"].items()]
+    lines += [
+        f"Left {name} alone: run {run} has not finished." for name, run in found["busy"].items()
+    ]
     return Report(found, "\n".join(lines))

@@ -27,7 +27,9 @@ def promote(model: str, reason: str | None) -> Report:
 
 @click.command()
 @click.argument("name")
-@click.option("--to", metavar="MODEL", help="By default, the last production model that is not recalled.")
+@click.option(
+    "--to", metavar="MODEL", help="By default, the last production model that is not recalled."
+)
 @options.reason()
 @reporting
 def rollback(name: str, to: str | None, reason: str | None) -> Report:
@@ -53,12 +55,19 @@ def _decided(pipeline: str, config: dict[str, Any]) -> Report:
 def history(name: str) -> Report:
     """Show a pipeline's signed log: who decided what, when and why."""
     entries = Project().history(name)
-    lines = [(f"{entry.at:%Y-%m-%d %H:%M:%S}", *_what(entry), entry.by, entry.reason) for entry in entries]
+    lines = [
+        (f"{entry.at:%Y-%m-%d %H:%M:%S}", *_what(entry), entry.by, entry.reason)
+        for entry in entries
+    ]
     text = columns([("when (UTC)", "what", "model", "who", "why"), *lines])
     return Report({"pipeline": name, "entries": [entry.as_json() for entry in entries]}, text)
 
 
 def _what(entry: Entry) -> tuple[str, str]:
     if isinstance(entry, Recall):
-        return entry.kind, short(entry.models[0]) if len(entry.models) == 1 else f"{len(entry.models):,} models"
-    return entry.verdict if isinstance(entry, Verdict) else entry.kind, short(getattr(entry, "model", ""))
+        return entry.kind, short(entry.models[0]) if len(
+            entry.models
+        ) == 1 else f"{len(entry.models):,} models"
+    return entry.verdict if isinstance(entry, Verdict) else entry.kind, short(
+        getattr(entry, "model", "")
+    )

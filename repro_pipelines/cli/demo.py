@@ -38,7 +38,10 @@ def run_demo(folder: Path | None) -> Report:
     _heading("Will a flight arrive late?", f"run {_NAME}")
     first = _shown(run_pipeline(project, _NAME, {}, None))
 
-    _heading(f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected", f"run {_NAME}")
+    _heading(
+        f"{demo_data.HELD_BACK} flights arrive, and {demo_data.CORRECTED} rows are corrected",
+        f"run {_NAME}",
+    )
     warehouse.receive_changes()
     second = _shown(run_pipeline(project, _NAME, {}, None))
 
@@ -50,12 +53,15 @@ def run_demo(folder: Path | None) -> Report:
         "changed": both.filter(pl.col("late") != pl.col("late_right")).height,
         "changed_fold": both.filter(pl.col("fold") != pl.col("fold_right")).height,
     }
-    click.echo(f"The fingerprint went from {short(first.data['fingerprint'])} to {short(second.data['fingerprint'])}.")
+    click.echo(
+        f"The fingerprint went from {short(first.data['fingerprint'])} to {short(second.data['fingerprint'])}."
+    )
     click.echo("{added} rows are new, and {changed} have another label.".format(**changes))
     click.echo(f"{changes['changed_fold']} of the {both.height:,} old ids changed fold.")
 
     _heading(
-        "Does the first model still replay, now that its table has moved on?", f"replay {short(first.data['model'])}"
+        "Does the first model still replay, now that its table has moved on?",
+        f"replay {short(first.data['model'])}",
     )
     replayed = _shown(replay_model(project, first.data["model"]))
 
@@ -63,24 +69,37 @@ def run_demo(folder: Path | None) -> Report:
     tuned = _shown(run_pipeline(project, _NAME, {"max_depth": 4}, None))
     pair = short(first.data["model"]), short(tuned.data["model"])
     _heading(
-        "It scores worse than the first. Is that the rows, or the parameter?", f"compare {' '.join(pair)} --attribute"
+        "It scores worse than the first. Is that the rows, or the parameter?",
+        f"compare {' '.join(pair)} --attribute",
     )
     compared = _shown(compare_models(project, *pair, attribute=True))
 
     _heading("A faulty load gives one carrier's December distances in kilometres", f"run {_NAME}")
     warehouse.receive_wrong_distances()
     third = _shown(run_pipeline(project, _NAME, {}, None))
-    scope = SCOPE | {"from_version": warehouse.version, "to_version": warehouse.version, "where": demo_data.WRONG_ROWS}
+    scope = SCOPE | {
+        "from_version": warehouse.version,
+        "to_version": warehouse.version,
+        "where": demo_data.WRONG_ROWS,
+    }
     options = f'flights --from-version {warehouse.version} --to-version {warehouse.version} --where "{scope["where"]}"'
 
     _heading(
-        "It replayed, and was promoted. Later, someone notices. Which models have those rows?", f"impact {options}"
+        "It replayed, and was promoted. Later, someone notices. Which models have those rows?",
+        f"impact {options}",
     )
     reached = _shown(impact_of(project, "flights", scope))
 
-    _heading("The table is put right, and the models are recalled and replaced", f"recall {options} --yes")
+    _heading(
+        "The table is put right, and the models are recalled and replaced",
+        f"recall {options} --yes",
+    )
     warehouse.restore_distances()
-    recalled = _shown(recall_source(project, "flights", scope, "Distances in kilometres", corrected=False, yes=True))
+    recalled = _shown(
+        recall_source(
+            project, "flights", scope, "Distances in kilometres", corrected=False, yes=True
+        )
+    )
 
     command = ["env", *(f"-u{name}" for name in set_aside)] if set_aside else []
     opening = f"cd {shlex.quote(str(folder))} && {shlex.join([*command, _program(), 'ui'])}"
@@ -96,12 +115,17 @@ def run_demo(folder: Path | None) -> Report:
     }
     error = CheckError("Old ids changed fold.") if changes["changed_fold"] else None
     return Report(
-        data, f"\nTo see the graph and these runs, open the UI at http://127.0.0.1:3000 with\n  {opening}", error
+        data,
+        f"\nTo see the graph and these runs, open the UI at http://127.0.0.1:3000 with\n  {opening}",
+        error,
     )
 
 
 def _unused_folder() -> Path:
-    names = (Path("repro-demo" if number == 1 else f"repro-demo-{number}") for number in itertools.count(1))
+    names = (
+        Path("repro-demo" if number == 1 else f"repro-demo-{number}")
+        for number in itertools.count(1)
+    )
     return next(name for name in names if not name.exists())
 
 

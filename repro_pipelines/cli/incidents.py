@@ -22,10 +22,18 @@ SCOPE = dict.fromkeys(("from_version", "to_version", "since", "until", "where"))
 def _scoped(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--where", metavar="SQL", help="Only versions that had such rows."),
-        click.option("--until", metavar="TIME", help="It was wrong up to this ISO date or time (UTC by default)."),
+        click.option(
+            "--until",
+            metavar="TIME",
+            help="It was wrong up to this ISO date or time (UTC by default).",
+        ),
         click.option("--since", metavar="TIME", help="It was wrong from this date or time."),
-        click.option("--to-version", type=click.IntRange(0), help="The last Delta version that was wrong."),
-        click.option("--from-version", type=click.IntRange(0), help="The first Delta version that was wrong."),
+        click.option(
+            "--to-version", type=click.IntRange(0), help="The last Delta version that was wrong."
+        ),
+        click.option(
+            "--from-version", type=click.IntRange(0), help="The first Delta version that was wrong."
+        ),
         click.argument("source"),
     ):
         command = option(command)
@@ -49,7 +57,10 @@ def impact_of(project: Project, source: str, scope: dict[str, Any]) -> Report:
 
 
 def _as_json(entry: Affected) -> dict[str, Any]:
-    data = {field: getattr(entry, field) for field in ("model", "pipeline", "promoted", "versions", "folds")}
+    data = {
+        field: getattr(entry, field)
+        for field in ("model", "pipeline", "promoted", "versions", "folds")
+    }
     return data | {"affected": entry.finding.answer, "why": entry.finding.why}
 
 
@@ -73,7 +84,11 @@ def _table(models: list[Affected]) -> str:
 @click.command()
 @_scoped
 @options.reason("The source was wrong.")
-@click.option("--corrected", is_flag=True, help="The source is right as it stands, whatever its history suggests.")
+@click.option(
+    "--corrected",
+    is_flag=True,
+    help="The source is right as it stands, whatever its history suggests.",
+)
 @click.option("--yes", is_flag=True, help="Carry out the plan without asking.")
 @reporting
 def recall(source: str, reason: str, corrected: bool, yes: bool, **scope: Any) -> Report:
@@ -91,14 +106,26 @@ def recall_source(
 
     dagster, recalls, actor = project.dagster, Recalls(project.ledger), Actor(user_name(), "")
     downstream = dagster.downstream_of(source)
-    plan = recalls.plan(source, parse_scope(**scope), reason, actor, downstream=downstream, corrected=corrected)
+    plan = recalls.plan(
+        source, parse_scope(**scope), reason, actor, downstream=downstream, corrected=corrected
+    )
     click.echo(f"{_table(plan.models)}\n{plan.summary}")
-    data: dict[str, Any] = {"incident": plan.incident.id, "models": [_as_json(entry) for entry in plan.models]}
-    data |= {"waiting_for": plan.waiting_for, "retrain": plan.retrain, "applied": False, "backfills": {}}
+    data: dict[str, Any] = {
+        "incident": plan.incident.id,
+        "models": [_as_json(entry) for entry in plan.models],
+    }
+    data |= {
+        "waiting_for": plan.waiting_for,
+        "retrain": plan.retrain,
+        "applied": False,
+        "backfills": {},
+    }
     if not (yes or (sys.stdin.isatty() and click.confirm("Go ahead?", err=True))):
         return Report(data, "Nothing was changed. Add --yes to carry out this plan.")
 
-    backfills = dagster.recall({"source": source, "reason": reason, "corrected": corrected, "confirm": True, **scope})
+    backfills = dagster.recall(
+        {"source": source, "reason": reason, "corrected": corrected, "confirm": True, **scope}
+    )
     data |= {"applied": True, "backfills": backfills}
     lines, failures = [f"Incident {short(plan.incident.id)} is recorded."], []
     for pipeline, id in backfills.items():
@@ -106,11 +133,15 @@ def recall_source(
         if outcome is None:
             lines.append(f"{pipeline}: see backfill {id} in the UI.")
         elif promoted := outcome.made.get("production"):
-            lines.append(f"{pipeline}: model {short(promoted['model'])} is in production (backfill {id}).")
+            lines.append(
+                f"{pipeline}: model {short(promoted['model'])} is in production (backfill {id})."
+            )
         else:
             failures.append(
                 f"{pipeline} has no replacement in production. {outcome.error or outcome.made['gate']['reason']}"
             )
     if plan.waiting_for:
-        lines.append("After the correction, Dagster's daemon carries on by itself. Without one, run this again.")
+        lines.append(
+            "After the correction, Dagster's daemon carries on by itself. Without one, run this again."
+        )
     return Report(data, "\n".join(lines), CheckError("\n".join(failures)) if failures else None)

@@ -63,7 +63,12 @@ def fingerprint(path: str, csv: dict[str, Any]) -> Report:
 
 @click.command("list")
 @click.argument("name", required=False)
-@click.option("--all", "everything", is_flag=True, help=f"As --json does: also those before the newest {_NEWEST}.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help=f"As --json does: also those before the newest {_NEWEST}.",
+)
 @reporting
 def list_models(name: str | None, everything: bool) -> Report:
     """List the models of one pipeline or all, newest first."""
@@ -101,7 +106,12 @@ def show(model: str) -> Report:
     if Path(model, bundles.PROVENANCE).is_file():
         provenance = copies.read_provenance(Path(model))
         data = {field: getattr(provenance, field) for field in ("model", "weights", "metrics")}
-        text = columns([("model", f"{provenance.model}  (a copy: nothing was verified)"), *_made_from(provenance)])
+        text = columns(
+            [
+                ("model", f"{provenance.model}  (a copy: nothing was verified)"),
+                *_made_from(provenance),
+            ]
+        )
         return Report(data | {"bundle": model, "provenance": provenance.as_json()}, text)
     project, scoring = Project(), None
     if "://" in model or (model and Path(model).exists()):
@@ -109,7 +119,9 @@ def show(model: str) -> Report:
     model_status = project.show(scoring.model if scoring else model)
     provenance, verdict = model_status.bundle.provenance, model_status.verdict
     path = project.store.url(bundles.folder_of(provenance.model))
-    self_verified = " Self-verified: one process held both keys." if verdict and verdict.self_verified else ""
+    self_verified = (
+        " Self-verified: one process held both keys." if verdict and verdict.self_verified else ""
+    )
     scored = (
         scoring
         and f"{scoring.rows:,} rows with fingerprint {short(scoring.input_fingerprint)}, on {scoring.at:%Y-%m-%d}"
@@ -121,26 +133,56 @@ def show(model: str) -> Report:
         *_made_from(provenance),
         ("bundle", path),
     ]
-    details = {"bundle": path, "replay": verdict and verdict.as_json(), "provenance": provenance.as_json()}
-    return Report(_summary(model_status) | details | {"scoring": scoring and scoring.as_json()}, columns(lines))
+    details = {
+        "bundle": path,
+        "replay": verdict and verdict.as_json(),
+        "provenance": provenance.as_json(),
+    }
+    return Report(
+        _summary(model_status) | details | {"scoring": scoring and scoring.as_json()},
+        columns(lines),
+    )
 
 
 def _made_from(provenance: Provenance) -> list[tuple[str, object]]:
     spec, snapshot, runtime = provenance.spec, provenance.snapshot, provenance.runtime
     return [
         ("pipeline", spec.pipeline),
-        ("trained", f"{provenance.finished:%Y-%m-%d %H:%M:%S} UTC, in Dagster run {provenance.run.id}"),
+        (
+            "trained",
+            f"{provenance.finished:%Y-%m-%d %H:%M:%S} UTC, in Dagster run {provenance.run.id}",
+        ),
         *([("parent", short(spec.parent.model or spec.parent.weights))] if spec.parent else []),
-        ("metrics", metrics_text(fits.of_shipped(provenance.metrics)) or "none: it was trained on every row"),
-        *([("other fits", metrics_text(others))] if (others := fits.of_others(provenance.metrics)) else []),
+        (
+            "metrics",
+            metrics_text(fits.of_shipped(provenance.metrics))
+            or "none: it was trained on every row",
+        ),
+        *(
+            [("other fits", metrics_text(others))]
+            if (others := fits.of_others(provenance.metrics))
+            else []
+        ),
         ("shipped", f"{provenance.fit_mode}, trained on {', '.join(spec.fits[-1].train)}"),
         ("fingerprint", f"{short(snapshot.fingerprint)}  {snapshot.rows:,} rows"),
-        ("folds", "  ".join(f"{fold} {count:,}" for fold, count in provenance.folds.counts.items())),
-        *(("source", f"{s.name}  {s.location}, version {short(s.version)}") for s in snapshot.sources),
+        (
+            "folds",
+            "  ".join(f"{fold} {count:,}" for fold, count in provenance.folds.counts.items()),
+        ),
+        *(
+            ("source", f"{s.name}  {s.location}, version {short(s.version)}")
+            for s in snapshot.sources
+        ),
         ("commit", short(provenance.commit)),
-        ("parameters", "  ".join(f"{name}={value!r}" for name, value in spec.params.items()) or "none"),
+        (
+            "parameters",
+            "  ".join(f"{name}={value!r}" for name, value in spec.params.items()) or "none",
+        ),
         ("seed", spec.seed),
-        ("environment", f"Python {runtime.python} on {runtime.hardware.platform}, {len(runtime.installed)} packages"),
+        (
+            "environment",
+            f"Python {runtime.python} on {runtime.hardware.platform}, {len(runtime.installed)} packages",
+        ),
         ("weights", short(provenance.weights)),
     ]
 
@@ -148,20 +190,32 @@ def _made_from(provenance: Provenance) -> list[tuple[str, object]]:
 @click.command()
 @click.argument("model")
 @click.option(
-    "--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The Parquet file to write."
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The Parquet file to write.",
 )
 @reporting
 def rows(model: str, out: Path) -> Report:
     """Write the exact rows that a model was made from, with a `fold` column."""
     if out.suffix.lower() != ".parquet":
-        raise DataError(f"The rows are written as Parquet, so --out must end in .parquet; found {out}.")
+        raise DataError(
+            f"The rows are written as Parquet, so --out must end in .parquet; found {out}."
+        )
     project = Project()
     project.store.require_outside(out)
     provenance = project.bundle(model).provenance
     found = project.rows(provenance.model)
     found.write_parquet(out, mkdir=True)
-    data = {"model": provenance.model, "fingerprint": provenance.snapshot.fingerprint, "rows": found.height}
-    return Report(data | {"folds": provenance.folds.counts, "out": str(out)}, f"Wrote {found.height:,} rows to {out}.")
+    data = {
+        "model": provenance.model,
+        "fingerprint": provenance.snapshot.fingerprint,
+        "rows": found.height,
+    }
+    return Report(
+        data | {"folds": provenance.folds.counts, "out": str(out)},
+        f"Wrote {found.height:,} rows to {out}.",
+    )
 
 
 @click.command()
@@ -176,5 +230,10 @@ def verify(model: str) -> Report:
         problems = [str(error)]
     data = {"model": model, "ok": not problems, "problems": problems}
     if problems:
-        return Report(data, "", IntegrityError("\n  ".join([f"{len(problems)} problem(s):", *problems])))
-    return Report(data, f"Model {short(model)} is intact: its bundle, code, lock, rows, folds and log all verify.")
+        return Report(
+            data, "", IntegrityError("\n  ".join([f"{len(problems)} problem(s):", *problems]))
+        )
+    return Report(
+        data,
+        f"Model {short(model)} is intact: its bundle, code, lock, rows, folds and log all verify.",
+    )

@@ -20,7 +20,9 @@ def _parsed(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -
         if not equals:
             raise click.BadParameter(f"expected {option.metavar}; found {name!r}.")
         try:
-            parsed[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+            parsed[name] = json.loads(
+                {"True": "true", "False": "false", "None": "null"}.get(text, text)
+            )
         except ValueError:
             parsed[name] = text
     return parsed
@@ -31,4 +33,6 @@ def reason(default: str | None = None) -> Decorator:
 
 
 PARAMS = assignments("--set", "params", "PARAM=VALUE", "Override a parameter.")
-CSV = assignments("--csv", "csv", "FIELD=VALUE", "What a source would declare in Csv(...), such as nulls=NA.")
+CSV = assignments(
+    "--csv", "csv", "FIELD=VALUE", "What a source would declare in Csv(...), such as nulls=NA."
+)

@@ -31,7 +31,10 @@ class Report:
 
 def columns(rows: Iterable[Sequence[object]]) -> str:
     """A line for each row. A line break or an escape in someone's text is shown, and does not act."""
-    cells = [[_CONTROL.sub(lambda found: repr(found[0])[1:-1], str(cell)) for cell in row] for row in rows]
+    cells = [
+        [_CONTROL.sub(lambda found: repr(found[0])[1:-1], str(cell)) for cell in row]
+        for row in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
@@ -63,7 +66,9 @@ def reporting(function: Callable[..., Report]) -> Callable[..., None]:
         except OSError as error:
             report = Report({}, "", SetupError(str(error)))
         if as_json:
-            click.echo(json.dumps(report.data | ({"error": str(report.error)} if report.error else {})))
+            click.echo(
+                json.dumps(report.data | ({"error": str(report.error)} if report.error else {}))
+            )
         elif report.text:
             click.echo(report.text)
         if report.error:

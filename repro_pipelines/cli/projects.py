@@ -44,7 +44,11 @@ def demo(folder: Path | None) -> Report:
 
 
 @click.command()
-@click.option("--environments", is_flag=True, help="Inside the image: build the training environments ahead of runs.")
+@click.option(
+    "--environments",
+    is_flag=True,
+    help="Inside the image: build the training environments ahead of runs.",
+)
 @reporting
 def bake(environments: bool) -> Report:
     """Write down the commit, code and lock, so that the project runs from an image with no .git."""
@@ -55,10 +59,15 @@ def bake(environments: bool) -> Report:
     root = current_root()
     if not environments:
         commit = checkout.bake(root).commit
-        return Report({"commit": commit}, f"Baked commit {short(commit)} into {baked.FILE}. Copy it with the project.")
+        return Report(
+            {"commit": commit},
+            f"Baked commit {short(commit)} into {baked.FILE}. Copy it with the project.",
+        )
     with tempfile.TemporaryDirectory() as folder:
         scratch, cache = Store(folder), Settings.of(root).cache / "environments"
-        built = [str(install(scratch, locked(scratch, root), cache / role).folder) for role in ROLES]
+        built = [
+            str(install(scratch, locked(scratch, root), cache / role).folder) for role in ROLES
+        ]
     return Report({"environments": built}, "\n".join(built))
 
 
@@ -77,4 +86,8 @@ def ui(host: str, port: int) -> Report:
     # A shell starts background commands deaf to Ctrl-C, and Dagster would then ignore SIGTERM too.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     os.chdir(root)
-    os.execve(sys.executable, [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)], environment)
+    os.execve(
+        sys.executable,
+        [sys.executable, "-m", "dagster", "dev", "-h", host, "-p", str(port)],
+        environment,
+    )

@@ -24,14 +24,20 @@ def snapshot(name: str) -> Report:
         return Report({}, "", outcome.error)
     data = {"snapshot": made["record"], "rows": made["dagster/row_count"]}
     data |= {field: made.get(field) for field in ("fingerprint", "table", "version")}
-    stored = f"{made['table']}, version {made['version']}" if data["table"] else "none: pinned by reference"
+    stored = (
+        f"{made['table']}, version {made['version']}"
+        if data["table"]
+        else "none: pinned by reference"
+    )
     text = columns([_snapshot_line(made), ("table", stored)])
     return Report(data, text, outcome.error)
 
 
 def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
     changes = [
-        f"{made[f'rows_{kind}']:,} {kind}" for kind in ("added", "removed", "changed") if made.get(f"rows_{kind}")
+        f"{made[f'rows_{kind}']:,} {kind}"
+        for kind in ("added", "removed", "changed")
+        if made.get(f"rows_{kind}")
     ]
     since = f" ({', '.join(changes)})" if changes else ""
     return "fingerprint", f"{short(made['fingerprint'])}  {made['dagster/row_count']:,} rows{since}"
@@ -40,7 +46,9 @@ def _snapshot_line(made: Mapping[str, Any]) -> tuple[str, str]:
 @click.command()
 @click.argument("name")
 @options.PARAMS
-@click.option("--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint.")
+@click.option(
+    "--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint."
+)
 @reporting
 def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
     """Snapshot, train, replay and promote.
@@ -50,11 +58,19 @@ def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
     return run_pipeline(Project(), name, params, snapshot)
 
 
-def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapshot: str | None) -> Report:
+def run_pipeline(
+    project: Project, name: str, params: Mapping[str, Any], snapshot: str | None
+) -> Report:
     from repro_pipelines.promotion.gate import EXPERIMENT
 
     outcome = project.dagster.pipeline(
-        name, {"snapshot": {"snapshot": snapshot}, "folds": {}, "model": {"params": params}, "replay": {}}
+        name,
+        {
+            "snapshot": {"snapshot": snapshot},
+            "folds": {},
+            "model": {"params": params},
+            "replay": {},
+        },
     )
     made, error = outcome.made, outcome.error
     data: dict[str, Any] = dict.fromkeys(("fingerprint", "rows", "model", "verdict"))
@@ -64,13 +80,25 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
         data |= {"fingerprint": rows["fingerprint"], "rows": rows["dagster/row_count"]}
         lines.append(_snapshot_line(rows))
     if folds := made.get("folds"):
-        data["folds"] = {key.removesuffix("_rows"): count for key, count in folds.items() if key.endswith("_rows")}
-        lines.append(("folds", "  ".join(f"{fold} {count:,}" for fold, count in data["folds"].items())))
+        data["folds"] = {
+            key.removesuffix("_rows"): count
+            for key, count in folds.items()
+            if key.endswith("_rows")
+        }
+        lines.append(
+            ("folds", "  ".join(f"{fold} {count:,}" for fold, count in data["folds"].items()))
+        )
     if model := made.get("model"):
-        metrics = {key.removeprefix("metric/"): value for key, value in model.items() if key.startswith("metric/")}
+        metrics = {
+            key.removeprefix("metric/"): value
+            for key, value in model.items()
+            if key.startswith("metric/")
+        }
         data |= {"model": model["model"], "metrics": metrics}
         data |= {"trained": not model["reused"], "experiment": model["experiment"]}
-        lines.append(("model", f"{short(model['model'])}  {'reused' if model['reused'] else 'trained'}"))
+        lines.append(
+            ("model", f"{short(model['model'])}  {'reused' if model['reused'] else 'trained'}")
+        )
         lines.append(("metrics", metrics_text(metrics)))
     if verdict := made.get("replay"):
         data |= {"verdict": verdict["verdict"], "match": verdict["match"]}
@@ -81,7 +109,10 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
     elif verdict:
         gated = project.dagster.gate(name, {"model": data["model"]}, replayed_in=outcome.run_id)
         error, decision = error or gated.error, gated.made.get("gate", {})
-        data |= {"promoted": "production" in gated.made, "reason": decision.get("reason", str(error))}
+        data |= {
+            "promoted": "production" in gated.made,
+            "reason": decision.get("reason", str(error)),
+        }
         if decision.get("outcome") == "refused" and not error:
             error = CheckError(f"The gate refused model {short(data['model'])}. {data['reason']}")
     if model:
@@ -94,7 +125,9 @@ def run_pipeline(project: Project, name: str, params: Mapping[str, Any], snapsho
 @click.command()
 @click.argument("model")
 @click.option(
-    "--diagnose", is_flag=True, help="Train twice here, to tell the trainer from the environment. Stores nothing."
+    "--diagnose",
+    is_flag=True,
+    help="Train twice here, to tell the trainer from the environment. Stores nothing.",
 )
 @reporting
 def replay(model: str, diagnose: bool) -> Report:
@@ -107,9 +140,13 @@ def _diagnosed(wanted: str) -> Report:
 
     project = Project()
     found = diagnose(project.store, project.runner, project.bundle(wanted))
-    advice = f"\nIf that is to be lived with, declare replay={found.proposal}." if found.proposal else ""
+    advice = (
+        f"\nIf that is to be lived with, declare replay={found.proposal}." if found.proposal else ""
+    )
     return Report(
-        asdict(found), found.explanation + advice, None if found.cause == "none" else CheckError("It does not repeat.")
+        asdict(found),
+        found.explanation + advice,
+        None if found.cause == "none" else CheckError("It does not repeat."),
     )
 
 
@@ -119,7 +156,12 @@ def replay_model(project: Project, wanted: str) -> Report:
     if not (made := outcome.made.get("replay")):
         return Report({"model": model, "verdict": "ERROR"}, "", outcome.error)
     rows = [dict(record.data) for record in made["comparison"].records]
-    data = {field: made[field] for field in ("verdict", "match", "reason", "confinement", "self_verified")}
+    data = {
+        field: made[field]
+        for field in ("verdict", "match", "reason", "confinement", "self_verified")
+    }
     table = [columns([list(rows[0]), *(list(row.values()) for row in rows)]), ""] if rows else []
-    text = "\n".join([*table, f"{made['verdict']}  {'' if outcome.error else made['reason']}".rstrip()])
+    text = "\n".join(
+        [*table, f"{made['verdict']}  {'' if outcome.error else made['reason']}".rstrip()]
+    )
     return Report({"model": model, **data, "comparison": rows}, text, outcome.error)

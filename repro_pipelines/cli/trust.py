@@ -19,10 +19,17 @@ def audit() -> Report:
     found = Project().audit()
     lines = [f"Read {found.files:,} files and {found.models:,} models."]
     if found.orphans:
-        lines += ["These are intact, and nothing refers to them:", *(f"  {path}" for path in found.orphans)]
+        lines += [
+            "These are intact, and nothing refers to them:",
+            *(f"  {path}" for path in found.orphans),
+        ]
     lines += [] if found.problems else ["Nothing is missing or altered."]
     error = IntegrityError("\n  ".join([f"{len(found.problems):,} problem(s):", *found.problems]))
-    return Report({"ok": not found.problems, **vars(found)}, "\n".join(lines), error if found.problems else None)
+    return Report(
+        {"ok": not found.problems, **vars(found)},
+        "\n".join(lines),
+        error if found.problems else None,
+    )
 
 
 @click.command()
@@ -82,14 +89,29 @@ def image() -> None:
 @image.command("build")
 @click.argument("name")
 @click.option(
-    "--repository", required=True, envvar="REPRO_IMAGE_REPOSITORY", show_envvar=True, help="Where to push it."
+    "--repository",
+    required=True,
+    envvar="REPRO_IMAGE_REPOSITORY",
+    show_envvar=True,
+    help="Where to push it.",
 )
-@click.option("--key", required=True, envvar="REPRO_IMAGE_KEY", show_envvar=True, help="A cosign key file or KMS URI.")
 @click.option(
-    "--base", envvar="REPRO_BASE_IMAGE", show_envvar=True, help="By default python:X.Y-slim, for this Python."
+    "--key",
+    required=True,
+    envvar="REPRO_IMAGE_KEY",
+    show_envvar=True,
+    help="A cosign key file or KMS URI.",
+)
+@click.option(
+    "--base",
+    envvar="REPRO_BASE_IMAGE",
+    show_envvar=True,
+    help="By default python:X.Y-slim, for this Python.",
 )
 @reporting
 def _build(name: str, **config: str) -> Report:
     """Build, push, sign and verify the image for a pipeline's committed code and lock."""
     built = Project().dagster.image(name, config)
-    return Report(built, f"{built['reference']}\nWith REPRO_RUNNER=docker, {name} trains and replays in it.")
+    return Report(
+        built, f"{built['reference']}\nWith REPRO_RUNNER=docker, {name} trains and replays in it."
+    )

@@ -27,7 +27,11 @@ def try_edits(name: str, params: dict[str, Any]) -> Report:
 
     project = Project()
     pipeline = project.dagster.declaration(name)
-    first = None if snapshots.newest(project.store, name) else project.dagster.pipeline(name, {"snapshot": {}})
+    first = (
+        None
+        if snapshots.newest(project.store, name)
+        else project.dagster.pipeline(name, {"snapshot": {}})
+    )
     if first and first.error:
         raise first.error
     found = trial(project.ledger, project.runner, pipeline, params)
@@ -36,14 +40,20 @@ def try_edits(name: str, params: dict[str, Any]) -> Report:
         theirs = found.production_metrics.get(metric)
         beside = ("", "") if theirs is None else (f"{theirs:.4f}", f"{value - theirs:+.4f}")
         lines.append((metric, f"{value:.4f}", *beside))
-    caveat = "\nProduction was validated on other rows." if found.production and not found.same_rows else ""
+    caveat = (
+        "\nProduction was validated on other rows."
+        if found.production and not found.same_rows
+        else ""
+    )
     return Report(asdict(found), columns(lines) + caveat)
 
 
 @click.command()
 @click.argument("a")
 @click.argument("b")
-@click.option("--attribute", is_flag=True, help="Train the crossings, and split the gap into data and recipe.")
+@click.option(
+    "--attribute", is_flag=True, help="Train the crossings, and split the gap into data and recipe."
+)
 @reporting
 def compare(a: str, b: str, attribute: bool) -> Report:
     """Show how two models differ, and score both on rows that neither trained on."""
@@ -53,31 +63,54 @@ def compare(a: str, b: str, attribute: bool) -> Report:
 def compare_models(project: Project, a: str, b: str, *, attribute: bool) -> Report:
     found = project.compare(a, b, attribute=attribute)
     lines = [
-        columns([*found.differences.items(), ("weights", "the same" if found.same_weights else "differ")]),
+        columns(
+            [
+                *found.differences.items(),
+                ("weights", "the same" if found.same_weights else "differ"),
+            ]
+        ),
         found.statement,
         "",
     ]
     if found.not_scored:
-        return Report(asdict(found), "\n".join([*lines, f"They were not scored. {found.not_scored}"]))
+        return Report(
+            asdict(found), "\n".join([*lines, f"They were not scored. {found.not_scored}"])
+        )
     lines.append(f"On {found.rows:,} rows that neither trained on, with 95% intervals:")
     table = [("metric", short(found.a), short(found.b), "gap", "")]
     for name, gap in found.metrics.items():
         table.append((name, f"{gap.a:.4f}", f"{gap.b:.4f}", str(gap.gap), ""))
-        table += [("", "", "", str(part), f"from {cause}") for cause, part in (gap.parts or {}).items()]
+        table += [
+            ("", "", "", str(part), f"from {cause}") for cause, part in (gap.parts or {}).items()
+        ]
     return Report(asdict(found), "\n".join([*lines, columns(table)]))
 
 
 @click.command()
 @click.argument("model")
-@click.option("--input", "rows", required=True, metavar="PATH", help="A Delta table, or a Parquet or CSV file.")
 @click.option(
-    "--out", required=True, metavar="PATH", help="The Delta table to write; `repro show` on it names the model."
+    "--input",
+    "rows",
+    required=True,
+    metavar="PATH",
+    help="A Delta table, or a Parquet or CSV file.",
+)
+@click.option(
+    "--out",
+    required=True,
+    metavar="PATH",
+    help="The Delta table to write; `repro show` on it names the model.",
 )
 @options.CSV
 @reporting
 def predict(model: str, rows: str, out: str, csv: dict[str, Any]) -> Report:
     """Score a table with a verified model."""
-    config = {"model": model, "input": rows, "csv": csv, "out": out if "://" in out else str(Path(out).resolve())}
+    config = {
+        "model": model,
+        "input": rows,
+        "csv": csv,
+        "out": out if "://" in out else str(Path(out).resolve()),
+    }
     made = Project().dagster.one_step("predict", config)
     return Report(made, f"Wrote {made['rows']:,} scores of model {short(made['model'])} to {out}.")
 
@@ -90,16 +123,22 @@ def export(model: str, folder: Path) -> Report:
     """Copy a bundle to DIR, with its manifest beside it."""
     project = Project()
     copies.export(project.store, bundle := project.bundle(model), folder)
-    return Report({"model": bundle.id, "bundle": str(folder)}, f"Copied model {short(bundle.id)} to {folder}.")
+    return Report(
+        {"model": bundle.id, "bundle": str(folder)}, f"Copied model {short(bundle.id)} to {folder}."
+    )
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument(
+    "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 @reporting
 def restore(folder: Path) -> Report:
     """Repair a stored bundle to its signed bytes, from a copy."""
     done = Project().dagster.one_step("restore", {"folder": str(folder.resolve())})
-    return Report(done, f"Repaired {len(done['repaired'])} file(s) of model {short(done['model'])}.")
+    return Report(
+        done, f"Repaired {len(done['repaired'])} file(s) of model {short(done['model'])}."
+    )
 
 
 @click.command()
@@ -110,4 +149,6 @@ def mlflow() -> Report:
     if not (uri := setting(project.root, mlflow_mirror.URI)):
         raise SetupError(f"Set {mlflow_mirror.URI} to the address of an MLflow server.")
     added = mlflow_mirror.mirror(project.ledger, uri)
-    return Report({"added": added}, f"MLflow is up to date; {sum(added.values()):,} version(s) were added.")
+    return Report(
+        {"added": added}, f"MLflow is up to date; {sum(added.values()):,} version(s) were added."
+    )

@@ -40,10 +40,16 @@ def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
     schemas, key = [types.schema_of(side.columns) for side in (old, new)], new.key
     empties = [pl.DataFrame(schema=schema) for schema in schemas]
     if old.key != key or ids.working(empties[0], key).schema != ids.working(empties[1], key).schema:
-        raise DataError(f"Rows are matched by key, and the keys differ in name or type: {old.key} and {key}.")
+        raise DataError(
+            f"Rows are matched by key, and the keys differ in name or type: {old.key} and {key}."
+        )
     result = Diff(
         [
-            {"column": name, "before": str(then) if then else None, "after": str(now) if now else None}
+            {
+                "column": name,
+                "before": str(then) if then else None,
+                "after": str(now) if now else None,
+            }
             for name in {**schemas[0], **schemas[1]}
             if (then := schemas[0].get(name)) != (now := schemas[1].get(name))
         ]
@@ -53,14 +59,17 @@ def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
     streams, size = _unshared(store, old, new)
     count = spill.partition_count(size * 3)
     parts = (
-        spill.partitions(s, e, count, lambda part: ids.hashes(part, key)) for s, e in zip(streams, empties, strict=True)
+        spill.partitions(s, e, count, lambda part: ids.hashes(part, key))
+        for s, e in zip(streams, empties, strict=True)
     )
     for before, after in zip(*parts, strict=True):
         _compare(result, before, after, key)
     return result
 
 
-def _unshared(store: Store, old: Snapshot, new: Snapshot) -> tuple[list[Iterable[pl.DataFrame]], int]:
+def _unshared(
+    store: Store, old: Snapshot, new: Snapshot
+) -> tuple[list[Iterable[pl.DataFrame]], int]:
     if not (old.table and new.table and old.columns == new.columns):
         return [rows.batches(store, old), rows.batches(store, new)], max(old.rows, new.rows)
     return _unshared_files(store, old.table, new.table)
@@ -71,7 +80,10 @@ def _unshared_files(store: Store, *versions: str) -> tuple[list[Iterable[pl.Data
     one, other = (Table.load(store, id) for id in versions)
     shared = {file.content for file in one.files} & {file.content for file in other.files}
     own = [[file for file in table.files if file.content not in shared] for table in (one, other)]
-    streams = [tables.batches(store, table, files=files) for table, files in zip((one, other), own, strict=True)]
+    streams = [
+        tables.batches(store, table, files=files)
+        for table, files in zip((one, other), own, strict=True)
+    ]
     return [*streams], max(sum(file.rows for file in files) for files in own)
 
 
@@ -81,7 +93,10 @@ def _compare(result: Diff, before: pl.DataFrame, after: pl.DataFrame, key: tuple
         new_ids.with_row_index("new"), on=new_ids.columns, how="full", coalesce=True
     )
     pairs = pairs.sort(new_ids.columns)
-    added, removed = (pairs.filter(pl.col(gone).is_null())[kept] for gone, kept in (("old", "new"), ("new", "old")))
+    added, removed = (
+        pairs.filter(pl.col(gone).is_null())[kept]
+        for gone, kept in (("old", "new"), ("new", "old"))
+    )
     result.added += len(added)
     result.removed += len(removed)
     result.sample("added", after[added.head(SAMPLES)].to_dicts())
@@ -97,7 +112,9 @@ def _compare(result: Diff, before: pl.DataFrame, after: pl.DataFrame, key: tuple
     result.changed += len(changed)
     result.columns += Counter({column.name: int(column.sum()) for column in differs})
     for row in changed.head(SAMPLES):
-        values = {name: [before[name][row], after[name][row]] for name in common if differs[name][row]}
+        values = {
+            name: [before[name][row], after[name][row]] for name in common if differs[name][row]
+        }
         result.sample("changed", [{"key": ids.text(after[list(key)].row(row)), "values": values}])
 
 
@@ -105,7 +122,9 @@ def _differs(before: pl.Series, after: pl.Series) -> pl.Series:
     if before.dtype == after.dtype:
         return types.storage(before).ne_missing(types.storage(after))
     # As the fingerprint sees them: 1 is the same value in any integer type.
-    return pl.Series(row_digests(before.to_frame()) != row_digests(after.to_frame()), dtype=pl.Boolean)
+    return pl.Series(
+        row_digests(before.to_frame()) != row_digests(after.to_frame()), dtype=pl.Boolean
+    )
 
 
 def fold_moves(store: Store, old: Folds, new: Folds) -> list[dict[str, Any]]:
@@ -113,9 +132,16 @@ def fold_moves(store: Store, old: Folds, new: Folds) -> list[dict[str, Any]]:
     key = Snapshot.load(store, new.snapshot).key
 
     def moves(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
-        then, now = (ids.working(side, key).with_columns(fold=side[FOLD_COLUMN]) for side in (before, after))
+        then, now = (
+            ids.working(side, key).with_columns(fold=side[FOLD_COLUMN]) for side in (before, after)
+        )
         both = then.rename({"fold": "from"}).join(now.rename({"fold": "to"}), on=now.columns[:-1])
-        return both.filter(pl.col("from") != pl.col("to")).group_by("from", "to").len("rows").sort("from", "to")
+        return (
+            both.filter(pl.col("from") != pl.col("to"))
+            .group_by("from", "to")
+            .len("rows")
+            .sort("from", "to")
+        )
 
     # The tables also remember ids that have left, but need no snapshot read. Usually they show that none moved.
     unshared = [list(stream) for stream in _unshared_files(store, old.table, new.table)[0]]

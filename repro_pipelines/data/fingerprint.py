@@ -42,7 +42,9 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame
     if not hasattr(frame, "__arrow_c_stream__"):
-        raise DataError(f"Expected a Polars, Arrow or pandas table; found a {type(frame).__name__}.")
+        raise DataError(
+            f"Expected a Polars, Arrow or pandas table; found a {type(frame).__name__}."
+        )
     try:
         if hasattr(frame, "reset_index"):
             # A named pandas index is data; an unnamed one only numbers the rows.
@@ -66,16 +68,22 @@ class Fingerprint:
         return digests
 
     def add_all(self, frames: Iterable[pl.DataFrame]) -> None:
-        self.rows += sum(parallel.streamed(lambda rows: len(self.add(rows)), rebatched(frames, 2**17, 2**26)))
+        self.rows += sum(
+            parallel.streamed(lambda rows: len(self.add(rows)), rebatched(frames, 2**17, 2**26))
+        )
 
     def result(self) -> str:
-        names = canonical([[name, _field_names(self._schema[name])] for name in sorted(self._schema)])
+        names = canonical(
+            [[name, _field_names(self._schema[name])] for name in sorted(self._schema)]
+        )
 
         def hashed(first_bytes: range) -> bytes:
             return b"".join(digest_of_set(self._groups.get(byte)) for byte in first_bytes)
 
         groups = parallel.each(hashed, (range(start, start + 32) for start in range(0, 256, 32)))
-        return hashlib.sha256(_VERSION + hashlib.sha256(names).digest() + b"".join(groups)).hexdigest()
+        return hashlib.sha256(
+            _VERSION + hashlib.sha256(names).digest() + b"".join(groups)
+        ).hexdigest()
 
 
 def row_digests(rows: pl.DataFrame) -> Digests:
@@ -88,7 +96,9 @@ def _hashing(schema: pl.Schema) -> pl.Expr:
     if not schema:
         raise DataError("The table has no columns.")
     by_name = sorted(enumerate(schema.items()), key=lambda column: column[1][0])
-    values = [types.as_type(position, dtype, types.plain(dtype)) for position, (_, dtype) in by_name]
+    values = [
+        types.as_type(position, dtype, types.plain(dtype)) for position, (_, dtype) in by_name
+    ]
     return polars_hash.hash_rows(values, version=1).chash.sha2_256()
 
 

@@ -62,7 +62,9 @@ def _matched(
         raise DataError(
             f"Ids of type {listed(mine.dtypes)} cannot be matched with ids of type {listed(theirs.dtypes)}."
         )
-    return rows[mine.with_row_index().join(theirs, on=mine.columns, how=how).sort(mine.columns)["index"]]
+    return rows[
+        mine.with_row_index().join(theirs, on=mine.columns, how=how).sort(mine.columns)["index"]
+    ]
 
 
 def text(id: Sequence[object]) -> str:
@@ -90,20 +92,33 @@ class KeyCheck:
 
     def require_valid(self, again: Iterable[pl.DataFrame]) -> None:
         """`again` yields the same rows, and is read only if two hashes are equal."""
-        name, total, missing = ", ".join(self._key), sum(n for n, _ in self._counts), sum(n for _, n in self._counts)
+        name, total, missing = (
+            ", ".join(self._key),
+            sum(n for n, _ in self._counts),
+            sum(n for _, n in self._counts),
+        )
         if not total:
-            raise DataError("The query's result is empty: it returned no rows. Check its filters and joins.")
+            raise DataError(
+                "The query's result is empty: it returned no rows. Check its filters and joins."
+            )
         if missing:
-            raise DataError(f"Key {name} is null in {missing:,} of {total:,} rows. Every row needs an id.")
+            raise DataError(
+                f"Key {name} is null in {missing:,} of {total:,} rows. Every row needs an id."
+            )
 
         def repeated(bucket: int) -> Hashes:
             values = np.sort(self._hashes.get(bucket))
             return np.extract(values[1:] == values[:-1], values[1:])
 
-        suspects = pl.Series(np.concatenate(parallel.each(repeated, range(_BUCKETS)))).unique().implode()
+        suspects = (
+            pl.Series(np.concatenate(parallel.each(repeated, range(_BUCKETS)))).unique().implode()
+        )
         if not suspects.list.len().item():
             return
-        ids = pl.concat(working(rows, self._key).filter(hashes(rows, self._key).is_in(suspects)) for rows in again)
+        ids = pl.concat(
+            working(rows, self._key).filter(hashes(rows, self._key).is_in(suspects))
+            for rows in again
+        )
         if (duplicates := ids.filter(ids.is_duplicated()).unique()).height:
             raise DataError(
                 f"Key {name} must be unique, but has {duplicates.height:,} duplicate value(s), such as "

@@ -11,7 +11,9 @@ _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 
 
-def streamed(work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> Iterator[_Out]:
+def streamed(
+    work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1
+) -> Iterator[_Out]:
     """Results in order. Only a few items are taken ahead, so a long stream stays out of memory.
 
     There is a thread for each core, or `at_least` so many, for work that mostly waits.

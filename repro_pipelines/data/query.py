@@ -20,7 +20,8 @@ from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Column, Query
 
 _VOLATILE = re.compile(
-    r"\b(now|today|current_date|current_time\w*|localtime\w*|rand|random|tablesample)\b", re.IGNORECASE
+    r"\b(now|today|current_date|current_time\w*|localtime\w*|rand|random|tablesample)\b",
+    re.IGNORECASE,
 )
 _READS_A_FILE = re.compile(r"\bread_(csv|ipc|json|parquet)\W*\(", re.IGNORECASE)
 
@@ -43,7 +44,9 @@ def is_repeatable(query: Query) -> bool:
 
 def require_no_files(sql: str) -> None:
     if call := _READS_A_FILE.search(sql):
-        raise DataError(f"The SQL reads a file with read_{call[1]}. Declare the file as a FileSource instead.")
+        raise DataError(
+            f"The SQL reads a file with read_{call[1]}. Declare the file as a FileSource instead."
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Result:
     reading: ResolvedSources
 
     @classmethod
-    def of(cls, query: str | Callable[..., Any], reading: ResolvedSources, *, backwards: bool = False) -> Self:
+    def of(
+        cls, query: str | Callable[..., Any], reading: ResolvedSources, *, backwards: bool = False
+    ) -> Self:
         """`backwards` feeds the query its sources' rows in another order."""
         if isinstance(query, str):
             require_no_files(query)
@@ -66,10 +71,14 @@ class Result:
                 for name, frame in frames.items()
             }
         with _explained(reading):
-            found = pl.SQLContext(frames).execute(query) if isinstance(query, str) else query(**frames)
+            found = (
+                pl.SQLContext(frames).execute(query) if isinstance(query, str) else query(**frames)
+            )
             if isinstance(found, pl.LazyFrame | pl.DataFrame):
                 return cls(found.lazy(), found.collect_schema(), reading)
-        raise DataError(f"The query must return a Polars frame; it returned a {type(found).__name__}.")
+        raise DataError(
+            f"The query must return a Polars frame; it returned a {type(found).__name__}."
+        )
 
     def batches(self) -> Iterator[pl.DataFrame]:
         with _explained(self.reading):
@@ -85,11 +94,16 @@ def _explained(reading: ResolvedSources) -> Iterator[None]:
     try:
         yield
     except (Exception, pl.exceptions.PanicException) as error:
-        where = blamed_line(error, reading.root) or f"over {listed(seen.name for seen in reading.versions)}"
+        where = (
+            blamed_line(error, reading.root)
+            or f"over {listed(seen.name for seen in reading.versions)}"
+        )
         raise DataError(f"The query ({where}) failed: {summary(error)}") from error
 
 
-def requiring(result: Result, fingerprint: str, columns: tuple[Column, ...]) -> Iterator[pl.DataFrame]:
+def requiring(
+    result: Result, fingerprint: str, columns: tuple[Column, ...]
+) -> Iterator[pl.DataFrame]:
     """The result's rows, followed by an error if they are not the expected ones."""
     found = Fingerprint(result.schema)
 
@@ -110,11 +124,20 @@ class RowsDifferError(DataError):
 
 def check_columns(pipeline: Pipeline, schema: pl.Schema) -> None:
     types.describe(schema)
-    for role, name in (*(("key", name) for name in pipeline.key_columns), ("target", pipeline.target)):
+    for role, name in (
+        *(("key", name) for name in pipeline.key_columns),
+        ("target", pipeline.target),
+    ):
         if name is not None and name not in schema:
-            raise DataError(f"The query has no {role} column {name!r}. It has: {listed(schema, 30)}.")
+            raise DataError(
+                f"The query has no {role} column {name!r}. It has: {listed(schema, 30)}."
+            )
     spellings = Counter(name.lower() for name in schema)
     if FOLD_COLUMN in spellings:
-        raise DataError(f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query.")
+        raise DataError(
+            f"The column name {FOLD_COLUMN!r} is kept for each row's fold. Rename it in the query."
+        )
     if clashing := [name for name in schema if spellings[name.lower()] > 1]:
-        raise DataError(f"Delta ignores case in column names, so {listed(clashing)} clash. Rename one.")
+        raise DataError(
+            f"Delta ignores case in column names, so {listed(clashing)} clash. Rename one."
+        )

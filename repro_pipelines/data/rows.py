@@ -14,13 +14,17 @@ from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 
 
-def of_snapshot(store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None) -> pl.DataFrame:
+def of_snapshot(
+    store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None
+) -> pl.DataFrame:
     if snapshot.table:
         return tables.read(store, Table.load(store, snapshot.table), columns)
     return pl.concat(batches(store, snapshot, columns))
 
 
-def batches(store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+def batches(
+    store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None
+) -> Iterator[pl.DataFrame]:
     """For a snapshot pinned by reference, an error may follow the last batch."""
     if snapshot.table:
         yield from tables.batches(store, Table.load(store, snapshot.table), columns)
@@ -28,12 +32,18 @@ def batches(store: Store, snapshot: Snapshot, columns: Sequence[str] | None = No
     versions = listed(f"{seen.name} at version {seen.version}" for seen in snapshot.sources)
     subject = f"Snapshot {short(snapshot.fingerprint)} is only a reference to {versions}"
     try:
-        result = query.Result.of(snapshot.query.text, ResolvedSources.at_versions(snapshot.sources, store.project))
+        result = query.Result.of(
+            snapshot.query.text, ResolvedSources.at_versions(snapshot.sources, store.project)
+        )
         for rows in query.requiring(result, snapshot.fingerprint, snapshot.columns):
             rows = types.from_delta(types.to_delta(rows), result.schema)
             yield rows[list(columns)] if columns else rows
     except DataError as error:
-        gone = " It has been vacuumed." if "not found" in str(error).lower() or "No such file" in str(error) else ""
+        gone = (
+            " It has been vacuumed."
+            if "not found" in str(error).lower() or "No such file" in str(error)
+            else ""
+        )
         raise IntegrityError(f"{subject}.{gone} {error}") from error
 
 
@@ -55,7 +65,9 @@ def require_as_recorded(store: Store, folds_id: str, rows: pl.DataFrame) -> None
     counts = dict(rows[FOLD_COLUMN].value_counts().iter_rows())
     recorded = {fold: count for fold, count in folds.counts.items() if count}
     if found != (snapshot.fingerprint, snapshot.rows, folds.fingerprint) or counts != recorded:
-        raise IntegrityError(f"The stored rows of {snapshot.pipeline} lack their recorded fingerprints or counts.")
+        raise IntegrityError(
+            f"The stored rows of {snapshot.pipeline} lack their recorded fingerprints or counts."
+        )
 
 
 def ids_with_folds(store: Store, folds: Folds) -> pl.DataFrame:

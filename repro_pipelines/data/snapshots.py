@@ -28,11 +28,14 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
     """Snapshot the sources as they are now, unless a pin file names a snapshot. Returns the record's id."""
     if pin := pins.read(pipeline.root, pipeline.name):
         log.info("%s pins snapshot %s.", pins.path_of(pipeline.name), short(pin.fingerprint))
-        return _commit(store, pipeline.name, pinned(store, find(store, pin.snapshot, pipeline.name), "commit"))
+        return _commit(
+            store, pipeline.name, pinned(store, find(store, pin.snapshot, pipeline.name), "commit")
+        )
 
     reading = ResolvedSources.now(pipeline.sources, pipeline.root)
     versions = tuple(
-        seen.model_copy(update={"upstream": (upstreams or {}).get(seen.name)}) for seen in reading.versions
+        seen.model_copy(update={"upstream": (upstreams or {}).get(seen.name)})
+        for seen in reading.versions
     )
     previous = newest(store, pipeline.name)
     if previous and not reading.fetched and _still_holds(previous, pipeline, versions):
@@ -49,9 +52,13 @@ def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
     """For an experiment: the pipeline's rows at the source versions of an earlier snapshot."""
     if _differences(earlier, pipeline):
         then = {seen.name: seen for seen in earlier.sources}
-        added = ResolvedSources.now([source for source in pipeline.sources if source.name not in then], pipeline.root)
+        added = ResolvedSources.now(
+            [source for source in pipeline.sources if source.name not in then], pipeline.root
+        )
         versions = then | {seen.name: seen for seen in added.versions}
-        reading = ResolvedSources.at_versions([versions[source.name] for source in pipeline.sources], pipeline.root)
+        reading = ResolvedSources.at_versions(
+            [versions[source.name] for source in pipeline.sources], pipeline.root
+        )
         earlier = _queried(store, pipeline, reading, None)
     return earlier.model_copy(update={"pinned_by": "run"}).save(store)
 
@@ -68,7 +75,9 @@ def newest(store: Store, pipeline: str) -> Snapshot | None:
     return Snapshot.load(store, id) if id else None
 
 
-def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]) -> bool:
+def _still_holds(
+    snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]
+) -> bool:
     return (
         [(seen.data_version, seen.options) for seen in snapshot.sources]
         == [(now.data_version, now.options) for now in versions]
@@ -79,8 +88,13 @@ def _still_holds(snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceV
     )
 
 
-def _queried(store: Store, pipeline: Pipeline, reading: ResolvedSources, previous: Snapshot | None) -> Snapshot:
-    log.info("Querying %s.", listed(f"{seen.name} at version {short(seen.version)}" for seen in reading.versions))
+def _queried(
+    store: Store, pipeline: Pipeline, reading: ResolvedSources, previous: Snapshot | None
+) -> Snapshot:
+    log.info(
+        "Querying %s.",
+        listed(f"{seen.name} at version {short(seen.version)}" for seen in reading.versions),
+    )
     result, key = query.Result.of(pipeline.query, reading), pipeline.key_columns
     query.check_columns(pipeline, result.schema)
     # A schema may check a column as a whole, so it needs all rows at once. Otherwise they stream.
@@ -89,7 +103,9 @@ def _queried(store: Store, pipeline: Pipeline, reading: ResolvedSources, previou
     frames, table_id = _with_progress(result.batches() if whole is None else [whole]), None
     if pipeline.pin == "copy":
         path = f"tables/{pipeline.name}/snapshots"
-        table_id = tables.write(store, path, frames, result.schema, key, previous.table if previous else None)
+        table_id = tables.write(
+            store, path, frames, result.schema, key, previous.table if previous else None
+        )
         table = Table.load(store, table_id)
         fingerprint, rows = table.fingerprint, sum(file.rows for file in table.files)
     else:
@@ -117,11 +133,11 @@ def _with_progress(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             told = time.monotonic()
 
 
-def _referenced(pipeline: Pipeline, result: query.Result, frames: Iterable[pl.DataFrame]) -> tuple[str, int]:
+def _referenced(
+    pipeline: Pipeline, result: query.Result, frames: Iterable[pl.DataFrame]
+) -> tuple[str, int]:
     """With no copy to fall back on, the query must be seen to give the same rows twice."""
-    unstable = (
-        'The query\'s result is not stable, so it cannot be pinned by reference. {} Change it, or use pin="copy".'
-    )
+    unstable = 'The query\'s result is not stable, so it cannot be pinned by reference. {} Change it, or use pin="copy".'
     if not query.is_repeatable(query.describe(pipeline)):
         raise DataError(unstable.format("It reads the clock or draws at random."))
     found, check = Fingerprint(result.schema), ids.KeyCheck(pipeline.key_columns)
@@ -138,7 +154,9 @@ def _referenced(pipeline: Pipeline, result: query.Result, frames: Iterable[pl.Da
     try:
         deque(query.requiring(again, found.result(), types.describe(result.schema)), maxlen=0)
     except query.RowsDifferError:
-        raise DataError(unstable.format("It depends on the order of rows, as LIMIT and sums of floats do.")) from None
+        raise DataError(
+            unstable.format("It depends on the order of rows, as LIMIT and sums of floats do.")
+        ) from None
     return found.result(), rows
 
 
@@ -148,7 +166,9 @@ def find(store: Store, wanted: str, pipeline: str | None = None) -> str:
     for name in [pipeline] if pipeline else store.children("pipelines"):
         history = History.of_snapshots(store, name)
         taken = store.each(history.at, reversed(history.taken))
-        for id, snapshot in zip(taken, store.each(partial(Snapshot.load, store), taken), strict=True):
+        for id, snapshot in zip(
+            taken, store.each(partial(Snapshot.load, store), taken), strict=True
+        ):
             if wanted and (id.startswith(wanted) or snapshot.fingerprint.startswith(wanted)):
                 found.setdefault(snapshot.fingerprint, id)
     if len(found) != 1:
@@ -196,6 +216,9 @@ def _differences(snapshot: Snapshot, pipeline: Pipeline) -> list[str]:
         "query": (snapshot.query.text, query.describe(pipeline).text),
         "pin": (snapshot.table is None, pipeline.pin == "reference"),
         "key": (snapshot.key, pipeline.key_columns),
-        "schema": (snapshot.validation and snapshot.validation.schema_digest, validation.schema_digest(pipeline)),
+        "schema": (
+            snapshot.validation and snapshot.validation.schema_digest,
+            validation.schema_digest(pipeline),
+        ),
     }
     return [name for name, (then, now) in then_and_now.items() if then != now]

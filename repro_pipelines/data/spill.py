@@ -27,7 +27,9 @@ class Buckets:
         self._file: IO[bytes] | None = None
 
     def add(self, buckets: npt.NDArray[Any], values: npt.NDArray[Any]) -> None:
-        numbers = buckets.astype(np.min_scalar_type(self._count - 1))  # Small integers sort by radix.
+        numbers = buckets.astype(
+            np.min_scalar_type(self._count - 1)
+        )  # Small integers sort by radix.
         block = values.take(np.argsort(numbers, kind="stable"))
         starts = [0, *np.cumsum(np.bincount(numbers, minlength=self._count)).tolist()]
         with self._lock:
@@ -50,7 +52,9 @@ class Buckets:
                 continue
             if isinstance(block, int):
                 assert self._file
-                parts.append(os.pread(self._file.fileno(), (end - start) * size, block + start * size))
+                parts.append(
+                    os.pread(self._file.fileno(), (end - start) * size, block + start * size)
+                )
             else:
                 parts.append(block[start:end].data)
         return np.frombuffer(b"".join(parts), self._dtype)
@@ -61,7 +65,10 @@ def partition_count(rows: int) -> int:
 
 
 def partitions(
-    frames: Iterable[pl.DataFrame], empty: pl.DataFrame, count: int, hashed: Callable[[pl.DataFrame], pl.Series]
+    frames: Iterable[pl.DataFrame],
+    empty: pl.DataFrame,
+    count: int,
+    hashed: Callable[[pl.DataFrame], pl.Series],
 ) -> Iterator[pl.DataFrame]:
     """The rows in `count` parts, by ascending ranges of a 64-bit hash."""
     if count == 1:
@@ -73,16 +80,25 @@ def partitions(
             for (part,), rows in frame.group_by(part_of.alias("\0part")):
                 rows.write_ipc(Path(folder, f"{part}-{number}"), compression="lz4")
         for part in range(count):
-            yield pl.concat([empty, *(pl.read_ipc(file.read_bytes()) for file in Path(folder).glob(f"{part}-*"))])
+            yield pl.concat(
+                [
+                    empty,
+                    *(pl.read_ipc(file.read_bytes()) for file in Path(folder).glob(f"{part}-*")),
+                ]
+            )
 
 
-def rebatched(frames: Iterable[pl.DataFrame], rows: int, most_bytes: int = 2**62) -> Iterator[pl.DataFrame]:
+def rebatched(
+    frames: Iterable[pl.DataFrame], rows: int, most_bytes: int = 2**62
+) -> Iterator[pl.DataFrame]:
     """The same rows in frames of one size, but for the last. Wide rows make the size smaller."""
     pending: list[pl.DataFrame] = []
     count = 0
     for frame in (frame for frame in frames if frame.height):
         if not pending:
-            size = max(1, min(rows, most_bytes * frame.height // max(int(frame.estimated_size()), 1)))
+            size = max(
+                1, min(rows, most_bytes * frame.height // max(int(frame.estimated_size()), 1))
+            )
         pending.append(frame)
         count += frame.height
         if count >= size:

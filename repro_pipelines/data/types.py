@@ -27,7 +27,10 @@ _IN_DELTA = {
 
 
 def describe(schema: pl.Schema) -> tuple[Column, ...]:
-    return tuple(Column(name=name, type=_describe(name, dtype, nested=False)) for name, dtype in schema.items())
+    return tuple(
+        Column(name=name, type=_describe(name, dtype, nested=False))
+        for name, dtype in schema.items()
+    )
 
 
 def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
@@ -50,9 +53,16 @@ def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
         case pl.Struct():
             arguments = [[[field.name, _describe(column, field.dtype)] for field in dtype.fields]]
         case pl.BaseExtension() if not nested:
-            return ["Extension", dtype.ext_name(), _describe(column, dtype.ext_storage()), dtype.ext_metadata()]
+            return [
+                "Extension",
+                dtype.ext_name(),
+                _describe(column, dtype.ext_storage()),
+                dtype.ext_metadata(),
+            ]
         case pl.Object() | pl.BaseExtension():
-            raise DataError(f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it.")
+            raise DataError(
+                f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it."
+            )
         case _:
             return dtype.base_type().__name__
     return [dtype.base_type().__name__, *arguments]
@@ -96,7 +106,9 @@ def plain(dtype: DataType, leaf: Callable[[DataType], DataType] = lambda leaf: l
 def _leaf_in_delta(dtype: DataType) -> DataType:
     if isinstance(dtype, pl.Datetime):
         # Delta's timestamps stop at microseconds.
-        return pl.Int64() if dtype.time_unit == "ns" else pl.Datetime("us", dtype.time_zone and "UTC")
+        return (
+            pl.Int64() if dtype.time_unit == "ns" else pl.Datetime("us", dtype.time_zone and "UTC")
+        )
     return _IN_DELTA.get(dtype.base_type(), dtype)
 
 
@@ -106,14 +118,18 @@ def storage(column: pl.Series) -> pl.Series:
 
 def as_type(position: int, dtype: DataType, wanted: DataType) -> pl.Expr:
     """A column by its position, as its name might read as a pattern."""
-    column = pl.nth(position).ext.storage() if isinstance(dtype, pl.BaseExtension) else pl.nth(position)
+    column = (
+        pl.nth(position).ext.storage() if isinstance(dtype, pl.BaseExtension) else pl.nth(position)
+    )
     return column if dtype == wanted else column.cast(wanted)
 
 
 def to_delta(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows in types that Delta has, with one zero and one NaN, as the fingerprint sees them."""
     pairs = ((dtype, plain(dtype, _leaf_in_delta)) for dtype in rows.dtypes)
-    return rows.select(_normalized(as_type(n, dtype, stored), stored) for n, (dtype, stored) in enumerate(pairs))
+    return rows.select(
+        _normalized(as_type(n, dtype, stored), stored) for n, (dtype, stored) in enumerate(pairs)
+    )
 
 
 def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
@@ -125,14 +141,20 @@ def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
         case pl.Struct():
             fields = (_normalized(pl.field(field.name), field.dtype) for field in dtype.fields)
             return column.struct.with_fields(fields)
-    return pl.when(column == 0).then(column.abs()).otherwise(column.fill_nan(pl.lit(float("nan"), dtype)))
+    return (
+        pl.when(column == 0)
+        .then(column.abs())
+        .otherwise(column.fill_nan(pl.lit(float("nan"), dtype)))
+    )
 
 
 def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """The inverse of `to_delta`, for any of the columns of `schema`."""
     if all(schema[name] == dtype for name, dtype in stored.schema.items()):
         return stored
-    return stored.select(_restored(pl.nth(index), schema[name]) for index, name in enumerate(stored.columns))
+    return stored.select(
+        _restored(pl.nth(index), schema[name]) for index, name in enumerate(stored.columns)
+    )
 
 
 def _restored(column: pl.Expr, dtype: DataType) -> pl.Expr:

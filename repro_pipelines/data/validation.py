@@ -40,7 +40,12 @@ def schema_digest(pipeline: Pipeline) -> str | None:
 
     # A check's `error` prints sets, in an order that differs between processes.
     ignored = {"checks", "error", "strategy"}
-    return digest_of([text({k: v for k, v in vars(part).items() if k not in ignored}) for part in _parts(pipeline)])
+    return digest_of(
+        [
+            text({k: v for k, v in vars(part).items() if k not in ignored})
+            for part in _parts(pipeline)
+        ]
+    )
 
 
 def is_repeatable(pipeline: Pipeline) -> bool:
@@ -62,7 +67,9 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
     _require_checks_only(pipeline)
     try:
         # Environment variables can otherwise turn pandera's checks off.
-        with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
+        with config_context(
+            validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA
+        ):
             _schema(pipeline).validate(rows, lazy=True)
     except SchemaErrors as error:
         cases: pl.DataFrame = error.failure_cases
@@ -75,20 +82,30 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
                 key=None if case["index"] is None else ids.text(key.row(int(case["index"]))),
             )
             # Each failing check shows, however many rows the first one has.
-            for case in cases.sort(pl.int_range(pl.len()).over("column", "check"), maintain_order=True)
+            for case in cases.sort(
+                pl.int_range(pl.len()).over("column", "check"), maintain_order=True
+            )
             .head(_FAILURES_KEPT)
             .iter_rows(named=True)
         ]
-        return Validation(schema_digest=digest, failure_count=cases.height, failures=tuple(failures))
+        return Validation(
+            schema_digest=digest, failure_count=cases.height, failures=tuple(failures)
+        )
     return Validation(schema_digest=digest, failure_count=0, failures=())
 
 
 def _require_checks_only(pipeline: Pipeline) -> None:
     """A schema that repairs rows would pass its own repaired copy, while the snapshot keeps the bad rows."""
     if not type(_schema(pipeline)).__module__.startswith("pandera.api.polars"):
-        raise DeclarationError(f"Pipeline {pipeline.name}: its schema must come from pandera.polars.")
+        raise DeclarationError(
+            f"Pipeline {pipeline.name}: its schema must come from pandera.polars."
+        )
     for part in _parts(pipeline):
-        repairs = [name for name in ("drop_invalid_rows", "add_missing_columns", "parsers") if vars(part).get(name)]
+        repairs = [
+            name
+            for name in ("drop_invalid_rows", "add_missing_columns", "parsers")
+            if vars(part).get(name)
+        ]
         if repairs or vars(part).get("default") is not None:
             raise DeclarationError(
                 f"Pipeline {pipeline.name}: its schema changes rows with {listed(repairs or ['default'])}, but a "

@@ -24,7 +24,9 @@ def usable_cpus() -> int:
 def observe() -> Hardware:
     report = Path("/proc/cpuinfo")
     lines = report.read_text().splitlines() if report.exists() else []
-    cpu = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    cpu = {
+        name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)
+    }
     features = (cpu.get("flags") or cpu.get("Features", "")).split()
     gpus = _gpus()
     return Hardware(
@@ -42,7 +44,9 @@ def _gpus() -> list[list[str]]:
     """Each NVIDIA GPU's name and driver version."""
     try:
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
-        listing = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+        listing = subprocess.run(
+            query, capture_output=True, text=True, check=True, timeout=60
+        ).stdout
     except (OSError, subprocess.SubprocessError):
         return []
     return [line.rsplit(",", 1) for line in listing.splitlines() if "," in line]

@@ -18,9 +18,13 @@ Metrics = dict[str, float]
 
 def plain_file(path: Path, shown_as: str) -> Path:
     if not os.path.lexists(path):
-        raise TrainerError(f"The trainer's {shown_as} is missing: it must write that under $TRAINING_OUTPUT.")
+        raise TrainerError(
+            f"The trainer's {shown_as} is missing: it must write that under $TRAINING_OUTPUT."
+        )
     if not stat.S_ISREG(path.lstat().st_mode):
-        raise TrainerError(f"The trainer's {shown_as} must be a plain file, not a link or a device.")
+        raise TrainerError(
+            f"The trainer's {shown_as} must be a plain file, not a link or a device."
+        )
     return path
 
 
@@ -34,10 +38,14 @@ def model_files(folder: Path) -> dict[str, str]:
         found.append(path)
         size += plain_file(path, f"model/{name}").stat().st_size
         if size > MOST_BYTES:
-            raise TrainerError(f"The trainer's model is larger than the limit of {MOST_BYTES / 1e9:g} GB.")
+            raise TrainerError(
+                f"The trainer's model is larger than the limit of {MOST_BYTES / 1e9:g} GB."
+            )
     files = {str(path.relative_to(folder)): sha256_of_file(path) for path in sorted(found)}
     if not files:
-        raise TrainerError("The trainer saved no model: it must write at least one file in its model folder.")
+        raise TrainerError(
+            "The trainer saved no model: it must write at least one file in its model folder."
+        )
     return files
 
 
@@ -50,17 +58,23 @@ def _walk(folder: Path) -> Iterator[Path]:
             yield path
             continue
         if depth > MOST_DEPTH:
-            raise TrainerError(f"The trainer's model is nested deeper than the limit of {MOST_DEPTH} folders.")
+            raise TrainerError(
+                f"The trainer's model is nested deeper than the limit of {MOST_DEPTH} folders."
+            )
         with os.scandir(path) as listing:
             for entry in listing:
                 if (entries := entries + 1) > MOST_FILES:
-                    raise TrainerError(f"The trainer's model has more than the limit of {MOST_FILES:,} files.")
+                    raise TrainerError(
+                        f"The trainer's model has more than the limit of {MOST_FILES:,} files."
+                    )
                 pending.append((Path(entry.path), depth + 1))
 
 
 def _json(output: Path, name: str, most_bytes: int) -> Any:
     if (file := plain_file(output / name, name)).stat().st_size > most_bytes:
-        raise TrainerError(f"The trainer's {name} is larger than the limit of {most_bytes:,} bytes.")
+        raise TrainerError(
+            f"The trainer's {name} is larger than the limit of {most_bytes:,} bytes."
+        )
     try:
         return json.loads(file.read_bytes(), parse_int=float)
     except (ValueError, RecursionError) as error:
@@ -75,15 +89,22 @@ def evaluations(output: Path, draws: Sequence[int | None]) -> list[list[Metrics]
     """For each draw, each model's metrics. A resample may lack some."""
     found = _json(output, "evaluations.json", 100 * _MOST_METRICS_BYTES)
     return [
-        [_finite(m) if seed is None else {name: m[name] for name in m if is_number(m[name])} for m in models]
+        [
+            _finite(m) if seed is None else {name: m[name] for name in m if is_number(m[name])}
+            for m in models
+        ]
         for seed, models in zip(draws, found, strict=True)
     ]
 
 
 def _finite(found: Any) -> Metrics:
     if not isinstance(found, dict) or not found:
-        raise TrainerError(f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}.")
+        raise TrainerError(
+            f"The trainer's metrics must be names with numbers, and not empty; found {found!r:.200}."
+        )
     for name, value in found.items():
         if not is_number(value):
-            raise TrainerError(f"Metric {name} must be a finite number; found {json.dumps(value):.200}.")
+            raise TrainerError(
+                f"Metric {name} must be a finite number; found {json.dumps(value):.200}."
+            )
     return dict(sorted(found.items()))

@@ -30,16 +30,34 @@ class Scorer:
             return self._workspace.score(self._weights, {"rows": file}, ()).predictions["rows"]
 
     def evaluate(
-        self, rows: pl.DataFrame, predictions: Sequence[pl.Series], *, resamples: int = 0, group: str | None = None
+        self,
+        rows: pl.DataFrame,
+        predictions: Sequence[pl.Series],
+        *,
+        resamples: int = 0,
+        group: str | None = None,
     ) -> list[list[Metrics]]:
         """This model's metrics for each of the predictions: on the rows, then on resamples of the rows or groups."""
         workspace, draws = self._workspace, [None, *range(resamples)]
-        processes = max(1, min(hardware.usable_cpus() // workspace.compute.cpus, _MOST_PROCESSES, len(draws)))
-        shares = [draws[len(draws) * n // processes : len(draws) * (n + 1) // processes] for n in range(processes)]
-        side_by_side = pl.DataFrame({str(number): series for number, series in enumerate(predictions)})
+        processes = max(
+            1, min(hardware.usable_cpus() // workspace.compute.cpus, _MOST_PROCESSES, len(draws))
+        )
+        shares = [
+            draws[len(draws) * n // processes : len(draws) * (n + 1) // processes]
+            for n in range(processes)
+        ]
+        side_by_side = pl.DataFrame(
+            {str(number): series for number, series in enumerate(predictions)}
+        )
         # Unlike an executor's, these threads do not hold up a process that is interrupted.
-        with workspace.staged(rows) as file, workspace.staged(side_by_side) as predicted, ThreadPool(processes) as pool:
-            found = pool.map(lambda share: workspace.evaluate(file, predicted, share, group), shares)
+        with (
+            workspace.staged(rows) as file,
+            workspace.staged(side_by_side) as predicted,
+            ThreadPool(processes) as pool,
+        ):
+            found = pool.map(
+                lambda share: workspace.evaluate(file, predicted, share, group), shares
+            )
         return [draw for share in found for draw in share]
 
 
@@ -48,7 +66,11 @@ def open_scorer(
     store: Store, runner: Runner, provenance: Provenance, weights: Mapping[str, Reference]
 ) -> Iterator[Scorer]:
     if not provenance.spec.module:
-        raise DataError(f"Model {short(provenance.model)} was trained by a Command, which has no predict.")
-    with open_workspace(store, runner, "verifier", provenance.spec, None, provenance.compute) as workspace:
+        raise DataError(
+            f"Model {short(provenance.model)} was trained by a Command, which has no predict."
+        )
+    with open_workspace(
+        store, runner, "verifier", provenance.spec, None, provenance.compute
+    ) as workspace:
         copy_all(store, weights, workspace.folder / "shipped")
         yield Scorer(workspace, workspace.folder / "shipped")

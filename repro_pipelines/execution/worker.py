@@ -69,7 +69,9 @@ def _fit(trainer: Any, folds: dict[str, Path], output: Path) -> None:
     trainer.fit(rows, run)
 
 
-def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, *evaluated: str) -> None:
+def _score(
+    trainer: Any, folds: dict[str, Path], output: Path, target: str, *evaluated: str
+) -> None:
     if importlib.util.find_spec("joblib"):
         # A forest's threads add up in any order. That breaks ties at random, which moves ranking metrics.
         importlib.import_module("joblib").parallel_config(backend="sequential")
@@ -79,19 +81,30 @@ def _score(trainer: Any, folds: dict[str, Path], output: Path, target: str, *eva
         _seed()
         features = pl.DataFrame([column for column in rows if column.name != target])
         predictions = _one_per_row(trainer.predict(features, Path(_setting("MODEL"))), rows)
-        pl.DataFrame({"prediction": predictions}).write_parquet(output / f"{fold}.parquet", compression="lz4")
+        pl.DataFrame({"prediction": predictions}).write_parquet(
+            output / f"{fold}.parquet", compression="lz4"
+        )
         if fold in evaluated:
-            metrics |= {f"{fold}_{name}": value for name, value in _metrics(trainer, rows, predictions).items()}
+            metrics |= {
+                f"{fold}_{name}": value
+                for name, value in _metrics(trainer, rows, predictions).items()
+            }
     (output / "metrics.json").write_text(json.dumps(metrics, default=_plain))
 
 
-def _evaluate(trainer: Any, files: dict[str, Path], output: Path, draws: list[int | None], group: str | None) -> None:
+def _evaluate(
+    trainer: Any, files: dict[str, Path], output: Path, draws: list[int | None], group: str | None
+) -> None:
     """Several models' predictions, for each draw: the rows as they are, or the bootstrap resample of that seed."""
     rows, models = (pl.read_parquet(files[name]).rechunk() for name in ("rows", "predictions"))
     series = [column.alias("prediction") for column in models]
     numbers = pl.int_range(rows.height, dtype=pl.UInt32, eager=True).alias("row")
     # A group's rows are not independent, so they are drawn together.
-    units = numbers.to_frame().group_by(rows[group].alias("unit"), maintain_order=True).agg("row") if group else None
+    units = (
+        numbers.to_frame().group_by(rows[group].alias("unit"), maintain_order=True).agg("row")
+        if group
+        else None
+    )
 
     def each_model() -> Iterator[pl.Series]:
         for predictions in series:
@@ -101,15 +114,24 @@ def _evaluate(trainer: Any, files: dict[str, Path], output: Path, draws: list[in
     def evaluated(seed: int | None) -> list[dict[str, Any]]:
         if seed is None:
             return [_metrics(trainer, rows, predictions) for predictions in each_model()]
-        drawn = (numbers if units is None else units["row"]).sample(fraction=1, with_replacement=True, seed=seed)
-        drawn = (drawn if units is None else drawn.explode()).sort()  # In order, they are gathered much faster.
+        drawn = (numbers if units is None else units["row"]).sample(
+            fraction=1, with_replacement=True, seed=seed
+        )
+        drawn = (
+            drawn if units is None else drawn.explode()
+        ).sort()  # In order, they are gathered much faster.
         resample = rows[drawn]
         try:
-            return [dict(trainer.evaluate(resample, predictions.gather(drawn))) for predictions in each_model()]
+            return [
+                dict(trainer.evaluate(resample, predictions.gather(drawn)))
+                for predictions in each_model()
+            ]
         except (ValueError, ZeroDivisionError):  # A resample with one class, say, has no AUC.
             return [{}] * len(series)
 
-    (output / "evaluations.json").write_text(json.dumps(list(map(evaluated, draws)), default=_plain))
+    (output / "evaluations.json").write_text(
+        json.dumps(list(map(evaluated, draws)), default=_plain)
+    )
 
 
 def _metrics(trainer: Any, rows: pl.DataFrame, predictions: pl.Series) -> dict[str, Any]:
@@ -124,7 +146,9 @@ def _one_per_row(predictions: Any, rows: pl.DataFrame) -> pl.Series:
         sys.exit("predict must return one prediction for each row; it returned None")
     series = predictions if isinstance(predictions, pl.Series) else pl.Series(predictions)
     if len(series) != rows.height:
-        sys.exit(f"predict must return one prediction for each of {rows.height} rows; it returned {len(series)}")
+        sys.exit(
+            f"predict must return one prediction for each of {rows.height} rows; it returned {len(series)}"
+        )
     return series
 
 
@@ -141,7 +165,9 @@ def main(step: str, module: str, target: str, *arguments: str) -> None:
     _seed()
     trainer = importlib.import_module(module)
     if missing := [name for name in ("fit", "predict", "evaluate") if not hasattr(trainer, name)]:
-        sys.exit(f"{module} must define fit, predict and evaluate; it has no {' or '.join(missing)}")
+        sys.exit(
+            f"{module} must define fit, predict and evaluate; it has no {' or '.join(missing)}"
+        )
     folds = {file.stem: file for file in sorted(Path(_setting("DATA")).glob("*.parquet"))}
     output = Path(_setting("OUTPUT"))
     if step == "fit":
@@ -155,7 +181,9 @@ def main(step: str, module: str, target: str, *arguments: str) -> None:
 def _report(error: Exception) -> None:
     """The trainer's own frames, with the paths that it has in the project."""
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [f for f in report.stack if f.filename != __file__ and "importlib" not in f.filename]
+    report.stack[:] = [
+        f for f in report.stack if f.filename != __file__ and "importlib" not in f.filename
+    ]
     sys.exit("".join(report.format()).replace(f"{Path.cwd()}/", "").rstrip())
 
 

@@ -74,8 +74,13 @@ class TrainingWorkspace:
                 found[fit.name] = outputs.metrics(output)
                 continue
             # A fit with nothing held out still shows that its saved files can predict.
-            scores = self.score(output / "model", self.folds(fit.scored or {"check": fit.train[-1]}), fit.scored)
-            found[fit.name], schema = scores.metrics, pl.Schema({"prediction": scores.predictions.popitem()[1].dtype})
+            scores = self.score(
+                output / "model", self.folds(fit.scored or {"check": fit.train[-1]}), fit.scored
+            )
+            found[fit.name], schema = (
+                scores.metrics,
+                pl.Schema({"prediction": scores.predictions.popitem()[1].dtype}),
+            )
         return Trained(output / "model", files, fits.named_metrics(found), schema)
 
     def samples(self) -> tuple[Metrics, ...]:
@@ -92,8 +97,14 @@ class TrainingWorkspace:
         """The files of these folds by their labels, or of every fold by its name."""
         every = {file.stem: file for file in sorted(self.folder.glob("folds/*.parquet"))}
         if missing := [fold for fold in (labelled or {}).values() if fold and fold not in every]:
-            raise IntegrityError(f"The training needs fold {listed(missing)}, and its rows have {listed(every)}.")
-        return every if labelled is None else {label: every[fold] for label, fold in labelled.items() if fold}
+            raise IntegrityError(
+                f"The training needs fold {listed(missing)}, and its rows have {listed(every)}."
+            )
+        return (
+            every
+            if labelled is None
+            else {label: every[fold] for label, fold in labelled.items() if fold}
+        )
 
     def _together(self, folds: Sequence[str]) -> Path:
         """The rows of all these folds, in key order."""
@@ -115,11 +126,19 @@ class TrainingWorkspace:
     def score(self, model: Path, sets: Mapping[str, Path], evaluated: Collection[str]) -> Scores:
         """Predict each labelled set of rows with the files in `model`. Metrics start with an evaluated label."""
         with self._worker("score", evaluated, sets, model) as output:
-            files = {label: outputs.plain_file(output / f"{label}.parquet", "predictions") for label in sets}
+            files = {
+                label: outputs.plain_file(output / f"{label}.parquet", "predictions")
+                for label in sets
+            }
             try:
-                predictions = {label: pl.read_parquet(file, glob=False).to_series() for label, file in files.items()}
+                predictions = {
+                    label: pl.read_parquet(file, glob=False).to_series()
+                    for label, file in files.items()
+                }
             except pl.exceptions.PolarsError as error:
-                raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error
+                raise TrainerError(
+                    f"The trainer's predictions do not read: {summary(error)}"
+                ) from error
             return Scores(outputs.metrics(output) if evaluated else {}, predictions)
 
     def evaluate(
@@ -132,14 +151,22 @@ class TrainingWorkspace:
 
     @contextmanager
     def _worker(
-        self, step: str, arguments: Iterable[str], sets: Mapping[str, Path], model: Path | None = None
+        self,
+        step: str,
+        arguments: Iterable[str],
+        sets: Mapping[str, Path],
+        model: Path | None = None,
     ) -> Iterator[Path]:
         assert self.spec.module
-        output = self._run([*WORKER, step, self.spec.module, self.spec.target or "", *arguments], sets, model)
+        output = self._run(
+            [*WORKER, step, self.spec.module, self.spec.target or "", *arguments], sets, model
+        )
         yield output
         shutil.rmtree(output.parent, ignore_errors=True)
 
-    def _run(self, command: Sequence[str], sets: Mapping[str, Path], model: Path | None = None) -> Path:
+    def _run(
+        self, command: Sequence[str], sets: Mapping[str, Path], model: Path | None = None
+    ) -> Path:
         """Lay out a fresh folder with only what this step may read, run the step, and return its output."""
         job = Path(tempfile.mkdtemp(dir=self.folder))
         (job / "data").mkdir()
@@ -180,7 +207,12 @@ def _link(source: Path, target: Path) -> None:
 
 @contextmanager
 def open_workspace(
-    store: Store, runner: Runner, role: Role, spec: TrainingSpec, folds_id: str | None, limits: Compute
+    store: Store,
+    runner: Runner,
+    role: Role,
+    spec: TrainingSpec,
+    folds_id: str | None,
+    limits: Compute,
 ) -> Iterator[TrainingWorkspace]:
     """Everything that the spec names, freshly read from the store and verified, in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="repro-") as name:

@@ -28,7 +28,13 @@ _TABLE_NAME = "repro_pipelines scores"
 
 
 def predict(
-    ledger: Ledger, runner: Runner, model: str, rows: pl.DataFrame, sources: Sequence[SourceVersion], out: str, run: str
+    ledger: Ledger,
+    runner: Runner,
+    model: str,
+    rows: pl.DataFrame,
+    sources: Sequence[SourceVersion],
+    out: str,
+    run: str,
 ) -> Scoring:
     """Each call is a new version of the table at `out`, with the model's key columns and its predictions."""
     bundle = verify.usable(ledger, model)
@@ -41,7 +47,9 @@ def predict(
             f"Scoring needs rows with the key {listed(key)}; found {rows.height} rows of {listed(rows.columns)}."
         )
     if DeltaTable.is_deltatable(location) and DeltaTable(location).metadata().name != _TABLE_NAME:
-        raise SetupError(f"{out} is a table that does not hold scores, and would be overwritten. Choose another place.")
+        raise SetupError(
+            f"{out} is a table that does not hold scores, and would be overwritten. Choose another place."
+        )
 
     log.info("Scoring %s rows with model %s.", f"{rows.height:,}", short(model))
     with open_scorer(ledger.store, runner, bundle.provenance, bundle.weight_files) as score:
@@ -62,7 +70,12 @@ def predict(
     told = CommitProperties(custom_metadata={"model": model, "record": id})
     try:
         write_deltalake(
-            location, scores, mode="overwrite", schema_mode="overwrite", name=_TABLE_NAME, commit_properties=told
+            location,
+            scores,
+            mode="overwrite",
+            schema_mode="overwrite",
+            name=_TABLE_NAME,
+            commit_properties=told,
         )
     except (DeltaError, OSError) as error:
         raise SetupError(f"Cannot write scores to {out}: {summary(error)}") from error
@@ -73,5 +86,7 @@ def scoring_of(store: Store, scores: pl.DataFrame) -> Scoring:
     """By the scores' own fingerprint, so a copy is recognized and an edited table is not."""
     records = [Scoring.load(store, id) for id in index.scorings(store, fingerprint(scores))]
     if not records:
-        raise NotFoundError("No model in this store made exactly these scores. They may have been edited since.")
+        raise NotFoundError(
+            "No model in this store made exactly these scores. They may have been edited since."
+        )
     return max(records, key=lambda record: record.at)

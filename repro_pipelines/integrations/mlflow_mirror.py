@@ -31,13 +31,18 @@ def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
     try:
         from mlflow import MlflowClient, MlflowException
     except ImportError:
-        raise SetupError(f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra.") from None
+        raise SetupError(
+            f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra."
+        ) from None
     by_pipeline: dict[str, list[ModelStatus]] = {}
     for model in reversed(status.listing(ledger, None).models):
         by_pipeline.setdefault(model.bundle.provenance.spec.pipeline, []).append(model)
     try:
         client = MlflowClient(uri, uri)
-        return {name: _mirror_pipeline(client, ledger.store, name, own) for name, own in by_pipeline.items()}
+        return {
+            name: _mirror_pipeline(client, ledger.store, name, own)
+            for name, own in by_pipeline.items()
+        }
     except MlflowException as error:  # Its message may quote the URI, with a password.
         raise TransientError(
             f"MLflow at {URI} is not answering ({error.error_code}). The next pass catches up."
@@ -49,7 +54,9 @@ def _mirror_pipeline(client: Any, store: Store, name: str, own: list[ModelStatus
         client.create_registered_model(name)
     versions, page = dict[str, Any](), None
     while page is None or page.token:
-        page = client.search_model_versions(f"name = '{name}'", page_token=page.token if page is not None else None)
+        page = client.search_model_versions(
+            f"name = '{name}'", page_token=page.token if page is not None else None
+        )
         versions |= {version.tags.get(_MODEL_TAG): version for version in page}
     before, aliased = len(versions), client.get_registered_model(name).aliases.get(ALIAS)
 
@@ -82,9 +89,13 @@ def _run(client: Any, name: str, model: ModelStatus) -> Any:
 
     provenance, snapshot = model.bundle.provenance, model.bundle.provenance.snapshot
     experiment = (
-        found.experiment_id if (found := client.get_experiment_by_name(name)) else client.create_experiment(name)
+        found.experiment_id
+        if (found := client.get_experiment_by_name(name))
+        else client.create_experiment(name)
     )
-    started, finished = (int(moment.timestamp() * 1000) for moment in (provenance.started, provenance.finished))
+    started, finished = (
+        int(moment.timestamp() * 1000) for moment in (provenance.started, provenance.finished)
+    )
     tags = {
         _MODEL_TAG: provenance.model,
         "repro.fingerprint": snapshot.fingerprint,
@@ -92,16 +103,29 @@ def _run(client: Any, name: str, model: ModelStatus) -> Any:
     }
     tags["mlflow.source.git.commit"] = provenance.commit
     earlier = client.search_runs([experiment], f"tags.`{_MODEL_TAG}` = '{provenance.model}'")
-    run = earlier[0] if earlier else client.create_run(experiment, started, tags, short(provenance.model))
+    run = (
+        earlier[0]
+        if earlier
+        else client.create_run(experiment, started, tags, short(provenance.model))
+    )
     params = {"seed": provenance.spec.seed, **provenance.spec.params}
     client.log_batch(
         run.info.run_id,
-        metrics=[Metric(_as_name(metric), value, finished, 0) for metric, value in provenance.metrics.items()],
+        metrics=[
+            Metric(_as_name(metric), value, finished, 0)
+            for metric, value in provenance.metrics.items()
+        ],
         params=[Param(_as_name(param), str(value)[:6000]) for param, value in params.items()],
     )
-    source = json.dumps({seen.name: {"location": seen.location, "version": seen.version} for seen in snapshot.sources})
+    source = json.dumps(
+        {
+            seen.name: {"location": seen.location, "version": seen.version}
+            for seen in snapshot.sources
+        }
+    )
     client.log_inputs(
-        run.info.run_id, [DatasetInput(Dataset(name, snapshot.fingerprint[:_LONGEST_DIGEST], "repro", source))]
+        run.info.run_id,
+        [DatasetInput(Dataset(name, snapshot.fingerprint[:_LONGEST_DIGEST], "repro", source))],
     )
     client.set_terminated(run.info.run_id, end_time=finished)
     return run

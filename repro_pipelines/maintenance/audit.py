@@ -15,14 +15,23 @@ from repro_pipelines.store import images, index
 from repro_pipelines.store.records.base import Reference, blob, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.records.model import Scoring
-from repro_pipelines.store.records.trust import Candidate, Collection, Incident, Promotion, Removal, Verdict
+from repro_pipelines.store.records.trust import (
+    Candidate,
+    Collection,
+    Incident,
+    Promotion,
+    Removal,
+    Verdict,
+)
 from repro_pipelines.store.sequences import History
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import SHARED
 
 log = logging.getLogger(__name__)
 
-_BY_CONTENT = re.compile(r"(?:blobs|records/\w+|tables/.+/_data)/([0-9a-f]{64})(?:\.json|\.parquet)?")
+_BY_CONTENT = re.compile(
+    r"(?:blobs|records/\w+|tables/.+/_data)/([0-9a-f]{64})(?:\.json|\.parquet)?"
+)
 _OTHER_KNOWN = re.compile(
     r"models/[0-9a-f]{64}(/.+|\.sigstore\.json)|tables/.+|index/.+|leases/.+|.+#\d+"
     r"|pipelines/\w+/((log|snapshots|folds/\d+)/\d{8}|log/head|(candidates|trained|images)/[\w-]+)\.json"
@@ -51,7 +60,10 @@ def audit(ledger: Ledger) -> Audit:
     auditor.open_bundles()
 
     # 2. Each pipeline's log, candidates, histories and index agree with each other.
-    for name in {*models.pipelines(ledger.store), *(b.provenance.spec.pipeline for b in auditor.bundles.values())}:
+    for name in {
+        *models.pipelines(ledger.store),
+        *(b.provenance.spec.pipeline for b in auditor.bundles.values()),
+    }:
         auditor.reconcile(name)
 
     # 3. Every file holds what it should, and has a place.
@@ -107,12 +119,16 @@ class _Auditor:
             self.problems.update(found)
 
     def reconcile(self, name: str) -> None:
-        own = [bundle for bundle in self.bundles.values() if bundle.provenance.spec.pipeline == name]
+        own = [
+            bundle for bundle in self.bundles.values() if bundle.provenance.spec.pipeline == name
+        ]
         indexed = {model for found in index.models(self.store, name).values() for model in found}
         offered = self._offered(name)
         judged, removed = self._logged(name)
         for id in judged - offered:
-            self.problems.add(f"The candidate of model {short(id)} is missing from pipelines/{name}/candidates.")
+            self.problems.add(
+                f"The candidate of model {short(id)} is missing from pipelines/{name}/candidates."
+            )
         # Opening a model that is mentioned, and is not there, tells what it lacks.
         lost = (indexed | offered | judged) - removed - self.bundles.keys()
         self._each(partial(bundles.open_bundle, self.ledger), lost)
@@ -134,19 +150,29 @@ class _Auditor:
         """The models that have been judged, and those that have been removed."""
         with self._noting():
             history = self.ledger.log(name)
-            judged = {entry.model for entry in history.entries if isinstance(entry, Verdict | Promotion)}
+            judged = {
+                entry.model for entry in history.entries if isinstance(entry, Verdict | Promotion)
+            }
             # A void verdict stops being a problem once its model has been replayed again.
             for void in (entry for entry in history.void if isinstance(entry, Verdict)):
-                if void.model in self.bundles and not history.verdict_on(void.model, void.training_key):
+                if void.model in self.bundles and not history.verdict_on(
+                    void.model, void.training_key
+                ):
                     self.problems.add(f"A verdict of {name} is signed with a revoked key.")
             return judged, {entry.model for entry in history.of(Removal)}
         return set(), set()
 
     def _published(self, indexed: set[str], bundle: Bundle) -> None:
         name, parent = bundle.provenance.spec.pipeline, bundle.provenance.spec.parent
-        disowned = parent and parent.model and (name, bundle.id) not in self._children.get(parent.model, ())
+        disowned = (
+            parent
+            and parent.model
+            and (name, bundle.id) not in self._children.get(parent.model, ())
+        )
         if bundle.id not in indexed or disowned:
-            self.problems.add(f"Model {short(bundle.id)} is missing from the index, so `impact` would miss it.")
+            self.problems.add(
+                f"Model {short(bundle.id)} is missing from the index, so `impact` would miss it."
+            )
         path = bundles.publication_of(name, bundle.provenance.training_key)
         if self.store.get(path) != Publication.of(self.store, bundle.id).stored:
             self.problems.add(f"{path} was altered: it does not match the model that it published.")
@@ -158,25 +184,43 @@ class _Auditor:
             return self._each(history.at, range(1, max(history.taken, default=0) + 1))
 
         snapshots = set(whole(History.of_snapshots(self.store, name)))
-        folds = {id for history in History.of_every_lineage(self.store, name) for id in whole(history)}
+        folds = {
+            id for history in History.of_every_lineage(self.store, name) for id in whole(history)
+        }
         self._recorded += [*map(Snapshot.reference, snapshots), *map(Folds.reference, folds)]
         for id in snapshots - self._sighted:
             with self._noting():
                 if not Snapshot.load(self.store, id).pinned_by:
-                    self.problems.add(f"Snapshot {short(id)} is missing from the index, so `impact` would miss it.")
-        for made in (bundle.provenance for bundle in own if not bundle.provenance.snapshot.pinned_by):
+                    self.problems.add(
+                        f"Snapshot {short(id)} is missing from the index, so `impact` would miss it."
+                    )
+        for made in (
+            bundle.provenance for bundle in own if not bundle.provenance.snapshot.pinned_by
+        ):
             if made.folds_record not in folds or made.folds.snapshot not in snapshots:
                 histories = f"pipelines/{name}/snapshots or pipelines/{name}/folds"
-                self.problems.add(f"{histories} has lost the entry behind model {short(made.model)}.")
+                self.problems.add(
+                    f"{histories} has lost the entry behind model {short(made.model)}."
+                )
 
     def read_back(self, paths: list[str]) -> list[str]:
         """Returns the files that are named by their content, and that nothing refers to."""
         needed = {reference.path: reference for reference in walk(self.store, self._needed)}
-        referred = {reference.path: reference for reference in walk(self.store, self._recorded)} | needed
+        referred = {
+            reference.path: reference for reference in walk(self.store, self._recorded)
+        } | needed
         freed = self._each(partial(Table.load, self.store), self._freed)
-        gone = {file.path for table in freed for file in table.references()} - needed.keys() - set(paths)
+        gone = (
+            {file.path for table in freed for file in table.references()}
+            - needed.keys()
+            - set(paths)
+        )
         expected = [reference for path, reference in referred.items() if path not in gone]
-        orphans = [Reference(p, named[1]) for p in paths if p not in referred and (named := _BY_CONTENT.fullmatch(p))]
+        orphans = [
+            Reference(p, named[1])
+            for p in paths
+            if p not in referred and (named := _BY_CONTENT.fullmatch(p))
+        ]
         self.problems.update(verify.problems(self.store, [*expected, *orphans]))
         tables = (reference.sha256 for reference in expected if reference.kind is Table)
         self._each(self._delta_version, (id for id in tables if id not in self._freed))
@@ -186,8 +230,12 @@ class _Auditor:
         from repro_pipelines.data.tables import delta_log  # An empty store needs no deltalake.
 
         table = Table.load(self.store, id)
-        if delta_log.files_at(self.store, table.path, table.version) != {file.name for file in table.files}:
-            self.problems.add(f"{table.path}/_delta_log does not show version {table.version} as it was written.")
+        if delta_log.files_at(self.store, table.path, table.version) != {
+            file.name for file in table.files
+        }:
+            self.problems.add(
+                f"{table.path}/_delta_log does not show version {table.version} as it was written."
+            )
 
     def place(self, paths: list[str]) -> list[str]:
         """Returns what interrupted writes have left: drafts, and the files of models that were never published."""

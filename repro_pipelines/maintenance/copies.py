@@ -37,21 +37,34 @@ def restore(ledger: Ledger, folder: Path) -> tuple[str, list[str]]:
     files = manifests.signed_files(ledger.keys, manifest, str(beside))
     model, repairs = bundles.id_of(files), dict[str, bytes | Path]()
     for path, digest in files.items():
-        if verify.problems(ledger.store, [stored := Reference(f"{bundles.folder_of(model)}/{path}", digest)]):
+        if verify.problems(
+            ledger.store, [stored := Reference(f"{bundles.folder_of(model)}/{path}", digest)]
+        ):
             if not (folder / path).is_file() or sha256_of_file(folder / path) != digest:
-                raise IntegrityError(f"{folder / path} is not as it was signed either. Nothing was changed.")
+                raise IntegrityError(
+                    f"{folder / path} is not as it was signed either. Nothing was changed."
+                )
             repairs[stored.path] = folder / path
 
     # Two stores can hold the same model under different provenance. Only this store's own may come back.
     told = f"{bundles.folder_of(model)}/{bundles.PROVENANCE}"
-    provenance = read_provenance(folder) if told in repairs else Provenance.parse(ledger.store.get(told), told)
+    provenance = (
+        read_provenance(folder)
+        if told in repairs
+        else Provenance.parse(ledger.store.get(told), told)
+    )
     claim = bundles.publication_of(provenance.spec.pipeline, provenance.training_key)
     if (
         not ledger.store.exists(claim)
         or Publication.parse(ledger.store.get(claim), claim).manifest.encode() != manifest
     ):
-        raise NotFoundError("This store did not publish that copy, so there is nothing to repair from it.")
-    if not ledger.store.exists(bundles.manifest_of(model)) or ledger.store.get(bundles.manifest_of(model)) != manifest:
+        raise NotFoundError(
+            "This store did not publish that copy, so there is nothing to repair from it."
+        )
+    if (
+        not ledger.store.exists(bundles.manifest_of(model))
+        or ledger.store.get(bundles.manifest_of(model)) != manifest
+    ):
         repairs[bundles.manifest_of(model)] = manifest
     for path, content in repairs.items():
         ledger.store.put(path, content)

@@ -43,7 +43,12 @@ class Garbage:
 
 
 def collect(
-    ledger: Ledger, retention: Retention, actor: Actor, *, has_ended: Callable[[str], bool], delete: bool
+    ledger: Ledger,
+    retention: Retention,
+    actor: Actor,
+    *,
+    has_ended: Callable[[str], bool],
+    delete: bool,
 ) -> Garbage:
     if not delete:
         return _find(ledger, retention, has_ended)
@@ -59,7 +64,9 @@ def collect(
                 lease = leases.take(ledger.store, leases.COLLECTIONS, actor.run, None, _LEASE_S)
             delete_one()
         for ended in (
-            run for run in leases.held(ledger.store, leases.RUNS) if run.expires < now() or has_ended(run.run)
+            run
+            for run in leases.held(ledger.store, leases.RUNS)
+            if run.expires < now() or has_ended(run.run)
         ):
             leases.release(ledger.store, leases.RUNS, ended)
         return garbage
@@ -74,9 +81,17 @@ def _deletions(ledger: Ledger, garbage: Garbage, actor: Actor) -> Iterator[Calla
         yield partial(ledger.append, bundle.provenance.spec.pipeline, removal)
         yield partial(ledger.store.delete, bundles.manifest_of(id))
     if any(path.startswith("tables/") for path in garbage.files):
-        ids = [name[:64] for name in ledger.store.children(f"records/{Table.folder}") if name.endswith(".json")]
+        ids = [
+            name[:64]
+            for name in ledger.store.children(f"records/{Table.folder}")
+            if name.endswith(".json")
+        ]
         tables = zip(ids, ledger.store.each(partial(Table.load, ledger.store), ids), strict=True)
-        freed = tuple(id for id, table in tables if any(file.path in garbage.files for file in table.references()))
+        freed = tuple(
+            id
+            for id, table in tables
+            if any(file.path in garbage.files for file in table.references())
+        )
         collection = Collection(tables=freed, **actor.says("Nothing needed their rows."))
         yield partial(ledger.append, SHARED, collection)
     yield from (partial(ledger.store.delete, path) for path in (*garbage.claims, *garbage.files))
@@ -84,24 +99,38 @@ def _deletions(ledger: Ledger, garbage: Garbage, actor: Actor) -> Iterator[Calla
 
 def _find(ledger: Ledger, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
     running = (
-        lease for lease in leases.held(ledger.store, leases.RUNS) if lease.expires > now() and not has_ended(lease.run)
+        lease
+        for lease in leases.held(ledger.store, leases.RUNS)
+        if lease.expires > now() and not has_ended(lease.run)
     )
     busy = {lease.pipeline or SHARED: lease.run for lease in running}
     everything = {
-        found.id: found for found in ledger.store.each(partial(bundles.open_bundle, ledger), models.ids(ledger.store))
+        found.id: found
+        for found in ledger.store.each(
+            partial(bundles.open_bundle, ledger), models.ids(ledger.store)
+        )
     }
     kept = _kept(ledger, everything, retention, busy)
 
-    roots = [*(reference for id in kept for reference in everything[id].references()), *_other_roots(ledger)]
+    roots = [
+        *(reference for id in kept for reference in everything[id].references()),
+        *_other_roots(ledger),
+    ]
     needed = {reference.path: reference for reference in walk(ledger.store, roots)}
     # What a damaged record needs is unknown, so then nothing is freed.
     ledger.store.each(
-        lambda record: record.check(ledger.store), (reference for reference in needed.values() if reference.kind)
+        lambda record: record.check(ledger.store),
+        (reference for reference in needed.values() if reference.kind),
     )
 
     # A run may be about to refer to any blob, or to publish a model, and to any rows of its own pipeline.
     folders = [f"tables/{name}" for name in ledger.store.children("tables") if name not in busy]
-    files = {path: size for folder in folders for path, size in ledger.store.sizes(folder).items() if "/_data/" in path}
+    files = {
+        path: size
+        for folder in folders
+        for path, size in ledger.store.sizes(folder).items()
+        if "/_data/" in path
+    }
     dropped = {id: bundle for id, bundle in everything.items() if id not in kept}
     claims: dict[str, str | None] = {
         id: bundles.publication_of(bundle.provenance.spec.pipeline, bundle.provenance.training_key)
@@ -118,24 +147,42 @@ def _find(ledger: Ledger, retention: Retention, has_ended: Callable[[str], bool]
 
 def _abandoned(ledger: Ledger, listed: Container[str]) -> dict[str, str | None]:
     """Models with no manifest, and their claims: those that never won a key, and those whose removal was cut off."""
-    if not (unlisted := [id for id in ledger.store.children("models") if len(id) == 64 and id not in listed]):
+    if not (
+        unlisted := [
+            id for id in ledger.store.children("models") if len(id) == 64 and id not in listed
+        ]
+    ):
         return {}
     claims = bundles.claims(ledger.store)
-    removed = {entry.model for name in models.pipelines(ledger.store) for entry in ledger.log(name).of(Removal)}
+    removed = {
+        entry.model
+        for name in models.pipelines(ledger.store)
+        for entry in ledger.log(name).of(Removal)
+    }
     return {id: claims.get(id) for id in unlisted if id in removed or id not in claims}
 
 
-def _kept(ledger: Ledger, everything: dict[str, Bundle], retention: Retention, busy: Iterable[str]) -> set[str]:
+def _kept(
+    ledger: Ledger, everything: dict[str, Bundle], retention: Retention, busy: Iterable[str]
+) -> set[str]:
     if retention.older_than_days is None:
         return set(everything)
     cutoff = now() - timedelta(days=retention.older_than_days)
-    kept = {id for id, b in everything.items() if b.provenance.finished > cutoff or b.provenance.spec.pipeline in busy}
+    kept = {
+        id
+        for id, b in everything.items()
+        if b.provenance.finished > cutoff or b.provenance.spec.pipeline in busy
+    }
     for name in models.pipelines(ledger.store):
         promoted = [entry.model for entry in ledger.log(name).of(Promotion)]
         kept.update(promoted[-1:] if retention.promoted_too else promoted)
         kept.update(newest.model for newest in [candidates.newest(ledger, name)] if newest)
     kept &= everything.keys()
-    return kept | {ancestor.id for id in kept for ancestor in models.ancestors(ledger, everything[id].provenance.spec)}
+    return kept | {
+        ancestor.id
+        for id in kept
+        for ancestor in models.ancestors(ledger, everything[id].provenance.spec)
+    }
 
 
 def _other_roots(ledger: Ledger) -> Iterator[Reference]:
@@ -147,10 +194,15 @@ def _other_roots(ledger: Ledger) -> Iterator[Reference]:
         for history in History.of_every_lineage(ledger.store, name):
             if newest := history.newest():
                 yield Folds.reference(newest)
-    pinned = [pins.parse(file.read_bytes(), str(file)) for file in (ledger.store.project / pins.FOLDER).glob("*.json")]
+    pinned = [
+        pins.parse(file.read_bytes(), str(file))
+        for file in (ledger.store.project / pins.FOLDER).glob("*.json")
+    ]
     if git.has_git(ledger.store.project):
         pinned += git.pinned(ledger.store.project)
-    for pin in (pin for pin in pinned if ledger.store.exists(Snapshot.reference(pin.snapshot).path)):
+    for pin in (
+        pin for pin in pinned if ledger.store.exists(Snapshot.reference(pin.snapshot).path)
+    ):
         yield Snapshot.reference(pin.snapshot)
         if drawn := folds.of_snapshot(ledger.store, Snapshot.load(ledger.store, pin.snapshot)):
             yield from drawn.references()

@@ -29,7 +29,11 @@ from repro_pipelines.pipeline import (
 )
 from repro_pipelines.project import import_from
 
-_SOURCES: dict[str, type[Source]] = {"delta": DeltaSource, "file": FileSource, "database": DatabaseSource}
+_SOURCES: dict[str, type[Source]] = {
+    "delta": DeltaSource,
+    "file": FileSource,
+    "database": DatabaseSource,
+}
 
 
 def _source(type: str = "delta", **fields: Any) -> Source:
@@ -41,7 +45,9 @@ def _split(**fields: Any) -> Split | TimeSplit:
     if "time" not in fields:
         return Split(**_built(fields))
     read = TypeAdapter[Any](date | datetime | timedelta).validate_python
-    return TimeSplit(**fields | {name: read(fields[name]) for name in ("val", "test", "gap") if name in fields})
+    return TimeSplit(
+        **fields | {name: read(fields[name]) for name in ("val", "test", "gap") if name in fields}
+    )
 
 
 _NESTED: dict[str, Callable[..., Any]] = {
@@ -60,7 +66,9 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     """A reproducible training pipeline. The attributes are those of `repro_pipelines.Pipeline`."""
 
     name: str
-    sources: list[dict[str, Any]] = Field(description="Each has a type (delta, file or database) and its fields.")
+    sources: list[dict[str, Any]] = Field(
+        description="Each has a type (delta, file or database) and its fields."
+    )
     query: str
     key: str | list[str]
     split: dict[str, Any]
@@ -76,7 +84,9 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
     pin: str | None = None
     warm_start: str | None = None
     predictions: dict[str, str] | None = None
-    replay: dict[str, Any] | None = Field(None, description="A Tolerance's fields, or a Stochastic's.")
+    replay: dict[str, Any] | None = Field(
+        None, description="A Tolerance's fields, or a Stochastic's."
+    )
     refit_trainval: bool | None = None
     refit_full: bool | None = None
     schedule: dict[str, str] | None = None
@@ -104,7 +114,9 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
             fields = _built(self.model_dump(exclude_none=True))
             fields["sources"] = [_source(**source) for source in fields["sources"]]
         except (TypeError, KeyError, ValueError) as error:
-            raise DeclarationError(f"{self._file} has an unknown or missing attribute: {error}") from None
+            raise DeclarationError(
+                f"{self._file} has an unknown or missing attribute: {error}"
+            ) from None
         if isinstance(self.trainer, list):
             fields["trainer"] = Command(self.trainer)
         if schema := fields.pop("rows_schema", None):
@@ -114,4 +126,6 @@ class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
 
 
 def _built(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: _NESTED[name](**value) if name in _NESTED else value for name, value in fields.items()}
+    return {
+        name: _NESTED[name](**value) if name in _NESTED else value for name, value in fields.items()
+    }

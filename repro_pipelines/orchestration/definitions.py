@@ -20,7 +20,12 @@ from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, POLICY
 from repro_pipelines.orchestration.jobs.models import CROSS, PREDICT, RESTORE
 from repro_pipelines.orchestration.jobs.one_step import Resources
 from repro_pipelines.orchestration.jobs.recall import recall_step
-from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource, resources_of
+from repro_pipelines.orchestration.resources import (
+    KeysResource,
+    RunnerResource,
+    StoreResource,
+    resources_of,
+)
 from repro_pipelines.orchestration.sensors.corrections import recall_sensor
 from repro_pipelines.orchestration.sensors.mlflow import mlflow_sensor
 from repro_pipelines.orchestration.sensors.sources import source_sensor
@@ -58,14 +63,20 @@ def build_definitions(
     `prefix` starts the names of the sensors and the recall job, which these pipelines share.
     """
     pipelines = list(pipelines)
-    if repeated := [name for name, count in Counter(p.name for p in pipelines).items() if count > 1]:
-        raise DeclarationError(f"More than one pipeline is named {listed(repeated)}. Rename all but one.")
+    if repeated := [
+        name for name, count in Counter(p.name for p in pipelines).items() if count > 1
+    ]:
+        raise DeclarationError(
+            f"More than one pipeline is named {listed(repeated)}. Rename all but one."
+        )
     if not pipelines:
         return dg.Definitions()
     root = pipelines[0].root
     if (role := role or Settings.of(root).role) not in _ROLES:
         raise DeclarationError(f"The role is one of {listed(_ROLES)}; found {role!r}.")
-    location = _Location(pipelines, prefix, resources_of(root, store, keys, runner), both=role == "both")
+    location = _Location(
+        pipelines, prefix, resources_of(root, store, keys, runner), both=role == "both"
+    )
     sources = [source for source in _sources(pipelines) if define_sources and not source.upstream]
     halves = dg.Definitions.merge(
         location.shared(),
@@ -88,7 +99,10 @@ class _Location:
     def shared(self) -> dg.Definitions:
         return dg.Definitions(
             jobs=[step.job(self.prefix, self.resources) for step in (PREDICT, RESTORE)],
-            resources={**self.resources, f"{self.prefix}_declarations": Declarations(self.pipelines)},
+            resources={
+                **self.resources,
+                f"{self.prefix}_declarations": Declarations(self.pipelines),
+            },
         )
 
     def builder(self, sources: Iterable[Source], executor: dg.ExecutorDefinition) -> dg.Definitions:
@@ -100,7 +114,9 @@ class _Location:
         jobs = {
             pipeline.name: dg.define_asset_job(
                 pipeline.name,
-                selection=[key_of(pipeline.name, stage) for stage in STAGES[: 4 if self.both else 3]],
+                selection=[
+                    key_of(pipeline.name, stage) for stage in STAGES[: 4 if self.both else 3]
+                ],
                 description="From the sources to a signed model. Sensors take it from where this ends to the gate.",
                 executor_def=executor,
             )
@@ -110,15 +126,26 @@ class _Location:
             assets,
             schedules=[_schedule(p.schedule, jobs[p.name]) for p in self.pipelines if p.schedule],
             sensors=[source_sensor(f"{self.prefix}_sources", self.pipelines, [*jobs.values()])],
-            jobs=[*jobs.values(), *(s.job(self.prefix, self.resources) for s in (CROSS, image_step(self.pipelines)))],
+            jobs=[
+                *jobs.values(),
+                *(s.job(self.prefix, self.resources) for s in (CROSS, image_step(self.pipelines))),
+            ],
         )
 
     def verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:
         prefix, names, assets = self.prefix, [pipeline.name for pipeline in self.pipelines], []
         for pipeline in self.pipelines:
-            assets.append(replay_asset(pipeline.name, pipeline, _follows(pipeline) if self.both else None))
-            assets += [production_asset(pipeline), *([predictions_asset(pipeline)] if pipeline.predictions else [])]
-        jobs = {step.name: step.job(prefix, self.resources) for step in (recall_step(), GC, AUDIT, POLICY)}
+            assets.append(
+                replay_asset(pipeline.name, pipeline, _follows(pipeline) if self.both else None)
+            )
+            assets += [
+                production_asset(pipeline),
+                *([predictions_asset(pipeline)] if pipeline.predictions else []),
+            ]
+        jobs = {
+            step.name: step.job(prefix, self.resources)
+            for step in (recall_step(), GC, AUDIT, POLICY)
+        }
         sensors = [
             promotion_sensor(f"{prefix}_promotion", names),
             recall_sensor(f"{prefix}_corrections", self.pipelines, jobs["recall"]),
@@ -135,14 +162,20 @@ class _Location:
         if not (automated := [spec.key for spec in specs if spec.automation_condition]):
             return dg.Definitions()
         name, running = f"{self.prefix}_automation", dg.DefaultSensorStatus.RUNNING
-        sensor = dg.AutomationConditionSensorDefinition(name, target=automated, default_status=running)
+        sensor = dg.AutomationConditionSensorDefinition(
+            name, target=automated, default_status=running
+        )
         return dg.Definitions(sensors=[sensor])
 
 
 def _follows(pipeline: Pipeline) -> Any:
     """The user's condition starts the snapshot. This one brings the stages after it into the same run."""
     condition = dg.AutomationCondition
-    return condition.any_deps_match(condition.will_be_requested()) if pipeline.automation_condition else None
+    return (
+        condition.any_deps_match(condition.will_be_requested())
+        if pipeline.automation_condition
+        else None
+    )
 
 
 def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
@@ -157,14 +190,19 @@ def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
             default_status=dg.DefaultScheduleStatus.RUNNING,
         )
     except dg.DagsterInvalidDefinitionError:
-        raise DeclarationError(f'Pipeline {job.name}: {when.cron!r} is not a cron line, such as "0 3 * * *".') from None
+        raise DeclarationError(
+            f'Pipeline {job.name}: {when.cron!r} is not a cron line, such as "0 3 * * *".'
+        ) from None
 
 
 def _sources(pipelines: list[Pipeline]) -> list[Source]:
     """Pipelines share a source by giving it the same name."""
     found: dict[str, Source] = {}
     for pipeline in pipelines:
-        for source in (*pipeline.sources, *(pipeline.predictions.sources if pipeline.predictions else ())):
+        for source in (
+            *pipeline.sources,
+            *(pipeline.predictions.sources if pipeline.predictions else ()),
+        ):
             first = found.setdefault(source.name, source)
             if _identity(first, pipeline.root) != _identity(source, pipeline.root):
                 raise DeclarationError(
@@ -175,4 +213,6 @@ def _sources(pipelines: list[Pipeline]) -> list[Source]:
 
 
 def _identity(source: Source, root: Path) -> object:
-    return source if isinstance(source, DatabaseSource) else (root / source.location, source.upstream)
+    return (
+        source if isinstance(source, DatabaseSource) else (root / source.location, source.upstream)
+    )

@@ -12,7 +12,15 @@ from typing import Any
 import dagster as dg
 from dotenv import load_dotenv
 
-from repro_pipelines.errors import CheckError, DeclarationError, NotFoundError, ReproError, SetupError, listed, summary
+from repro_pipelines.errors import (
+    CheckError,
+    DeclarationError,
+    NotFoundError,
+    ReproError,
+    SetupError,
+    listed,
+    summary,
+)
 from repro_pipelines.orchestration import private
 from repro_pipelines.orchestration.assets.model import replay_asset
 from repro_pipelines.orchestration.definitions import Declarations
@@ -50,25 +58,40 @@ class Launcher:
 
     def declaration(self, name: str) -> Pipeline:
         resources = (self._definitions.resources or {}).values()
-        declared = {p.name: p for found in resources if isinstance(found, Declarations) for p in found.pipelines}
+        declared = {
+            p.name: p
+            for found in resources
+            if isinstance(found, Declarations)
+            for p in found.pipelines
+        }
         if name not in declared:
-            raise NotFoundError(f"This project has no pipeline {name!r}. It has: {listed(sorted(declared))}.")
+            raise NotFoundError(
+                f"This project has no pipeline {name!r}. It has: {listed(sorted(declared))}."
+            )
         return declared[name]
 
     def downstream_of(self, asset: str) -> set[str] | None:
         return private.downstream_of(self._definitions.resolve_asset_graph(), asset)
 
-    def pipeline(self, name: str, stages: Mapping[Stage, Config], tags: Mapping[str, str] | None = None) -> Outcome:
+    def pipeline(
+        self, name: str, stages: Mapping[Stage, Config], tags: Mapping[str, str] | None = None
+    ) -> Outcome:
         """Run those of these stages that this role has, each with its config."""
         here = self._stages_here(name)
         if not (chosen := {stage: config for stage, config in stages.items() if stage in here}):
-            raise NotFoundError(f"The REPRO_ROLE that is set here does not run the {listed(stages)} of {name}.")
+            raise NotFoundError(
+                f"The REPRO_ROLE that is set here does not run the {listed(stages)} of {name}."
+            )
         if "model" in here and "production" not in chosen:
             return self._execute(self._definitions.resolve_job_def(name), name, chosen, tags)
-        return self._execute(self._definitions.resolve_implicit_global_asset_job_def(), name, chosen, tags)
+        return self._execute(
+            self._definitions.resolve_implicit_global_asset_job_def(), name, chosen, tags
+        )
 
     def gate(self, name: str, config: Config, replayed_in: str | None = None) -> Outcome:
-        return self.pipeline(name, {"production": config}, {FOLLOWS_TAG: replayed_in} if replayed_in else None)
+        return self.pipeline(
+            name, {"production": config}, {FOLLOWS_TAG: replayed_in} if replayed_in else None
+        )
 
     def replay(self, name: str, model: str) -> Outcome:
         """The store has all that a replay needs, so it also works where the pipeline is gone or broken."""
@@ -76,7 +99,9 @@ class Launcher:
             return self.pipeline(name, {"replay": {"model": model}})
         except (NotFoundError, DeclarationError):
             alone = dg.Definitions([replay_asset(name)], resources=resources_of(self.root))
-            return self._execute(alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}})
+            return self._execute(
+                alone.resolve_implicit_global_asset_job_def(), name, {"replay": {"model": model}}
+            )
 
     def backfill_unless_daemon(self, name: str, id: str) -> Outcome | None:
         """Execute an open backfill here, if no daemon will and both roles are here."""
@@ -85,7 +110,9 @@ class Launcher:
         if private.backfill_state(self._instance, id) != "open":
             return None
         outcome = self.pipeline(name, {stage: {} for stage in STAGES}, {"dagster/backfill": id})
-        private.close_backfill(self._instance, id, [key_of(name, stage) for stage in STAGES if stage in outcome.made])
+        private.close_backfill(
+            self._instance, id, [key_of(name, stage) for stage in STAGES if stage in outcome.made]
+        )
         return outcome
 
     def one_step(self, name: str, config: Config) -> dict[str, Any]:
@@ -94,7 +121,11 @@ class Launcher:
 
     def recall(self, config: Config) -> dict[str, str]:
         """Returns each pipeline's backfill."""
-        return dict(self._one_step(recall_step(self._definitions.resolve_asset_graph()), config)["backfills"])
+        return dict(
+            self._one_step(recall_step(self._definitions.resolve_asset_graph()), config)[
+                "backfills"
+            ]
+        )
 
     def image(self, name: str, config: Config) -> dict[str, Any]:
         return self._one_step(image_step([self.declaration(name)]), {"pipeline": name, **config})
@@ -117,12 +148,19 @@ class Launcher:
         with blamed_on_project(self.root, module.__name__):
             definitions = found() if callable(found) else found
         if not isinstance(definitions, dg.Definitions):
-            raise DeclarationError(f"{module.__name__} must hold the project's Dagster Definitions as `defs`.")
+            raise DeclarationError(
+                f"{module.__name__} must hold the project's Dagster Definitions as `defs`."
+            )
         # Commands that only read take the store and the keys from the environment, without loading Dagster.
         for name, expected in resources_of(self.root).items():
-            if name in (STORE, KEYS) and (definitions.resources or {}).get(name, expected) != expected:
+            if (
+                name in (STORE, KEYS)
+                and (definitions.resources or {}).get(name, expected) != expected
+            ):
                 variable = name.upper()
-                raise SetupError(f"The project binds {name} to another place than {variable} does. Set {variable}.")
+                raise SetupError(
+                    f"The project binds {name} to another place than {variable} does. Set {variable}."
+                )
         return definitions
 
     @cached_property
@@ -132,26 +170,45 @@ class Launcher:
         with (home / ".opening").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             # Capturing would reroute this terminal's output. The run's log has all that trainers print.
-            return dg.DagsterInstance.local_temp(os.fspath(home), overrides={"compute_logs": private.NO_COMPUTE_LOGS})
+            return dg.DagsterInstance.local_temp(
+                os.fspath(home), overrides={"compute_logs": private.NO_COMPUTE_LOGS}
+            )
 
-    def _run(self, job: dg.JobDefinition, steps: Mapping[str, Any], **options: Any) -> dg.ExecuteInProcessResult:
-        run_config = {"ops": {step: {"config": config} for step, config in steps.items()}, "loggers": _QUIET}
+    def _run(
+        self, job: dg.JobDefinition, steps: Mapping[str, Any], **options: Any
+    ) -> dg.ExecuteInProcessResult:
+        run_config = {
+            "ops": {step: {"config": config} for step, config in steps.items()},
+            "loggers": _QUIET,
+        }
         try:
-            return job.execute_in_process(run_config, self._instance, raise_on_error=False, **options)
+            return job.execute_in_process(
+                run_config, self._instance, raise_on_error=False, **options
+            )
         except Exception as error:  # A step's failure is in the result, so this is the instance's.
             where = f"Dagster cannot record the run in the instance at {dagster_home(self.root)}"
             raise SetupError(f"{where}. Is its database up? {summary(error)}") from error
 
     def _execute(
-        self, job: dg.JobDefinition, name: str, stages: Mapping[Stage, Config], tags: Mapping[str, str] | None = None
+        self,
+        job: dg.JobDefinition,
+        name: str,
+        stages: Mapping[Stage, Config],
+        tags: Mapping[str, str] | None = None,
     ) -> Outcome:
         steps = {step_of(name, stage): config for stage, config in stages.items() if config}
-        result = self._run(job, steps, asset_selection=[key_of(name, stage) for stage in stages], tags=tags)
+        result = self._run(
+            job, steps, asset_selection=[key_of(name, stage) for stage in stages], tags=tags
+        )
         materializations = (
-            event.step_materialization_data.materialization for event in result.get_asset_materialization_events()
+            event.step_materialization_data.materialization
+            for event in result.get_asset_materialization_events()
         )
         made = {found.asset_key.path[-1]: values(found.metadata) for found in materializations}
-        made |= {check.check_name: values(check.metadata) for check in result.get_asset_check_evaluations()}
+        made |= {
+            check.check_name: values(check.metadata)
+            for check in result.get_asset_check_evaluations()
+        }
         return Outcome(result.run_id, made, None if result.success else _error(result))
 
 
@@ -159,7 +216,11 @@ def _error(result: dg.ExecuteInProcessResult) -> ReproError:
     for event in result.get_step_failure_events():
         failure, error = event.step_failure_data.user_failure_data, event.step_failure_data.error
         if failure and EXIT_CODE in failure.metadata:
-            kind = CheckError if failure.metadata[EXIT_CODE].value == CheckError.exit_code else ReproError
+            kind = (
+                CheckError
+                if failure.metadata[EXIT_CODE].value == CheckError.exit_code
+                else ReproError
+            )
             return kind(failure.description)
         if error:
             return ReproError(f"{event.step_key} failed: {(error.cause or error).message.strip()}")
@@ -169,5 +230,13 @@ def _error(result: dg.ExecuteInProcessResult) -> ReproError:
 def _definitions_module(root: Path) -> str:
     """Where `dg dev` looks."""
     file = root / "pyproject.toml"
-    project = tomllib.loads(file.read_text() if file.exists() else "").get("tool", {}).get("dg", {}).get("project", {})
-    return str(project.get("code_location_target_module") or f"{project.get('root_module', 'assets')}.definitions")
+    project = (
+        tomllib.loads(file.read_text() if file.exists() else "")
+        .get("tool", {})
+        .get("dg", {})
+        .get("project", {})
+    )
+    return str(
+        project.get("code_location_target_module")
+        or f"{project.get('root_module', 'assets')}.definitions"
+    )

@@ -27,7 +27,9 @@ def table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> dg.TableMeta
 
 
 def _schema(columns: Iterable[Column]) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(name, str(dtype)) for name, dtype in types.schema_of(columns).items()])
+    return dg.TableSchema(
+        [dg.TableColumn(name, str(dtype)) for name, dtype in types.schema_of(columns).items()]
+    )
 
 
 def of_rows(snapshot: Snapshot) -> Metadata:
@@ -52,7 +54,8 @@ def of_snapshot(store: Store, snapshot: Snapshot) -> Metadata:
         **of_rows(snapshot),
         **(_of_table(store, snapshot.table) if snapshot.table else {"pinned": "by reference"}),
         "sources": table(
-            ("source", "location", "version"), ((s.name, s.location, short(s.version)) for s in snapshot.sources)
+            ("source", "location", "version"),
+            ((s.name, s.location, short(s.version)) for s in snapshot.sources),
         ),
     }
 
@@ -67,17 +70,30 @@ def of_changes(store: Store, previous: Snapshot | None, snapshot: Snapshot) -> M
         found = diff(store, previous, snapshot)
     except ReproError as error:
         return {"changes": str(error)}
-    shown: Metadata = {"rows_added": found.added, "rows_removed": found.removed, "rows_changed": found.changed}
+    shown: Metadata = {
+        "rows_added": found.added,
+        "rows_removed": found.removed,
+        "rows_changed": found.changed,
+    }
     if found.columns:
         shown["changed_columns"] = table(("column", "rows"), found.columns.most_common())
     if found.schema:
-        shown["schema_changes"] = table(("column", "before", "after"), (change.values() for change in found.schema))
+        shown["schema_changes"] = table(
+            ("column", "before", "after"), (change.values() for change in found.schema)
+        )
     return shown
 
 
 def of_validation(validation: Validation) -> Metadata:
-    rows = ((failure.key, failure.column, failure.check, failure.value) for failure in validation.failures)
-    shown = {"failing_rows": table(("key", "column", "check", "value"), rows)} if validation.failures else {}
+    rows = (
+        (failure.key, failure.column, failure.check, failure.value)
+        for failure in validation.failures
+    )
+    shown = (
+        {"failing_rows": table(("key", "column", "check", "value"), rows)}
+        if validation.failures
+        else {}
+    )
     return {"failures": validation.failure_count, **shown}
 
 
@@ -98,7 +114,9 @@ def of_model(store: Store, bundle: Bundle) -> Metadata:
         "model": bundle.id,
         "fingerprint": provenance.snapshot.fingerprint,
         **_plotted(provenance.metrics),
-        "dagster/row_count": sum(provenance.folds.counts[fold] for fold in provenance.spec.fits[-1].train),
+        "dagster/row_count": sum(
+            provenance.folds.counts[fold] for fold in provenance.spec.fits[-1].train
+        ),
         "fit_mode": provenance.fit_mode,
         "dagster/column_schema": _schema(provenance.snapshot.columns),
         "params": dg.MetadataValue.json(provenance.spec.params),
@@ -117,24 +135,45 @@ def _plotted(metrics: Mapping[str, float]) -> Metadata:
 
 
 def of_scoring(scoring: Scoring) -> Metadata:
-    return {field: getattr(scoring, field) for field in ("model", "input_fingerprint", "fingerprint", "rows", "table")}
+    return {
+        field: getattr(scoring, field)
+        for field in ("model", "input_fingerprint", "fingerprint", "rows", "table")
+    }
 
 
 def of_plan(plan: Plan) -> Metadata:
     rows = (
-        (short(entry.model), entry.pipeline, entry.promoted, entry.finding.answer, entry.finding.why)
+        (
+            short(entry.model),
+            entry.pipeline,
+            entry.promoted,
+            entry.finding.answer,
+            entry.finding.why,
+        )
         for entry in plan.models
     )
-    return {"plan": plan.summary, "models": table(("model", "pipeline", "in production", "affected", "why"), rows)}
+    return {
+        "plan": plan.summary,
+        "models": table(("model", "pipeline", "in production", "affected", "why"), rows),
+    }
 
 
 def of_comparison(comparison: Comparison) -> Metadata:
-    rows = ((name, value, comparison.production_metrics.get(name)) for name, value in comparison.metrics.items())
-    return {"unseen_rows": comparison.rows, "comparison": table(("metric", "candidate", "production"), rows)}
+    rows = (
+        (name, value, comparison.production_metrics.get(name))
+        for name, value in comparison.metrics.items()
+    )
+    return {
+        "unseen_rows": comparison.rows,
+        "comparison": table(("metric", "candidate", "production"), rows),
+    }
 
 
 def of_verdict(verdict: Verdict) -> Metadata:
-    rows = ((row.what, row.recorded, row.replayed, "same" if row.same else "DIFFERS") for row in verdict.comparison)
+    rows = (
+        (row.what, row.recorded, row.replayed, "same" if row.same else "DIFFERS")
+        for row in verdict.comparison
+    )
     return {
         "model": verdict.model,
         "verdict": verdict.verdict,

@@ -8,7 +8,10 @@ import dagster as dg
 from dagster._core.definitions.assets.graph.asset_graph_subset import AssetGraphSubset
 from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus, PartitionBackfill
 
-NO_COMPUTE_LOGS = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+NO_COMPUTE_LOGS = {
+    "module": "dagster._core.storage.noop_compute_log_manager",
+    "class": "NoOpComputeLogManager",
+}
 
 AssetGraph = Any
 
@@ -18,7 +21,11 @@ def _subset(assets: Iterable[dg.AssetKey]) -> AssetGraphSubset:
 
 
 def add_backfill(
-    instance: dg.DagsterInstance, id: str, assets: Iterable[dg.AssetKey], title: str, tags: Mapping[str, str]
+    instance: dg.DagsterInstance,
+    id: str,
+    assets: Iterable[dg.AssetKey],
+    title: str,
+    tags: Mapping[str, str],
 ) -> None:
     """Dagster has no public Python call for this."""
     backfill = PartitionBackfill.from_asset_graph_subset(
@@ -34,7 +41,9 @@ def add_backfill(
     instance.add_backfill(backfill)
 
 
-def backfill_state(instance: dg.DagsterInstance, id: str) -> Literal["open", "done", "failed"] | None:
+def backfill_state(
+    instance: dg.DagsterInstance, id: str
+) -> Literal["open", "done", "failed"] | None:
     backfill = instance.get_backfill(id)
     if backfill is None:
         return None
@@ -48,7 +57,9 @@ def assets_in_open_backfills(instance: dg.DagsterInstance) -> set[dg.AssetKey]:
     return {key for backfill in found for key in backfill.asset_selection or ()}
 
 
-def close_backfill(instance: dg.DagsterInstance, id: str, materialized: Iterable[dg.AssetKey]) -> None:
+def close_backfill(
+    instance: dg.DagsterInstance, id: str, materialized: Iterable[dg.AssetKey]
+) -> None:
     """Record what the daemon would have, for a backfill whose run was executed without one."""
     backfill = instance.get_backfill(id)
     assert backfill and backfill.asset_backfill_data
@@ -60,9 +71,15 @@ def close_backfill(instance: dg.DagsterInstance, id: str, materialized: Iterable
         materialized_subset=done,
         failed_and_downstream_subset=targets - done,
     )
-    status = BulkActionStatus.COMPLETED_SUCCESS if (targets - done).is_empty else BulkActionStatus.COMPLETED_FAILED
+    status = (
+        BulkActionStatus.COMPLETED_SUCCESS
+        if (targets - done).is_empty
+        else BulkActionStatus.COMPLETED_FAILED
+    )
     instance.update_backfill(
-        backfill._replace(asset_backfill_data=progress, status=status, backfill_end_timestamp=time.time())
+        backfill._replace(
+            asset_backfill_data=progress, status=status, backfill_end_timestamp=time.time()
+        )
     )
 
 

@@ -27,7 +27,9 @@ class StoreResource(dg.ConfigurableResource[None]):
     """Where snapshots, folds, bundles and logs are kept."""
 
     location: str = Field(description="The store's folder, or its s3:// URL.")
-    project: str | None = Field(None, description="Where sources' relative paths start; by default the project.")
+    project: str | None = Field(
+        None, description="Where sources' relative paths start; by default the project."
+    )
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
@@ -37,7 +39,9 @@ class StoreResource(dg.ConfigurableResource[None]):
 class KeysResource(dg.ConfigurableResource[None]):
     """The builder's and the verifier's keys."""
 
-    folder: str = Field(description="Holds ROLE.pub for both roles, and ROLE.key for those played here.")
+    folder: str = Field(
+        description="Holds ROLE.pub for both roles, and ROLE.key for those played here."
+    )
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
@@ -48,7 +52,9 @@ class RunnerResource(dg.ConfigurableResource[None]):
     """How trainers are run."""
 
     cache: str = Field(description="Where training environments are kept.")
-    docker: bool = Field(False, description="Train in the signed image that `repro image build` made.")
+    docker: bool = Field(
+        False, description="Train in the signed image that `repro image build` made."
+    )
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:

@@ -31,7 +31,11 @@ RETRY_IF_CUT_OFF = {"dagster/max_retries": "2", "dagster/retry_on_asset_or_op_fa
 """Tags for runs that nobody watches. They need `run_retries` enabled in dagster.yaml."""
 
 _RETRIES = 2
-_STARTERS = {"sensor": "dagster/sensor_name", "schedule": "dagster/schedule_name", "backfill": "dagster/backfill"}
+_STARTERS = {
+    "sensor": "dagster/sensor_name",
+    "schedule": "dagster/schedule_name",
+    "backfill": "dagster/backfill",
+}
 
 
 def before(stage: Stage) -> Stage:
@@ -75,7 +79,9 @@ def reported(context: dg.OpExecutionContext) -> Iterator[None]:
     try:
         yield
     except OSError as error:  # A full disk under TMPDIR, for one.
-        raise dg.Failure(str(error), {EXIT_CODE: ReproError.exit_code}, allow_retries=False) from None
+        raise dg.Failure(
+            str(error), {EXIT_CODE: ReproError.exit_code}, allow_retries=False
+        ) from None
     except ReproError as error:
         # A retry policy would also restart a step that a person has interrupted.
         if isinstance(error, TransientError) and context.retry_number < _RETRIES:
@@ -139,13 +145,17 @@ class StageContext(StepContext):
             return str(values(made[1].metadata)[RECORD])
         if record := newest():
             return record
-        raise SetupError(f"{self._name(self.stage)} needs {self._name(parent)}. Materialize that first.")
+        raise SetupError(
+            f"{self._name(self.stage)} needs {self._name(parent)}. Materialize that first."
+        )
 
     @property
     def run(self) -> Run:
         """A re-execution keeps the start of the run whose data it uses, so it cannot pass for a newer one."""
         made = self._made("snapshot")
-        record = self.context.instance.get_run_record_by_id(made[0] if made else self.context.run.run_id)
+        record = self.context.instance.get_run_record_by_id(
+            made[0] if made else self.context.run.run_id
+        )
         assert record
         began = record.start_time or record.create_timestamp.timestamp()
         return Run(id=self.context.run.run_id, began=datetime.fromtimestamp(began, UTC))
@@ -155,14 +165,18 @@ class StageContext(StepContext):
 
     def _is_selected(self, stage: Stage) -> bool:
         steps = self.context.run.step_keys_to_execute
-        in_job = key_of(self.pipeline, stage) in self.context.job_def.asset_layer.executable_asset_keys
+        in_job = (
+            key_of(self.pipeline, stage) in self.context.job_def.asset_layer.executable_asset_keys
+        )
         return in_job and (not steps or step_of(self.pipeline, stage) in steps)
 
     def _made(self, stage: Stage) -> tuple[str, dg.AssetMaterialization] | None:
         instance = self.context.instance
         run: dg.DagsterRun | None = self.context.run
         while run:
-            events = instance.get_records_for_run(run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+            events = instance.get_records_for_run(
+                run.run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION
+            )
             for event in reversed(events.records):
                 if event.asset_materialization and event.asset_key == key_of(self.pipeline, stage):
                     return run.run_id, event.asset_materialization

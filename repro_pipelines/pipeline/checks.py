@@ -30,7 +30,11 @@ def is_count(value: object) -> bool:
 
 
 def is_list_of(kind: Any, value: object) -> bool:
-    return isinstance(value, list | tuple) and bool(value) and all(isinstance(item, kind) for item in value)
+    return (
+        isinstance(value, list | tuple)
+        and bool(value)
+        and all(isinstance(item, kind) for item in value)
+    )
 
 
 def is_json(value: object) -> bool:

@@ -71,8 +71,14 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         bounds = [*self.metrics.values(), self.predictions or 0, self.differing_rows]
-        require(all(is_number(bound) and bound >= 0 for bound in bounds), f"Tolerances are at least 0; found {bounds}.")
-        require(self.metrics or self.predictions is not None, "A Tolerance needs metrics or predictions.")
+        require(
+            all(is_number(bound) and bound >= 0 for bound in bounds),
+            f"Tolerances are at least 0; found {bounds}.",
+        )
+        require(
+            self.metrics or self.predictions is not None,
+            "A Tolerance needs metrics or predictions.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,8 +91,14 @@ class Stochastic:
     def __post_init__(self) -> None:
         object.__setattr__(self, "seeds", tuple(self.seeds))
         valid = all(type(seed) is int and 0 <= seed < 2**32 for seed in self.seeds)
-        require(valid and len(set(self.seeds)) == len(self.seeds) >= 5, "Stochastic needs five or more distinct seeds.")
-        require(self.margins and all(is_number(m) and m > 0 for m in self.margins.values()), "Margins are above 0.")
+        require(
+            valid and len(set(self.seeds)) == len(self.seeds) >= 5,
+            "Stochastic needs five or more distinct seeds.",
+        )
+        require(
+            self.margins and all(is_number(m) and m > 0 for m in self.margins.values()),
+            "Margins are above 0.",
+        )
 
 
 @dataclass(frozen=True)
@@ -117,4 +129,6 @@ class Schedule:
         try:
             ZoneInfo(self.timezone)
         except (KeyError, OSError, TypeError, ValueError):
-            raise DeclarationError(f'{self.timezone!r} is not a time zone, such as "Europe/Paris".') from None
+            raise DeclarationError(
+                f'{self.timezone!r} is not a time zone, such as "Europe/Paris".'
+            ) from None

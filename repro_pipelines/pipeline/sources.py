@@ -20,7 +20,10 @@ class Source:
     """The key of the project's own Dagster asset that writes this table, such as "marts/orders"."""
 
     def __post_init__(self) -> None:
-        require(isinstance(self.upstream, str | None), f'Source {self.name}: write its upstream as "prefix/name".')
+        require(
+            isinstance(self.upstream, str | None),
+            f'Source {self.name}: write its upstream as "prefix/name".',
+        )
         require_name("source", self.name)
 
     @property
@@ -84,11 +87,18 @@ class Csv:
 
     def __post_init__(self) -> None:
         skipped = self.skip_rows
-        require(type(skipped) is int and skipped >= 0, f"Csv's skip_rows counts from 0; found {skipped!r}.")
-        require(self.decimal in (".", ","), f'Csv\'s decimal is "." or ","; found {self.decimal!r}.')
+        require(
+            type(skipped) is int and skipped >= 0,
+            f"Csv's skip_rows counts from 0; found {skipped!r}.",
+        )
+        require(
+            self.decimal in (".", ","), f'Csv\'s decimal is "." or ","; found {self.decimal!r}.'
+        )
         for name, given in (("nulls", self.nulls), ("text", self.text)):
             words = (given,) if isinstance(given, str) else given
-            valid = words in ([], ()) or is_list_of(str, words) or (words is None and name == "nulls")
+            valid = (
+                words in ([], ()) or is_list_of(str, words) or (words is None and name == "nulls")
+            )
             require(valid, f"Csv's {name} is a list of text; found {given!r}.")
             object.__setattr__(self, name, None if words is None else tuple(words))
 
@@ -101,7 +111,9 @@ class FileSource(_AtPath):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(isinstance(self.csv, Csv), f"Source {self.name}: csv must be a Csv; found {self.csv!r}.")
+        require(
+            isinstance(self.csv, Csv), f"Source {self.name}: csv must be a Csv; found {self.csv!r}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

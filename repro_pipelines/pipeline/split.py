@@ -22,20 +22,32 @@ class _Splitting:
 
     def __post_init__(self) -> None:
         require(is_count(self.lineage), f"A split's lineage counts from 1; found {self.lineage!r}.")
-        require(all(isinstance(name, str) for name in self.columns.values()), "A split names each column as text.")
+        require(
+            all(isinstance(name, str) for name in self.columns.values()),
+            "A split names each column as text.",
+        )
 
     @property
     def columns(self) -> dict[str, str]:
         """The columns that the split reads, by their roles."""
         roles = {"group": "group", "stratum": "stratify", "time": "time"}
-        return {role: column for role, name in roles.items() if (column := getattr(self, name, None))}
+        return {
+            role: column for role, name in roles.items() if (column := getattr(self, name, None))
+        }
 
     @property
     def described(self) -> dict[str, Any]:
         """What cannot change within a lineage. The rules for ids that have no fold yet can."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept = {name: value for name, value in values.items() if value and name not in ("new_ids", "start_from")}
-        return {name: str(value) if isinstance(value, date | timedelta) else value for name, value in kept.items()}
+        kept = {
+            name: value
+            for name, value in values.items()
+            if value and name not in ("new_ids", "start_from")
+        }
+        return {
+            name: str(value) if isinstance(value, date | timedelta) else value
+            for name, value in kept.items()
+        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,19 +72,34 @@ class Split(_Splitting):
             f"Split's shares are numbers from 0 to 1; found {shares}.",
         )
         if self.k is None:
-            require(math.isclose(sum(shares), 1), f"Split's shares must add up to 1; found {shares}.")
-            require(0 < self.train < 1, "Split needs a train fold, and a val or test fold to score on.")
+            require(
+                math.isclose(sum(shares), 1), f"Split's shares must add up to 1; found {shares}."
+            )
+            require(
+                0 < self.train < 1, "Split needs a train fold, and a val or test fold to score on."
+            )
         else:
             require(is_count(self.k) and self.k > 1, f"Split's k counts from 2; found {self.k!r}.")
-            require(not (self.train or self.val) and self.test < 1, "Beside k, Split takes only a test share below 1.")
+            require(
+                not (self.train or self.val) and self.test < 1,
+                "Beside k, Split takes only a test share below 1.",
+            )
         rules = ("assign", "refuse") if self.k else ("assign", "train", "refuse")
-        require(self.new_ids in rules, f"This Split's new_ids is one of {rules}; found {self.new_ids!r}.")
+        require(
+            self.new_ids in rules,
+            f"This Split's new_ids is one of {rules}; found {self.new_ids!r}.",
+        )
         require(type(self.seed) is int, f"Split's seed must be an integer; found {self.seed!r}.")
-        require(isinstance(self.start_from, Source | None), "Split's start_from is a source, such as a FileSource.")
+        require(
+            isinstance(self.start_from, Source | None),
+            "Split's start_from is a source, such as a FileSource.",
+        )
 
     @property
     def shares(self) -> dict[str, float]:
-        equal = {f"fold{number + 1}": (1 - self.test) / (self.k or 1) for number in range(self.k or 0)}
+        equal = {
+            f"fold{number + 1}": (1 - self.test) / (self.k or 1) for number in range(self.k or 0)
+        }
         shares = {"train": self.train, "val": self.val, **equal, "test": self.test}
         return {fold: share for fold, share in shares.items() if share}
 
@@ -99,7 +126,10 @@ class TimeSplit(_Splitting):
             windows and (rolling or all(isinstance(window, date) for window in windows)),
             f"TimeSplit needs val or test, as dates or else as positive timedeltas; found {windows}.",
         )
-        require(isinstance(self.gap, timedelta) and self.gap >= timedelta(0), "TimeSplit's gap is a timedelta.")
+        require(
+            isinstance(self.gap, timedelta) and self.gap >= timedelta(0),
+            "TimeSplit's gap is a timedelta.",
+        )
 
     @property
     def folds(self) -> list[str]:

@@ -31,11 +31,13 @@ def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run
         return data
     needed = {fold for fit in how.spec.fits for fold in (*fit.train, *fit.scored.values())}
     if how.snapshot.key != what.snapshot.key or not needed <= what.folds.counts.keys():
-        raise DataError("The two models have other keys or other kinds of folds, so they cannot be crossed.")
+        raise DataError(
+            "The two models have other keys or other kinds of folds, so they cannot be crossed."
+        )
 
-    snapshot = (what.snapshot if "query" not in factors else _requeried(ledger.store, how, what)).model_copy(
-        update={"pipeline": how.spec.pipeline, "pinned_by": "run"}
-    )
+    snapshot = (
+        what.snapshot if "query" not in factors else _requeried(ledger.store, how, what)
+    ).model_copy(update={"pipeline": how.spec.pipeline, "pinned_by": "run"})
     Incidents.read(ledger).require_clear(snapshot)
     folds = what.folds if "query" not in factors else _folds_for(ledger.store, snapshot, what, how)
     folds = folds.model_copy(update={"snapshot": snapshot.save(ledger.store)})
@@ -50,7 +52,11 @@ def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run
         ledger, runner, how.spec.model_copy(update=rows), folds.save(ledger.store), origin, run
     )
     offered = Candidate(
-        pipeline=how.spec.pipeline, model=bundle.id, folds=folds.save(ledger.store), run=run, experiment=True
+        pipeline=how.spec.pipeline,
+        model=bundle.id,
+        folds=folds.save(ledger.store),
+        run=run,
+        experiment=True,
     )
     candidates.save(ledger, offered)
     return bundle
@@ -63,19 +69,28 @@ def _requeried(store: Store, how: Provenance, what: Provenance) -> Snapshot:
     theirs = {seen.name: seen for seen in what.snapshot.sources}
     versions = tuple(theirs.get(seen.name, seen) for seen in how.snapshot.sources)
     try:
-        result = query.Result.of(how.snapshot.query.text, ResolvedSources.at_versions(versions, store.project))
+        result = query.Result.of(
+            how.snapshot.query.text, ResolvedSources.at_versions(versions, store.project)
+        )
         path = f"tables/{how.spec.pipeline}/crossings"
         table = Table.load(
-            store, id := tables.write(store, path, result.batches(), result.schema, how.snapshot.key, None)
+            store,
+            id := tables.write(
+                store, path, result.batches(), result.schema, how.snapshot.key, None
+            ),
         )
     except DataError as error:
-        raise DataError(f"{subject}, as those versions are gone or do not fit it. {error}") from error
+        raise DataError(
+            f"{subject}, as those versions are gone or do not fit it. {error}"
+        ) from error
     made = {
         "columns": types.describe(result.schema),
         "fingerprint": table.fingerprint,
         "rows": sum(f.rows for f in table.files),
     }
-    return how.snapshot.model_copy(update={"sources": versions, "table": id, "validation": None, **made})
+    return how.snapshot.model_copy(
+        update={"sources": versions, "table": id, "validation": None, **made}
+    )
 
 
 def _folds_for(store: Store, snapshot: Snapshot, *sides: Provenance) -> Folds:
@@ -83,10 +98,15 @@ def _folds_for(store: Store, snapshot: Snapshot, *sides: Provenance) -> Folds:
     assert snapshot.table
     key, like = list(snapshot.key), sides[0].folds
     present = ids.comparable(tables.read(store, Table.load(store, snapshot.table), key), key)
-    known = pl.concat(tables.read(store, Table.load(store, side.folds.table), [*key, FOLD_COLUMN]) for side in sides)
+    known = pl.concat(
+        tables.read(store, Table.load(store, side.folds.table), [*key, FOLD_COLUMN])
+        for side in sides
+    )
     present = present.join(known.unique(key, keep="first"), on=key, how="left")
     present = present.with_columns(pl.col(FOLD_COLUMN).fill_null(next(iter(like.counts))))
     path = f"tables/{snapshot.pipeline}/crossing-folds"
     table = tables.write(store, path, [present], present.schema, snapshot.key, None)
     drawn = {"table": table, "fingerprint": Table.load(store, table).fingerprint}
-    return like.model_copy(update=drawn | {"counts": dict(present[FOLD_COLUMN].value_counts().iter_rows())})
+    return like.model_copy(
+        update=drawn | {"counts": dict(present[FOLD_COLUMN].value_counts().iter_rows())}
+    )

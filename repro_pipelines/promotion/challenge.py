@@ -32,30 +32,49 @@ def unseen_rows(ledger: Ledger, judged: Bundle, others: Sequence[Bundle]) -> pl.
     rows = with_folds(ledger.store, judged.provenance.folds_record)
     rows = rows.filter(~seen(judged), pl.col(FOLD_COLUMN) != GAP).drop(FOLD_COLUMN)
     names = {seen.name for seen in judged.provenance.snapshot.sources}
-    ancestors = (ancestor for other in others for ancestor in models.ancestors(ledger, other.provenance.spec))
-    for other in (*others, *(a for a in ancestors if names & {seen.name for seen in a.provenance.snapshot.sources})):
+    ancestors = (
+        ancestor for other in others for ancestor in models.ancestors(ledger, other.provenance.spec)
+    )
+    for other in (
+        *others,
+        *(a for a in ancestors if names & {seen.name for seen in a.provenance.snapshot.sources}),
+    ):
         if list(other.provenance.snapshot.key) != key:
-            raise DataError(f"Model {short(other.id)} has another key, so what it trained on cannot be told apart.")
-        rows = ids.without(rows, ids_with_folds(ledger.store, other.provenance.folds).filter(seen(other)), key)
+            raise DataError(
+                f"Model {short(other.id)} has another key, so what it trained on cannot be told apart."
+            )
+        rows = ids.without(
+            rows, ids_with_folds(ledger.store, other.provenance.folds).filter(seen(other)), key
+        )
     if rows.is_empty():
         raise DataError("There is no held-out row that none of the models trained on.")
     return rows
 
 
-def challenge(ledger: Ledger, runner: Runner, candidate: Candidate, production: str, actor: Actor) -> None:
+def challenge(
+    ledger: Ledger, runner: Runner, candidate: Candidate, production: str, actor: Actor
+) -> None:
     """Sign a comparison into the log, for the gate to read."""
     new, old = (bundles.open_bundle(ledger, model) for model in (candidate.model, production))
     try:
         rows = unseen_rows(ledger, new, [old])
-        log.info("Scoring %s and production on %s rows that neither trained on.", short(new.id), f"{rows.height:,}")
+        log.info(
+            "Scoring %s and production on %s rows that neither trained on.",
+            short(new.id),
+            f"{rows.height:,}",
+        )
         with (
             open_scorer(ledger.store, runner, old.provenance, old.weight_files) as incumbent,
             open_scorer(ledger.store, runner, new.provenance, new.weight_files) as challenger,
         ):
             # One `evaluate` judges both, so a metric means the same for each.
-            [[theirs, ours]] = challenger.evaluate(rows, [incumbent.predict(rows), challenger.predict(rows)])
+            [[theirs, ours]] = challenger.evaluate(
+                rows, [incumbent.predict(rows), challenger.predict(rows)]
+            )
     except (DataError, TrainerError) as error:
-        raise CheckError(f"It cannot be compared with production, model {short(production)}. {error}") from None
+        raise CheckError(
+            f"It cannot be compared with production, model {short(production)}. {error}"
+        ) from None
     comparison = Comparison(
         model=new.id,
         production=production,
@@ -63,6 +82,8 @@ def challenge(ledger: Ledger, runner: Runner, candidate: Candidate, production: 
         fingerprint=fingerprint(rows),
         metrics=ours,
         production_metrics=theirs,
-        **actor.says(f"Scored against {short(production)} on {rows.height:,} rows that neither trained on."),
+        **actor.says(
+            f"Scored against {short(production)} on {rows.height:,} rows that neither trained on."
+        ),
     )
     ledger.append(candidate.pipeline, comparison)

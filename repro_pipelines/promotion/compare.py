@@ -57,14 +57,24 @@ class ModelComparison:
 
 
 def compare(
-    ledger: Ledger, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None = None
+    ledger: Ledger,
+    runner: Runner,
+    a: Bundle,
+    b: Bundle,
+    crossings: tuple[Bundle, Bundle] | None = None,
 ) -> ModelComparison:
     """`crossings` are A's recipe on B's data, and B's recipe on A's."""
     factors = differences(ledger.store, a.provenance, b.provenance)
-    statement = f"They differ only in {listed(factors)}." if factors else "They were made from the same inputs."
+    statement = (
+        f"They differ only in {listed(factors)}."
+        if factors
+        else "They were made from the same inputs."
+    )
     if confounded := len(factors) > 1:
         statement = f"This comparison is confounded: {listed(factors)} all differ, so no one of them explains the gap."
-    told = partial(ModelComparison, a.id, b.id, factors, a.weights == b.weights, confounded, statement)
+    told = partial(
+        ModelComparison, a.id, b.id, factors, a.weights == b.weights, confounded, statement
+    )
     try:
         rows, draws = _scores(ledger, runner, a, b, crossings)
     except (DataError, TrainerError) as error:
@@ -81,12 +91,20 @@ def _scores(
     for_a = rows
     if a.provenance.snapshot.query.text != b.provenance.snapshot.query.text:
         # A's recipe needs the features of A's query, for the same ids.
-        for_a = stored_rows.of_snapshot(ledger.store, (crossings[0] if crossings else a).provenance.snapshot)
+        for_a = stored_rows.of_snapshot(
+            ledger.store, (crossings[0] if crossings else a).provenance.snapshot
+        )
         for_a, rows = ids.among(for_a, rows, key), ids.among(rows, for_a, key)
         if rows.is_empty():
             raise DataError("The two queries have no held-out id in common.")
-    plan = [(a, for_a), (b, rows), *(zip(crossings, (for_a, rows), strict=True) if crossings else ())]
-    log.info("Scoring %s models on %s rows that none of them trained on.", len(plan), f"{rows.height:,}")
+    plan = [
+        (a, for_a),
+        (b, rows),
+        *(zip(crossings, (for_a, rows), strict=True) if crossings else ()),
+    ]
+    log.info(
+        "Scoring %s models on %s rows that none of them trained on.", len(plan), f"{rows.height:,}"
+    )
     predicted = {}
     for id, (model, features) in {model.id: (model, features) for model, features in plan}.items():
         with open_scorer(ledger.store, runner, model.provenance, model.weight_files) as score:
@@ -99,7 +117,11 @@ def _scores(
 
 def _gap(name: str, scores: Sequence[Sequence[Metrics]]) -> Gap:
     # A resample on which one model lacks the metric is left out for every model.
-    draws = [[metrics[name] for metrics in draw] for draw in scores if all(name in metrics for metrics in draw)]
+    draws = [
+        [metrics[name] for metrics in draw]
+        for draw in scores
+        if all(name in metrics for metrics in draw)
+    ]
 
     def estimate(of: Callable[..., float]) -> Estimate:
         value, *resampled = (of(*draw) for draw in draws)

@@ -31,7 +31,9 @@ EXPERIMENT = "It is an experiment, made with overridden parameters or a pinned s
 @dataclass(frozen=True)
 class Decision:
     model: str
-    outcome: Literal["promoted", "rolled back", "unchanged", "superseded", "awaiting approval", "refused"]
+    outcome: Literal[
+        "promoted", "rolled back", "unchanged", "superseded", "awaiting approval", "refused"
+    ]
     reason: str
     bundle: Bundle | None = None
     """Set if the model is now in production."""
@@ -60,24 +62,42 @@ def decide(
             # 1. Unless a person decides, the model is the pipeline's own and its newest.
             if not by_hand and candidate.experiment:
                 raise CheckError(EXPERIMENT)
-            if not by_hand and current != model and (overtaken := _overtaken(ledger, log, candidate)):
+            if (
+                not by_hand
+                and current != model
+                and (overtaken := _overtaken(ledger, log, candidate))
+            ):
                 return Decision(model, "superseded", overtaken)
 
             # 2. It replayed, and its rows are not known to be wrong.
             verdict = _passed(ledger, log, bundle)
-            snapshot = Snapshot.load(ledger.store, Folds.load(ledger.store, candidate.folds).snapshot)
+            snapshot = Snapshot.load(
+                ledger.store, Folds.load(ledger.store, candidate.folds).snapshot
+            )
             Incidents.read(ledger).require_clear(snapshot)
             if inherited := models.recall_in_line(ledger, bundle, itself=False):
                 raise CheckError(inherited)
             if (recall := log.recalled.get(model)) and candidate.run.began > recall.at:
-                log.append(Reinstatement(model=model, **actor.says("A version that is right gives the same rows.")))
+                log.append(
+                    Reinstatement(
+                        model=model, **actor.says("A version that is right gives the same rows.")
+                    )
+                )
                 continue
             _require_not_recalled(log, model)
 
             # 3. It is good enough, by itself and beside production. A recalled model is no yardstick.
             missed = list(_missed_bounds(gate, fits.held_out(bundle.provenance.metrics)))
-            if not missed and gate.compares and current and current != model and current not in log.recalled:
-                made = [c for c in log.of(Comparison) if (c.model, c.production) == (model, current)]
+            if (
+                not missed
+                and gate.compares
+                and current
+                and current != model
+                and current not in log.recalled
+            ):
+                made = [
+                    c for c in log.of(Comparison) if (c.model, c.production) == (model, current)
+                ]
                 if not made:
                     compare_with(current)
                     continue
@@ -88,7 +108,11 @@ def decide(
             if current == model:
                 return Decision(model, "unchanged", "It is in production already.", bundle)
             if gate.approval and not by_hand:
-                return Decision(model, "awaiting approval", f"It meets the gate. Run `repro promote {short(model)}`.")
+                return Decision(
+                    model,
+                    "awaiting approval",
+                    f"It meets the gate. Run `repro promote {short(model)}`.",
+                )
             promotion = Promotion(
                 kind="promotion",
                 model=model,
@@ -96,7 +120,9 @@ def decide(
                 replaces=current,
                 candidate=None if by_hand else candidate.name,
                 gate=gate,
-                **actor.says(approved_for or f"Its replay was {verdict.match}, and it meets the gate."),
+                **actor.says(
+                    approved_for or f"Its replay was {verdict.match}, and it meets the gate."
+                ),
             )
             if log.append(promotion):
                 return Decision(model, "promoted", promotion.reason, bundle)
@@ -109,14 +135,20 @@ def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reaso
     while True:
         log = ledger.log(pipeline)
         *earlier, current = _succession(log) or [""]
-        usable = (m for m in reversed(earlier) if m not in log.recalled and ledger.store.exists(bundles.manifest_of(m)))
+        usable = (
+            m
+            for m in reversed(earlier)
+            if m not in log.recalled and ledger.store.exists(bundles.manifest_of(m))
+        )
         model = to or next(usable, None)
         if model is None and not earlier:
             raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
         model = model or earlier[-1]
         try:
             if model not in (entry.model for entry in log.of(Promotion)):
-                raise CheckError("It has never been in production. `repro promote` takes it through the gate.")
+                raise CheckError(
+                    "It has never been in production. `repro promote` takes it through the gate."
+                )
             bundle = _intact(ledger, model)
             _passed(ledger, log, bundle)
             _require_not_recalled(log, model)
@@ -124,7 +156,12 @@ def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reaso
             return Decision(model, "refused", str(error))
         if model == current:
             return Decision(model, "unchanged", "It is in production already.", bundle)
-        details = {"manifest": bundle.manifest, "replaces": current, "candidate": None, "gate": None}
+        details = {
+            "manifest": bundle.manifest,
+            "replaces": current,
+            "candidate": None,
+            "gate": None,
+        }
         if log.append(Promotion(kind="rollback", model=model, **details, **actor.says(reason))):
             return Decision(model, "rolled back", reason, bundle)
 
@@ -143,11 +180,18 @@ def _overtaken(ledger: Ledger, log: Log, candidate: Candidate) -> str | None:
     """Why an automatic promotion would undo something newer."""
     if (current := log.production) is None:
         return None
-    last = next((e for e in reversed(log.of(Promotion)) if candidate.model in (e.model, e.replaces)), None)
+    last = next(
+        (e for e in reversed(log.of(Promotion)) if candidate.model in (e.model, e.replaces)), None
+    )
     if last and last.replaces == candidate.model and last.candidate is None:
-        return f"{last.by} took it out of production ({last.reason}), so only a person puts it back."
+        return (
+            f"{last.by} took it out of production ({last.reason}), so only a person puts it back."
+        )
     newest = candidates.newest(ledger, log.pipeline, model=current.model)
-    if max(current.candidate or sortable(current.at), newest.name if newest else "") > candidate.name:
+    if (
+        max(current.candidate or sortable(current.at), newest.name if newest else "")
+        > candidate.name
+    ):
         return f"Model {short(current.model)}, from a later run or decision, is in production."
     return None
 
@@ -163,21 +207,33 @@ def _passed(ledger: Ledger, log: Log, bundle: Bundle) -> Verdict:
     # 1. The verifier has judged exactly this model and manifest.
     verdict = log.verdict_on(bundle.id, bundle.provenance.training_key)
     if verdict is None:
-        other = f" The newest is about another model, {short(log.verdicts[-1].model)}." if log.verdicts else ""
+        other = (
+            f" The newest is about another model, {short(log.verdicts[-1].model)}."
+            if log.verdicts
+            else ""
+        )
         raise CheckError(f"There is no verdict on model {short(bundle.id)}.{other} Replay it.")
     if verdict.verdict != "PASS":
         raise CheckError(f"Its verdict is {verdict.verdict}: {verdict.reason}")
     if verdict.manifest != bundle.manifest:
-        raise CheckError("Its verdict is about another manifest than the one in the store. Replay it.")
+        raise CheckError(
+            "Its verdict is about another manifest than the one in the store. Replay it."
+        )
 
     # 2. The verdict is a second opinion.
     if log.keys.roles_share_a_signer():
-        raise CheckError("Its verdict is signed with the builder's key. Give the verifier a key of its own.")
+        raise CheckError(
+            "Its verdict is signed with the builder's key. Give the verifier a key of its own."
+        )
 
     # 3. The replay meets the verifier's policy as it is now.
     policy = ledger.log(SHARED).policy
     for objection in objections(
-        policy, bundle.provenance, verdict.match, verdict.runtime, self_verified=verdict.self_verified
+        policy,
+        bundle.provenance,
+        verdict.match,
+        verdict.runtime,
+        self_verified=verdict.self_verified,
     ):
         raise CheckError(objection)
     return verdict

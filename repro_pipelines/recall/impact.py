@@ -48,7 +48,9 @@ class Impact:
     """The last read of each source that the fault can reach."""
 
 
-def impact(ledger: Ledger, source: str, scope: Scope, downstream: Collection[str] | None = None) -> Impact:
+def impact(
+    ledger: Ledger, source: str, scope: Scope, downstream: Collection[str] | None = None
+) -> Impact:
     """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
     everything, upstreams = index.source_reads(ledger.store), index.upstreams(ledger.store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
@@ -60,7 +62,9 @@ def impact(ledger: Ledger, source: str, scope: Scope, downstream: Collection[str
     indirect = [seen for seen in everything if seen.source in derived]
     if not direct and downstream is None:
         known = sorted({seen.source for seen in everything})
-        raise NotFoundError(f"No pipeline has read a source or asset {source!r}. They have read: {listed(known, 30)}.")
+        raise NotFoundError(
+            f"No pipeline has read a source or asset {source!r}. They have read: {listed(known, 30)}."
+        )
 
     in_range = [seen for seen in direct if in_scope(scope, seen)]
     if scope.where is None:
@@ -75,7 +79,9 @@ def impact(ledger: Ledger, source: str, scope: Scope, downstream: Collection[str
     for seen in (seen for seen in indirect if in_scope(start, seen)):
         findings[seen] = Finding(False, f"It reads {seen.source}, which is made from {source}.")
 
-    latest = {seen.source: seen for seen in sorted([*direct, *indirect], key=lambda seen: seen.read_at)}
+    latest = {
+        seen.source: seen for seen in sorted([*direct, *indirect], key=lambda seen: seen.read_at)
+    }
     models = affected(ledger, findings.items())
     for entry in (entry for entry in models if entry.finding.ids is not None):
         entry.folds = wrong_rows.folds_of(ledger, entry)
@@ -86,12 +92,17 @@ def in_scope(scope: Scope, seen: SourceRead) -> bool:
     """Whether the rows that were read stood in the source at some point of the range."""
     if scope.from_version is not None or scope.to_version is not None:
         if not seen.is_numbered:
-            raise DataError(f"Source {seen.source} has no version numbers. Narrow it with --since and --until.")
+            raise DataError(
+                f"Source {seen.source} has no version numbers. Narrow it with --since and --until."
+            )
         last = int(seen.changed_in) if scope.to_version is None else scope.to_version
         if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:
             return False
-    return (scope.since is None or seen.read_at >= index.milliseconds(scope.since.timestamp())) and (
-        scope.until is None or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until.timestamp())
+    return (
+        scope.since is None or seen.read_at >= index.milliseconds(scope.since.timestamp())
+    ) and (
+        scope.until is None
+        or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until.timestamp())
     )
 
 
@@ -107,14 +118,18 @@ def affected(ledger: Ledger, findings: Iterable[tuple[SourceRead, Finding]]) -> 
         versions = list(dict.fromkeys(version for version, _ in reads))
         surest = max((finding for _, finding in reads), key=lambda finding: finding.certain)
         for model in made_from(pipeline).get(rows, ()):
-            found[model] = Affected(model, pipeline, model == production(pipeline), surest, versions)
+            found[model] = Affected(
+                model, pipeline, model == production(pipeline), surest, versions
+            )
 
     children, pending = index.children(ledger.store), list(found.values())
     while pending:
         parent = pending.pop()
         for pipeline, model in children.get(parent.model, ()):
             if model not in found:
-                inherited = Finding(parent.finding.certain, f"It was warm-started from {short(parent.model)}.")
+                inherited = Finding(
+                    parent.finding.certain, f"It was warm-started from {short(parent.model)}."
+                )
                 found[model] = Affected(model, pipeline, model == production(pipeline), inherited)
                 pending.append(found[model])
     return sorted(found.values(), key=lambda entry: (not entry.promoted, entry.pipeline))

@@ -7,12 +7,20 @@ from repro_pipelines.store.records.trust import Scope
 
 
 def parse_scope(
-    from_version: int | None, to_version: int | None, since: str | None, until: str | None, where: str | None
+    from_version: int | None,
+    to_version: int | None,
+    since: str | None,
+    until: str | None,
+    where: str | None,
 ) -> Scope:
     start, end = _moment(since, time.min), _moment(until, time.max)
-    if (start and end and start > end) or (to_version is not None and (from_version or 0) > to_version):
+    if (start and end and start > end) or (
+        to_version is not None and (from_version or 0) > to_version
+    ):
         raise DataError("The range ends before it starts.")
-    return Scope(from_version=from_version, to_version=to_version, since=start, until=end, where=where)
+    return Scope(
+        from_version=from_version, to_version=to_version, since=start, until=end, where=where
+    )
 
 
 def _moment(text: str | None, time_of_day: time) -> datetime | None:
@@ -21,8 +29,12 @@ def _moment(text: str | None, time_of_day: time) -> datetime | None:
         return None
     try:
         moment = (
-            datetime.fromisoformat(text) if ":" in text else datetime.combine(date.fromisoformat(text), time_of_day)
+            datetime.fromisoformat(text)
+            if ":" in text
+            else datetime.combine(date.fromisoformat(text), time_of_day)
         )
     except ValueError:
-        raise DataError(f"Expected a time such as 2026-03-01 or 2026-03-01T09:30+01:00; found {text!r}.") from None
+        raise DataError(
+            f"Expected a time such as 2026-03-01 or 2026-03-01T09:30+01:00; found {text!r}."
+        ) from None
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -30,7 +30,9 @@ def require_condition(where: str) -> None:
     try:
         pl.sql_expr(where)
     except pl.exceptions.PolarsError as error:
-        raise DataError(f"--where must be a SQL condition; {where!r} is not: {summary(error)}") from None
+        raise DataError(
+            f"--where must be a SQL condition; {where!r} is not: {summary(error)}"
+        ) from None
 
 
 def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
@@ -43,17 +45,25 @@ def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
         try:
             source.clear().sql(statement).collect()
         except pl.exceptions.PolarsError as error:
-            raise _MisfitError(f"It does not fit version {short(seen.version)}: {summary(error)}") from None
+            raise _MisfitError(
+                f"It does not fit version {short(seen.version)}: {summary(error)}"
+            ) from None
         return source.sql(statement)
 
     return ResolvedSources.at_versions([seen], root).rows(narrowed)
 
 
 def version_of(store: Store, seen: SourceRead) -> SourceVersion:
-    return next(source for source in Snapshot.load(store, seen.snapshot).sources if source.name == seen.source)
+    return next(
+        source
+        for source in Snapshot.load(store, seen.snapshot).sources
+        if source.name == seen.source
+    )
 
 
-def locate(store: Store, source_reads: Sequence[SourceRead], where: str) -> dict[SourceRead, Finding]:
+def locate(
+    store: Store, source_reads: Sequence[SourceRead], where: str
+) -> dict[SourceRead, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
     require_condition(where)
     newest = {seen.content: seen for seen in sorted(source_reads, key=lambda s: s.read_at)}
@@ -77,7 +87,10 @@ def locate(store: Store, source_reads: Sequence[SourceRead], where: str) -> dict
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
-    hidden = Finding(False, f"Its source had {wrong.height:,} such row(s), which its query drops, merges or renames.")
+    hidden = Finding(
+        False,
+        f"Its source had {wrong.height:,} such row(s), which its query drops, merges or renames.",
+    )
     key, schema = list(snapshot.key), types.schema_of(snapshot.columns)
     shared = [name for name in schema if name in wrong.columns]
     # Beside other sources, a column of the key's name may be another table's id. Other columns must then agree.
@@ -86,20 +99,29 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
         return hidden
     try:
         wanted = wrong[on].cast({name: schema[name] for name in on})
-        hashes, parts = ids.hashes(wanted, key).implode(), rebatched(rows.batches(store, snapshot, on), 2**19)
+        hashes, parts = (
+            ids.hashes(wanted, key).implode(),
+            rebatched(rows.batches(store, snapshot, on), 2**19),
+        )
         likely = pl.concat(part.filter(ids.hashes(part, key).is_in(hashes)) for part in parts)
         present = likely.join(wanted, on=on, how="semi", nulls_equal=True)
     except (pl.exceptions.PolarsError, IntegrityError):
         return hidden
     if present.is_empty():
         return hidden
-    return Finding(True, f"It has {present.height:,} of the source's {wrong.height:,} such row(s).", present[key])
+    return Finding(
+        True,
+        f"It has {present.height:,} of the source's {wrong.height:,} such row(s).",
+        present[key],
+    )
 
 
 def folds_of(ledger: Ledger, entry: Affected) -> dict[str, int] | None:
     try:
         made_with = bundles.open_bundle(ledger, entry.model).provenance.folds
-        placed = rows.folds_of(ledger.store, made_with, entry.finding.ids, entry.finding.ids.columns)[FOLD_COLUMN]
+        placed = rows.folds_of(
+            ledger.store, made_with, entry.finding.ids, entry.finding.ids.columns
+        )[FOLD_COLUMN]
         return {fold: int((placed == fold).sum()) for fold in made_with.counts}
     except IntegrityError:
         return None

@@ -14,7 +14,12 @@ from repro_pipelines.store.records.base import Digest, Reference, Value, canonic
 from repro_pipelines.store.records.model import Provenance, TrainingSpec
 from repro_pipelines.trust.ledger import Ledger
 
-SPEC, METRICS, PROVENANCE, INDEX = "training-spec.json", "metrics.json", "_provenance.json", "files.json"
+SPEC, METRICS, PROVENANCE, INDEX = (
+    "training-spec.json",
+    "metrics.json",
+    "_provenance.json",
+    "files.json",
+)
 MANIFEST_SUFFIX = ".sigstore.json"
 _WEIGHTS = "model/"
 _ROLES = {SPEC: "spec", METRICS: "metrics", PROVENANCE: "provenance"}
@@ -34,7 +39,9 @@ def digest_of_files(files: Mapping[str, str]) -> str:
 
 def id_of(files: Mapping[str, str]) -> str:
     """Provenance tells of one run, so it is left out: the same spec, weights and metrics are the same model."""
-    return digest_of_files({path: digest for path, digest in files.items() if path not in (PROVENANCE, INDEX)})
+    return digest_of_files(
+        {path: digest for path, digest in files.items() if path not in (PROVENANCE, INDEX)}
+    )
 
 
 def _readable(value: object) -> str:
@@ -71,7 +78,11 @@ class Publication(Value, frozen=True):
     @classmethod
     def of(cls, store: Store, model: str) -> Self:
         """As it must have been, going by the model's files."""
-        paths = (f"{folder_of(model)}/{PROVENANCE}", f"{folder_of(model)}/{INDEX}", manifest_of(model))
+        paths = (
+            f"{folder_of(model)}/{PROVENANCE}",
+            f"{folder_of(model)}/{INDEX}",
+            manifest_of(model),
+        )
         provenance, listing, manifest = (store.get(path).decode(errors="replace") for path in paths)
         return cls(model=model, provenance=provenance, index=listing, manifest=manifest)
 
@@ -94,7 +105,11 @@ class Bundle:
 
     @property
     def weights(self) -> dict[str, str]:
-        return {path.removeprefix(_WEIGHTS): d for path, d in self.files.items() if path.startswith(_WEIGHTS)}
+        return {
+            path.removeprefix(_WEIGHTS): d
+            for path, d in self.files.items()
+            if path.startswith(_WEIGHTS)
+        }
 
     def file(self, path: str) -> Reference:
         return Reference(f"{folder_of(self.id)}/{path}", self.files[path])
@@ -115,12 +130,16 @@ def open_bundle(ledger: Ledger, model: str) -> Bundle:
     manifest, path = ledger.store.get(manifest_of(model)), f"{folder_of(model)}/{PROVENANCE}"
     files = manifests.signed_files(ledger.keys, manifest, f"The manifest {manifest_of(model)}")
     if id_of(files) != model:
-        raise IntegrityError(f"{manifest_of(model)} is the manifest of another model, {short(id_of(files))}.")
+        raise IntegrityError(
+            f"{manifest_of(model)} is the manifest of another model, {short(id_of(files))}."
+        )
     if missing := sorted({SPEC, METRICS, PROVENANCE} - files.keys()):
         raise IntegrityError(f"{manifest_of(model)} does not list {listed(missing)}.")
     provenance = Provenance.parse(Reference(path, files[PROVENANCE]).read(ledger.store), path)
     if provenance.model != model:
-        raise IntegrityError(f"{path} is the provenance of another model, {short(provenance.model)}.")
+        raise IntegrityError(
+            f"{path} is the provenance of another model, {short(provenance.model)}."
+        )
     return Bundle(provenance, sha256(manifest), files)
 
 
@@ -130,8 +149,14 @@ def publication_of(pipeline: str, training_key: str) -> str:
 
 def claims(store: Store) -> dict[str, str]:
     """Where each model has won a training key, whether or not its publication was completed."""
-    paths = [path for name in store.children("pipelines") for path in store.sizes(f"pipelines/{name}/trained")]
-    return dict(store.each(lambda path: (Publication.parse(store.get(path), path).model, path), paths))
+    paths = [
+        path
+        for name in store.children("pipelines")
+        for path in store.sizes(f"pipelines/{name}/trained")
+    ]
+    return dict(
+        store.each(lambda path: (Publication.parse(store.get(path), path).model, path), paths)
+    )
 
 
 def trained(ledger: Ledger, spec: TrainingSpec) -> Bundle | None:
@@ -154,26 +179,37 @@ def trained(ledger: Ledger, spec: TrainingSpec) -> Bundle | None:
         ledger.store.delete(path)
         return None
     if bundle.provenance.training_key != spec.key:
-        raise IntegrityError(f"{path} was altered: it names a model that was trained from other inputs.")
+        raise IntegrityError(
+            f"{path} was altered: it names a model that was trained from other inputs."
+        )
     return bundle
 
 
 def publish(ledger: Ledger, draft: Draft, provenance: Provenance) -> Bundle:
     """Store the draft. If another run has published this training key meanwhile, return its model instead."""
     folder, told = folder_of(provenance.model), _readable(provenance.as_json())
-    contents: dict[str, bytes | Path] = {_WEIGHTS + path: draft.folder / path for path in draft.weights}
+    contents: dict[str, bytes | Path] = {
+        _WEIGHTS + path: draft.folder / path for path in draft.weights
+    }
     contents |= draft.documents
     files = draft.files | {PROVENANCE: sha256(told.encode())}
     listing = _readable(
         [
-            {"path": path, "role": _ROLES.get(path, "weights"), "size": _size(content), "sha256": files[path]}
+            {
+                "path": path,
+                "role": _ROLES.get(path, "weights"),
+                "size": _size(content),
+                "sha256": files[path],
+            }
             for path, content in sorted((contents | {PROVENANCE: told.encode()}).items())
         ]
     )
     manifest = manifests.sign(ledger.keys, provenance, files | {INDEX: sha256(listing.encode())})
 
     ledger.store.each(lambda path: ledger.store.put(f"{folder}/{path}", contents[path]), contents)
-    publication = Publication(model=provenance.model, provenance=told, index=listing, manifest=manifest.decode())
+    publication = Publication(
+        model=provenance.model, provenance=told, index=listing, manifest=manifest.decode()
+    )
     ledger.store.create(publication_of(draft.spec.pipeline, draft.spec.key), publication.stored)
     bundle = trained(ledger, draft.spec)
     assert bundle

@@ -18,17 +18,24 @@ def _folder(pipeline: str) -> str:
 
 
 def save(ledger: Ledger, candidate: Candidate) -> None:
-    signed = signatures.sign(ledger.keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json())
+    signed = signatures.sign(
+        ledger.keys, "builder", {"model": candidate.model}, _CANDIDATE, candidate.as_json()
+    )
     ledger.store.create(f"{_folder(candidate.pipeline)}/{candidate.name}.json", signed)
 
 
 def load(ledger: Ledger, pipeline: str, name: str) -> Candidate:
     path = f"{_folder(pipeline)}/{name}.json"
     candidate = Candidate.parse(
-        signatures.verify(ledger.keys, "builder", _CANDIDATE, ledger.store.get(path), path).predicate, path
+        signatures.verify(
+            ledger.keys, "builder", _CANDIDATE, ledger.store.get(path), path
+        ).predicate,
+        path,
     )
     if (candidate.pipeline, candidate.name) != (pipeline, name):
-        raise IntegrityError(f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}.")
+        raise IntegrityError(
+            f"{path} was altered: it was signed as {candidate.name} of {candidate.pipeline}."
+        )
     return candidate
 
 
@@ -54,9 +61,14 @@ def loaded(ledger: Ledger, pipeline: str, named: Iterable[str]) -> Iterator[Cand
 
 def newest_first(ledger: Ledger, pipeline: str, *, model: str = "") -> Iterator[Candidate]:
     """The pipeline's candidates, or those for one model."""
-    return loaded(ledger, pipeline, (name for name in names(ledger.store, pipeline) if model in name))
+    return loaded(
+        ledger, pipeline, (name for name in names(ledger.store, pipeline) if model in name)
+    )
 
 
 def newest(ledger: Ledger, pipeline: str, *, model: str = "") -> Candidate | None:
     """The newest candidate that is not an experiment."""
-    return next((found for found in newest_first(ledger, pipeline, model=model) if not found.experiment), None)
+    return next(
+        (found for found in newest_first(ledger, pipeline, model=model) if not found.experiment),
+        None,
+    )

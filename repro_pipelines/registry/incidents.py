@@ -25,12 +25,19 @@ class Incidents:
         # Of two runs that record the same thing at once, the first counts.
         return cls(
             {incident.id: incident for incident in reversed(log.of(Incident))},
-            {(entry.incident, entry.version.name): entry.version for entry in reversed(log.of(Correction))},
+            {
+                (entry.incident, entry.version.name): entry.version
+                for entry in reversed(log.of(Correction))
+            },
         )
 
     def waiting(self, incident: Incident) -> list[AffectedSource]:
         """The incident's sources that are not corrected yet."""
-        return [t for t in incident.taints if t.still_wrong and (incident.id, t.source) not in self.corrections]
+        return [
+            t
+            for t in incident.taints
+            if t.still_wrong and (incident.id, t.source) not in self.corrections
+        ]
 
     def covers(self, incident: Incident, seen: SourceRead) -> bool:
         """Whether this read is of wrong rows: a known state, or any made between the incident and its correction."""
@@ -40,13 +47,19 @@ class Incidents:
             return False
         if seen.data_version in taint.states or taint.still_wrong is None:
             return seen.data_version in taint.states
-        return _time(taint.still_wrong) <= seen.changed_at and (not corrected or seen.changed_at < _time(corrected))
+        return _time(taint.still_wrong) <= seen.changed_at and (
+            not corrected or seen.changed_at < _time(corrected)
+        )
 
     def require_clear(self, snapshot: Snapshot) -> None:
         for incident in self.all.values():
             for seen in index.source_reads_of(snapshot, ""):
                 if self.covers(incident, seen):
-                    remedy = "Correct it, and run the recall again." if self.waiting(incident) else "Take a new one."
+                    remedy = (
+                        "Correct it, and run the recall again."
+                        if self.waiting(incident)
+                        else "Take a new one."
+                    )
                     raise CheckError(
                         f"Snapshot {short(snapshot.fingerprint)} is recalled, as it was taken from version "
                         f"{short(seen.version)} of {seen.source} ({incident.reason}). {remedy}"

@@ -21,12 +21,16 @@ def pipelines(store: Store) -> list[str]:
 def ids(store: Store) -> list[str]:
     """Every model that has a manifest."""
     suffix = bundles.MANIFEST_SUFFIX
-    return [entry.removesuffix(suffix) for entry in store.children("models") if entry.endswith(suffix)]
+    return [
+        entry.removesuffix(suffix) for entry in store.children("models") if entry.endswith(suffix)
+    ]
 
 
 def require_pipeline(store: Store, name: str) -> None:
     if name not in pipelines(store):
-        raise NotFoundError(f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}.")
+        raise NotFoundError(
+            f"The store has no pipeline {name!r}. It has: {listed(pipelines(store))}."
+        )
 
 
 def resolve(ledger: Ledger, wanted: str) -> str:
@@ -34,7 +38,9 @@ def resolve(ledger: Ledger, wanted: str) -> str:
     name, at, alias = wanted.partition("@")
     if not at:
         # A model that has lost its manifest is found too, so that the loss can be reported.
-        known = {entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in ledger.store.children("models")}
+        known = {
+            entry.removesuffix(bundles.MANIFEST_SUFFIX) for entry in ledger.store.children("models")
+        }
         found = sorted(id for id in known if wanted and id.startswith(wanted))
         if len(found) == 1:
             return found[0]
@@ -45,7 +51,9 @@ def resolve(ledger: Ledger, wanted: str) -> str:
     require_pipeline(ledger.store, name)
     if alias not in ("production", "latest"):
         raise NotFoundError(f"Expected {name}@production or {name}@latest; found {wanted!r}.")
-    entry = ledger.log(name).production if alias == "production" else candidates.newest(ledger, name)
+    entry = (
+        ledger.log(name).production if alias == "production" else candidates.newest(ledger, name)
+    )
     if entry is None:
         raise NotFoundError(f"{name} has no {alias} model yet. `repro list` shows what there is.")
     return entry.model
@@ -64,7 +72,9 @@ def pipeline_of(ledger: Ledger, model: str) -> str:
     for name in pipelines(ledger.store):
         if any(candidates.newest_first(ledger, name, model=model)):
             return name
-    raise NotFoundError(f"The run that trained model {short(model)} did not finish. Run its pipeline again.")
+    raise NotFoundError(
+        f"The run that trained model {short(model)} did not finish. Run its pipeline again."
+    )
 
 
 def ancestors(ledger: Ledger, spec: TrainingSpec) -> Iterator[Bundle]:

@@ -30,8 +30,14 @@ def problems(store: Store, references: Iterable[Reference]) -> list[str]:
 
 def extra_files(bundle: Bundle, paths: Iterable[str]) -> list[str]:
     """Among these paths in the bundle's folder."""
-    extra = (path for path in paths if path.removeprefix(f"{bundles.folder_of(bundle.id)}/") not in bundle.files)
-    return [f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra]
+    extra = (
+        path
+        for path in paths
+        if path.removeprefix(f"{bundles.folder_of(bundle.id)}/") not in bundle.files
+    )
+    return [
+        f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra
+    ]
 
 
 def contradictions(store: Store, bundle: Bundle) -> list[str]:
@@ -67,8 +73,13 @@ def usable(ledger: Ledger, model: str) -> Bundle:
     if recalled := models.recall_in_line(ledger, bundle):
         raise CheckError(f"Model {short(model)} cannot be used. {recalled}")
     # Predicting needs no training rows, so a service need not be able to read them.
-    needed = walk(ledger.store, (reference for reference in bundle.references() if reference.kind is not Folds))
-    if found := problems(ledger.store, needed) + extra_files(bundle, ledger.store.paths(bundles.folder_of(model))):
+    needed = walk(
+        ledger.store,
+        (reference for reference in bundle.references() if reference.kind is not Folds),
+    )
+    if found := problems(ledger.store, needed) + extra_files(
+        bundle, ledger.store.paths(bundles.folder_of(model))
+    ):
         raise IntegrityError(found[0])
     return bundle
 
@@ -80,11 +91,16 @@ def verify(ledger: Ledger, model: str) -> list[str]:
         bundle = bundles.open_bundle(ledger, model)
         found += damage(ledger.store, bundle)
         if bundle.provenance.snapshot.table is None:
-            from repro_pipelines.data import rows  # Only a reference needs Polars: its query is run again.
+            from repro_pipelines.data import (
+                rows,  # Only a reference needs Polars: its query is run again.
+            )
 
             deque(rows.batches(ledger.store, bundle.provenance.snapshot), maxlen=0)
         log = ledger.log(bundle.provenance.spec.pipeline)
-        verdict, recall = log.verdict_on(model, bundle.provenance.training_key), log.recalled.get(model)
+        verdict, recall = (
+            log.verdict_on(model, bundle.provenance.training_key),
+            log.recalled.get(model),
+        )
     except IntegrityError as error:
         return [*found, str(error)]
     if verdict is None and any(getattr(entry, "model", None) == model for entry in log.void):

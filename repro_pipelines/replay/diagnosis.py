@@ -30,29 +30,50 @@ class Diagnosis:
 
 def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
     provenance, spec = bundle.provenance, bundle.provenance.spec
-    with open_workspace(store, runner, "verifier", spec, provenance.folds_record, provenance.compute) as workspace:
+    with open_workspace(
+        store, runner, "verifier", spec, provenance.folds_record, provenance.compute
+    ) as workspace:
         log.info("Training twice here.")
-        shipped = Trained(bundle.copy_weights(store, workspace.folder / "shipped"), bundle.weights, provenance.metrics)
+        shipped = Trained(
+            bundle.copy_weights(store, workspace.folder / "shipped"),
+            bundle.weights,
+            provenance.metrics,
+        )
         models = [shipped, workspace.train(), workspace.train()]
-        scores = [workspace.score(model.folder, workspace.folds(), ()) for model in models] if spec.module else []
+        scores = (
+            [workspace.score(model.folder, workspace.folds(), ()) for model in models]
+            if spec.module
+            else []
+        )
         predicted = [pl.concat(score.predictions.values()) for score in scores]
         elsewhere = runtime_differences(provenance.runtime, workspace.runtime, gpu=spec.gpu)
 
     def alike(one: int, other: int) -> bool:
-        same_metrics = all(row.same for row in matching.metrics(models[one].metrics, models[other].metrics, {}))
+        same_metrics = all(
+            row.same for row in matching.metrics(models[one].metrics, models[other].metrics, {})
+        )
         same_weights = models[one].files == models[other].files
         return same_metrics and (
-            same_weights or (bool(predicted) and not matching.distances(predicted[one], predicted[other]).sum())
+            same_weights
+            or (bool(predicted) and not matching.distances(predicted[one], predicted[other]).sum())
         )
 
     proposal = _proposal(models, predicted) if predicted else None
     if not alike(1, 2):
         return Diagnosis(
-            "trainer", "Two trainings here differ from each other, so the trainer is not deterministic.", proposal
+            "trainer",
+            "Two trainings here differ from each other, so the trainer is not deterministic.",
+            proposal,
         )
     if alike(0, 1):
-        return Diagnosis("none", "Two trainings here agree with each other, and with the shipped model.", None)
-    known = f"It differs in {listed(elsewhere)}." if elsewhere else "No recorded package or hardware differs."
+        return Diagnosis(
+            "none", "Two trainings here agree with each other, and with the shipped model.", None
+        )
+    known = (
+        f"It differs in {listed(elsewhere)}."
+        if elsewhere
+        else "No recorded package or hardware differs."
+    )
     found = "Two trainings here agree with each other but not with the shipped model, so the environment is the cause."
     return Diagnosis("environment", f"{found} {known}", proposal)
 
@@ -66,9 +87,14 @@ def _proposal(models: list[Trained], predicted: list[pl.Series]) -> Tolerance:
         values = [model.metrics[name] for model in models if name in model.metrics]
         own = name.rpartition(":")[2].partition("_")[2]
         spreads[own] = max(spreads.get(own, 0), max(values) - min(values))
-    gaps = pl.concat(matching.distances(predicted[one], predicted[other]) for one, other in ((0, 1), (0, 2), (1, 2)))
+    gaps = pl.concat(
+        matching.distances(predicted[one], predicted[other])
+        for one, other in ((0, 1), (0, 2), (1, 2))
+    )
     return Tolerance(
-        metrics={name: widened(spread) for name, spread in spreads.items() if spread > matching.ROUNDING},
+        metrics={
+            name: widened(spread) for name, spread in spreads.items() if spread > matching.ROUNDING
+        },
         predictions=widened(matching.largest_finite(gaps)),
         differing_rows=min(widened(int(gaps.is_infinite().sum()) / len(gaps)), 1),
     )

@@ -76,7 +76,9 @@ def replay(
         if earlier and not again and _still_stands(earlier, bundle, policy):
             log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
             return earlier
-        finding = _retrain(ledger.store, runner, bundle, limits or bundle.provenance.compute, policy)
+        finding = _retrain(
+            ledger.store, runner, bundle, limits or bundle.provenance.compute, policy
+        )
     except TransientError:  # An outage says nothing about the model, and the step is tried again.
         raise
     except ReproError as error:
@@ -90,9 +92,13 @@ def replay(
         policy=policy,
         self_verified=ledger.keys.holds("builder"),
     )
-    earlier = ledger.append(candidate.pipeline, verdict).verdict_on(verdict.model, verdict.training_key)
+    earlier = ledger.append(candidate.pipeline, verdict).verdict_on(
+        verdict.model, verdict.training_key
+    )
     if earlier and earlier.verdict == "FAIL" and verdict.verdict != "FAIL":
-        log.info("This replay gave %s, but a FAIL stays: it is about the same inputs.", verdict.verdict)
+        log.info(
+            "This replay gave %s, but a FAIL stays: it is about the same inputs.", verdict.verdict
+        )
         return earlier
     return verdict
 
@@ -101,15 +107,25 @@ def _still_stands(verdict: Verdict, bundle: Bundle, policy: Policy) -> bool:
     if verdict.verdict != "PASS" or verdict.manifest != bundle.manifest:
         return verdict.verdict == "FAIL"
     return not any(
-        objections(policy, bundle.provenance, verdict.match, verdict.runtime, self_verified=verdict.self_verified)
+        objections(
+            policy,
+            bundle.provenance,
+            verdict.match,
+            verdict.runtime,
+            self_verified=verdict.self_verified,
+        )
     )
 
 
-def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, policy: Policy) -> _Finding:
+def _retrain(
+    store: Store, runner: Runner, bundle: Bundle, limits: Compute, policy: Policy
+) -> _Finding:
     provenance, spec = bundle.provenance, bundle.provenance.spec
     if problems := verify.damage(store, bundle):
         raise IntegrityError(listed(problems, 3))
-    with open_workspace(store, runner, "verifier", spec, provenance.folds_record, limits) as workspace:
+    with open_workspace(
+        store, runner, "verifier", spec, provenance.folds_record, limits
+    ) as workspace:
         log.info("Replaying model %s from the store.", short(bundle.id))
         shipped = _Training(
             bundle.weights,
@@ -123,13 +139,25 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
         # A FAIL stays for ever, so it is given only where nothing but the trainer can be the cause.
         machine, repeats = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu), None
         if machine and not match:
-            log.info("It differs, and so does this machine. Training once more, to tell which is the cause.")
+            log.info(
+                "It differs, and so does this machine. Training once more, to tell which is the cause."
+            )
             repeats, _, _ = _compare(workspace, retrained, _Training.on(workspace))
 
     if match:
-        objected = " ".join(objections(policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")))
-        return _Finding("ERROR" if objected else "PASS", objected or _MEANINGS[match], match, table, runtime)
-    differing = (f"{row.what} ({row.recorded}, now {row.replayed})" for row in (*behaviour, *files) if not row.same)
+        objected = " ".join(
+            objections(
+                policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")
+            )
+        )
+        return _Finding(
+            "ERROR" if objected else "PASS", objected or _MEANINGS[match], match, table, runtime
+        )
+    differing = (
+        f"{row.what} ({row.recorded}, now {row.replayed})"
+        for row in (*behaviour, *files)
+        if not row.same
+    )
     found = f"The replay differs in {listed(differing, 5)}."
     if repeats:
         cause = f"So does this machine from the builder's, in {listed(machine)}. Replay it on one that is alike."
@@ -138,7 +166,9 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute, poli
     if all(row.same for row in behaviour):
         cause = "A Command has no predict, so its files must be identical"
     context = (
-        f"So do two trainings here, apart from {listed(machine)}" if machine else "Packages and hardware are the same"
+        f"So do two trainings here, apart from {listed(machine)}"
+        if machine
+        else "Packages and hardware are the same"
     )
     advice = f"{context}. {cause}; `repro replay {short(bundle.id)} --diagnose` tells more."
     return _Finding("FAIL", f"{found} {advice}", None, table, runtime)
@@ -162,19 +192,32 @@ def _compare(
     retrained = workspace.score(now.folder(), workspace.folds(), ())
 
     def of_shipped(tolerances: matching.Metrics) -> list[Compared]:
-        return list(matching.metrics(fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"))
+        return list(
+            matching.metrics(
+                fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"
+            )
+        )
 
-    behaviour = [*matching.predictions(shipped.predictions, retrained.predictions), *behaviour, *of_shipped({})]
+    behaviour = [
+        *matching.predictions(shipped.predictions, retrained.predictions),
+        *behaviour,
+        *of_shipped({}),
+    ]
     match: Match = "equivalent"
     if not _agree(behaviour) and (allowed := spec.tolerance):
-        match, behaviour = "within tolerance", [*matching.metrics(recorded, now.metrics, allowed.metrics)]
+        match, behaviour = (
+            "within tolerance",
+            [*matching.metrics(recorded, now.metrics, allowed.metrics)],
+        )
         behaviour += of_shipped(allowed.metrics)
         if allowed.predictions is not None:
             both = shipped.predictions, retrained.predictions
             behaviour[:0] = matching.predictions(*both, allowed.predictions, allowed.differing_rows)
     if not _agree(behaviour) and spec.stochastic:
         match, behaviour = "statistically equivalent", of_shipped({})
-        behaviour[:0] = matching.samples(then.samples(), now.samples(), recorded, spec.stochastic.margins)
+        behaviour[:0] = matching.samples(
+            then.samples(), now.samples(), recorded, spec.stochastic.margins
+        )
     return match if _agree(behaviour) else None, files, behaviour
 
 

@@ -21,4 +21,7 @@ def claim(store: Store, pipeline: str, code: str, environment: Environment, imag
 
 
 def evidence(store: Store, pipeline: str) -> list[Reference]:
-    return [blob(Image.parse(store.get(path), path).evidence) for path in store.sizes(f"pipelines/{pipeline}/images")]
+    return [
+        blob(Image.parse(store.get(path), path).evidence)
+        for path in store.sizes(f"pipelines/{pipeline}/images")
+    ]

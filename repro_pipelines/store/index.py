@@ -66,16 +66,35 @@ def add_source_reads(store: Store, snapshot: Snapshot, id: str) -> None:
     for seen, sighting in zip(snapshot.sources, source_reads_of(snapshot, id), strict=True):
         if seen.upstream:
             store.create(f"{_UPSTREAMS}/{seen.name}/{seen.upstream.asset.encode().hex()}", b"")
-        store.create(f"{_SIGHTINGS}/{'/'.join(sighting[:3])}/{'_'.join(map(str, sighting[3:]))}", b"")
+        store.create(
+            f"{_SIGHTINGS}/{'/'.join(sighting[:3])}/{'_'.join(map(str, sighting[3:]))}", b""
+        )
 
 
 def source_reads(store: Store) -> list[SourceRead]:
     found = []
     for path in store.paths(_SIGHTINGS):
         match path.split("/")[2:-1], path.rpartition("/")[2].split("_"):
-            case [source, place, pipeline], [changed_in, version, changed_at, read_at, rows, id] if len(id) == 64:
+            case [source, place, pipeline], [
+                changed_in,
+                version,
+                changed_at,
+                read_at,
+                rows,
+                id,
+            ] if len(id) == 64:
                 found.append(
-                    SourceRead(source, place, pipeline, changed_in, version, int(changed_at), int(read_at), rows, id)
+                    SourceRead(
+                        source,
+                        place,
+                        pipeline,
+                        changed_in,
+                        version,
+                        int(changed_at),
+                        int(read_at),
+                        rows,
+                        id,
+                    )
                 )
     return found
 
@@ -93,7 +112,9 @@ def upstreams(store: Store) -> list[tuple[str, str]]:
 def children(store: Store) -> dict[str, list[tuple[str, str]]]:
     """The warm starts of each model, as pipeline and model."""
     found = defaultdict(list)
-    for parent, pipeline, model in (path.split("/")[2:] for path in store.paths(_CHILDREN) if "#" not in path):
+    for parent, pipeline, model in (
+        path.split("/")[2:] for path in store.paths(_CHILDREN) if "#" not in path
+    ):
         found[parent].append((pipeline, model))
     return dict(found)
 

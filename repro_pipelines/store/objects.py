@@ -51,14 +51,20 @@ class Store:
         return f"{self.location}/{path}"
 
     def contains(self, path: Path) -> bool:
-        return isinstance(self.location, Path) and path.resolve().is_relative_to(self.location.resolve())
+        return isinstance(self.location, Path) and path.resolve().is_relative_to(
+            self.location.resolve()
+        )
 
     def require_outside(self, target: Path | str) -> None:
         """For what a command writes at a person's choice."""
-        if f"{target}/".startswith(self.url("")) or ("://" not in str(target) and self.contains(Path(target))):
+        if f"{target}/".startswith(self.url("")) or (
+            "://" not in str(target) and self.contains(Path(target))
+        ):
             raise SetupError(f"{target} is inside the store. Write it somewhere else.")
 
-    def each(self, work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> list[_Out]:
+    def each(
+        self, work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1
+    ) -> list[_Out]:
         """Work that makes requests, for each item. Over a network, the waits overlap."""
         if (threads := max(self.overlap, at_least)) == 1:
             return list(map(work, items))
@@ -91,11 +97,15 @@ class Store:
         for parent, folders, files in os.walk(self.location / folder):
             links = [name for name in folders if Path(parent, name).is_symlink()]
             paths.update(f"{parent[start:]}/{name}".lstrip("/") for name in files + links)
-        return sorted(path for path in paths if not (draft := _DRAFT.fullmatch(path)) or draft[1] not in paths)
+        return sorted(
+            path for path in paths if not (draft := _DRAFT.fullmatch(path)) or draft[1] not in paths
+        )
 
     def sizes(self, folder: str) -> dict[str, int]:
         with self._explained("list", folder):
-            return {item["path"]: item["size"] for item in self._objects.list(folder or None).collect()}
+            return {
+                item["path"]: item["size"] for item in self._objects.list(folder or None).collect()
+            }
 
     def children(self, folder: str) -> list[str]:
         """The names of the objects and folders directly in `folder`, sorted."""
@@ -124,6 +134,10 @@ class Store:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            if action == "read" and isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError):
-                raise IntegrityError(f"{path} is missing from the store. Restore it from a backup.") from None
+            if action == "read" and isinstance(
+                error, FileNotFoundError | IsADirectoryError | NotADirectoryError
+            ):
+                raise IntegrityError(
+                    f"{path} is missing from the store. Restore it from a backup."
+                ) from None
             raise TransientError(f"Cannot {action} {self.url(path)}: {summary(error)}") from error

@@ -49,7 +49,12 @@ class Built:
 
 
 def train(
-    ledger: Ledger, runner: Runner, pipeline: Pipeline, folds_id: str, run: Run, overrides: Mapping[str, Any]
+    ledger: Ledger,
+    runner: Runner,
+    pipeline: Pipeline,
+    folds_id: str,
+    run: Run,
+    overrides: Mapping[str, Any],
 ) -> Built:
     folds = Folds.load(ledger.store, folds_id)
     snapshot = Snapshot.load(ledger.store, folds.snapshot)
@@ -66,7 +71,9 @@ def train(
     bundle, reused = model_for(ledger, runner, spec, folds_id, origin, run)
 
     experiment = bool(overrides) or snapshot.pinned_by == "run"
-    candidate = Candidate(pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment)
+    candidate = Candidate(
+        pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment
+    )
     candidates.save(ledger, candidate)
     return Built(candidate, bundle, reused)
 
@@ -76,11 +83,16 @@ def model_for(
 ) -> tuple[Bundle, bool]:
     """The model of this training key, and whether it was there already."""
     if existing := bundles.trained(ledger, spec):
-        log.info("Code, data and environment are those of model %s: nothing to train.", short(existing.id))
+        log.info(
+            "Code, data and environment are those of model %s: nothing to train.",
+            short(existing.id),
+        )
         return existing, True
     folds, started = Folds.load(ledger.store, folds_id), now()
     warm_start.require_unseen(ledger, spec, folds)
-    with open_workspace(ledger.store, runner, "builder", spec, folds_id, origin.compute) as workspace:
+    with open_workspace(
+        ledger.store, runner, "builder", spec, folds_id, origin.compute
+    ) as workspace:
         size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
         log.info("Training on %s rows, from commit %s.", f"{size:,}", short(origin.commit))
         trained, samples, finished = workspace.train(), workspace.samples(), now()
@@ -100,7 +112,9 @@ def model_for(
             finished=finished,
             duration_s=(finished - started).total_seconds(),
             built_with=_built_with(),
-            prediction_schema=types.describe(trained.prediction_schema) if trained.prediction_schema else None,
+            prediction_schema=types.describe(trained.prediction_schema)
+            if trained.prediction_schema
+            else None,
             parent=_embedded(ledger, spec.parent) if spec.parent else None,
             folds_record=folds_id,
             folds=folds,
@@ -111,39 +125,63 @@ def model_for(
 
 def _built_with() -> dict[str, str]:
     found = {
-        name: version(name) for name in ("repro-pipelines", "dagster", "deltalake", "polars", "polars-hash", "pyarrow")
+        name: version(name)
+        for name in ("repro-pipelines", "dagster", "deltalake", "polars", "polars-hash", "pyarrow")
     }
     # The version does not change with every commit, and an installed copy has no commit. Its sources tell.
     package = Path(__file__).parents[1]
-    sources = {str(file.relative_to(package)): sha256_of_file(file) for file in package.rglob("*.py")}
-    return found | {"build": bundles.digest_of_files({p: d for p, d in sources.items() if "project-template" not in p})}
+    sources = {
+        str(file.relative_to(package)): sha256_of_file(file) for file in package.rglob("*.py")
+    }
+    return found | {
+        "build": bundles.digest_of_files(
+            {p: d for p, d in sources.items() if "project-template" not in p}
+        )
+    }
 
 
 def _embedded(ledger: Ledger, parent: Parent) -> dict[str, Any]:
     """Only one generation deep, so that provenance does not grow with each warm start."""
     if parent.model is None:
         return {"model": None, "weights": parent.weights}
-    told = json.loads(bundles.open_bundle(ledger, parent.model).file(bundles.PROVENANCE).read(ledger.store))
-    return {**told, "parent": told["parent"] and {field: told["parent"][field] for field in ("model", "weights")}}
+    told = json.loads(
+        bundles.open_bundle(ledger, parent.model).file(bundles.PROVENANCE).read(ledger.store)
+    )
+    return {
+        **told,
+        "parent": told["parent"]
+        and {field: told["parent"][field] for field in ("model", "weights")},
+    }
 
 
 def spec_of(
-    store: Store, pipeline: Pipeline, code: str, snapshot: Snapshot, folds: Folds, overrides: Mapping[str, Any]
+    store: Store,
+    pipeline: Pipeline,
+    code: str,
+    snapshot: Snapshot,
+    folds: Folds,
+    overrides: Mapping[str, Any],
 ) -> TrainingSpec:
     if unknown := sorted(overrides.keys() - pipeline.params.keys()):
         raise DeclarationError(
             f"{pipeline.name} has no parameter {listed(unknown)}. It declares: {listed(pipeline.params, 30)}."
         )
     if not is_json(dict(overrides)):
-        raise DeclarationError(f"Parameters must be JSON values with finite numbers; found {dict(overrides)}.")
+        raise DeclarationError(
+            f"Parameters must be JSON values with finite numbers; found {dict(overrides)}."
+        )
     if pipeline.target and pipeline.target not in (column.name for column in snapshot.columns):
-        raise DeclarationError(f"Snapshot {short(snapshot.fingerprint)} has no target column {pipeline.target!r}.")
+        raise DeclarationError(
+            f"Snapshot {short(snapshot.fingerprint)} has no target column {pipeline.target!r}."
+        )
     trainer, inputs = pipeline.trainer, pipeline.inputs.items()
     return TrainingSpec(
         pipeline=pipeline.name,
         code=code,
         module=None if isinstance(trainer, Command) else trainer,
-        command=(*trainer.argv,) if isinstance(trainer, Command) else (*WORKER, "fit", trainer, pipeline.target or ""),
+        command=(*trainer.argv,)
+        if isinstance(trainer, Command)
+        else (*WORKER, "fit", trainer, pipeline.target or ""),
         params={**pipeline.params, **overrides},
         seed=pipeline.seed,
         key_columns=snapshot.key,
@@ -152,7 +190,10 @@ def spec_of(
         snapshot=snapshot.identity,
         snapshot_fingerprint=snapshot.fingerprint,
         folds_fingerprint=folds.fingerprint,
-        inputs={name: trees.save_input(store, name, pipeline.root / Path(path).expanduser()) for name, path in inputs},
+        inputs={
+            name: trees.save_input(store, name, pipeline.root / Path(path).expanduser())
+            for name, path in inputs
+        },
         environment=lockfile.locked(store, pipeline.root),
         threads=pipeline.compute.threads,
         workers=pipeline.compute.workers,
@@ -167,4 +208,6 @@ def spec_of(
 def _image(store: Store, spec: TrainingSpec) -> Image:
     if image := images.find(store, spec.pipeline, spec.code, spec.environment):
         return image
-    raise SetupError(f"There is no image of this code and lock. Run `repro image build {spec.pipeline}`.")
+    raise SetupError(
+        f"There is no image of this code and lock. Run `repro image build {spec.pipeline}`."
+    )

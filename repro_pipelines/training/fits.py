@@ -11,10 +11,15 @@ def plan(pipeline: Pipeline) -> tuple[Fit, ...]:
     rest = tuple(fold for fold in folds if fold != "test")
     if "train" in folds:
         val = "val" if "val" in folds else None
-        fits = [Fit(name="fit", train=("train",), val=val, scored={fold: fold for fold in folds[1:]})]
+        fits = [
+            Fit(name="fit", train=("train",), val=val, scored={fold: fold for fold in folds[1:]})
+        ]
     else:
         fits = [
-            Fit(name=fold, train=tuple(f for f in rest if f != fold), val=None, scored={"val": fold}) for fold in rest
+            Fit(
+                name=fold, train=tuple(f for f in rest if f != fold), val=None, scored={"val": fold}
+            )
+            for fold in rest
         ]
     if test and (pipeline.refit_trainval or "train" not in folds):
         fits.append(Fit(name="refit_trainval", train=rest, val=None, scored=test))

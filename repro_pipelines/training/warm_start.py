@@ -28,17 +28,26 @@ def with_parent(ledger: Ledger, pipeline: Pipeline, spec: TrainingSpec) -> Train
         return spec
     if isinstance(wanted, Path):
         stored = trees.save_input(ledger.store, "warm_start", pipeline.root / wanted)
-        files = {f.path.removeprefix(f"{stored.entry}/"): f.sha256 for f in Tree.load(ledger.store, stored.tree).files}
+        files = {
+            f.path.removeprefix(f"{stored.entry}/"): f.sha256
+            for f in Tree.load(ledger.store, stored.tree).files
+        }
         return spec.model_copy(
-            update={"parent": Parent(model=None, weights=bundles.digest_of_files(files), files=files)}
+            update={
+                "parent": Parent(model=None, weights=bundles.digest_of_files(files), files=files)
+            }
         )
 
     if wanted == "production":
         promoted = (entry.model for entry in reversed(ledger.log(pipeline.name).of(Promotion)))
         stored_ones = (
-            bundles.open_bundle(ledger, id) for id in promoted if ledger.store.exists(bundles.manifest_of(id))
+            bundles.open_bundle(ledger, id)
+            for id in promoted
+            if ledger.store.exists(bundles.manifest_of(id))
         )
-        parent = next((bundle for bundle in stored_ones if not models.recall_in_line(ledger, bundle)), None)
+        parent = next(
+            (bundle for bundle in stored_ones if not models.recall_in_line(ledger, bundle)), None
+        )
         if parent is None:
             log.info("There is no production model to start from, so this one starts cold.")
             return spec
@@ -62,7 +71,10 @@ def require_unseen(ledger: Ledger, spec: TrainingSpec, folds: Folds) -> None:
     for ancestor, trained_on in _who_saw_these_sources(ledger, spec, snapshot):
         then = ancestor.provenance
         # Within one lineage, what was trained on stays on the training side.
-        if (then.spec.pipeline, then.folds.split) == (spec.pipeline, folds.split) and scored.isdisjoint(trained_on):
+        if (then.spec.pipeline, then.folds.split) == (
+            spec.pipeline,
+            folds.split,
+        ) and scored.isdisjoint(trained_on):
             continue
         if then.snapshot.key != snapshot.key:
             raise CheckError(
@@ -70,7 +82,9 @@ def require_unseen(ledger: Ledger, spec: TrainingSpec, folds: Folds) -> None:
             )
         if held_out is None:
             held_out = ids_with_folds(ledger.store, folds).filter(pl.col(FOLD_COLUMN).is_in(scored))
-        seen = ids_with_folds(ledger.store, then.folds).filter(pl.col(FOLD_COLUMN).is_in(trained_on))
+        seen = ids_with_folds(ledger.store, then.folds).filter(
+            pl.col(FOLD_COLUMN).is_in(trained_on)
+        )
         if leaked := held_out.height - ids.without(held_out, seen, snapshot.key).height:
             raise CheckError(
                 f"Its ancestor {short(ancestor.id)} trained on {leaked:,} rows that are now held out, so its "
@@ -84,6 +98,10 @@ def _who_saw_these_sources(
     """The ids of a model from other tables say nothing about these rows."""
     marks = {mark for seen in snapshot.sources for mark in (seen.name, seen.source_id)}
     for ancestor in models.ancestors(ledger, spec):
-        theirs = {mark for seen in ancestor.provenance.snapshot.sources for mark in (seen.name, seen.source_id)}
+        theirs = {
+            mark
+            for seen in ancestor.provenance.snapshot.sources
+            for mark in (seen.name, seen.source_id)
+        }
         if ancestor.provenance.spec.pipeline == spec.pipeline or marks & theirs:
             yield ancestor, ancestor.provenance.spec.fits[-1].train

@@ -18,12 +18,20 @@ def sign(folder: Path, signer: Identity, payload: bytes) -> bytes:
     raw = os.environ.get("SIGSTORE_IDENTITY_TOKEN")
     try:
         if not (raw := raw or (oidc.detect_credential() if signer.ambient else None)):
-            raise SetupError(f"Signing as {signer.identity} needs an OIDC token in SIGSTORE_IDENTITY_TOKEN.")
+            raise SetupError(
+                f"Signing as {signer.identity} needs an OIDC token in SIGSTORE_IDENTITY_TOKEN."
+            )
         token = oidc.IdentityToken(raw)
         if token.federated_issuer != signer.issuer:
-            raise SetupError(f"The token is from {token.federated_issuer}, and {signer.issuer} is pinned.")
-        own = signer.trust_config and ClientTrustConfig.from_json((folder / signer.trust_config).read_text())
-        with SigningContext.from_trust_config(own or ClientTrustConfig.production()).signer(token) as session:
+            raise SetupError(
+                f"The token is from {token.federated_issuer}, and {signer.issuer} is pinned."
+            )
+        own = signer.trust_config and ClientTrustConfig.from_json(
+            (folder / signer.trust_config).read_text()
+        )
+        with SigningContext.from_trust_config(own or ClientTrustConfig.production()).signer(
+            token
+        ) as session:
             bundle = session.sign_dsse(dsse.Statement(payload)).to_json().encode()
     except (SigstoreError, OSError) as error:
         raise SetupError(f"Cannot sign as {signer.identity}: {summary(error)}") from error
@@ -41,4 +49,6 @@ def verify(folder: Path, signer: Identity, bundle: bytes, path: str) -> tuple[st
         expected = policy.Identity(identity=signer.identity, issuer=signer.issuer)
         return verifier.verify_dsse(Bundle.from_json(bundle), expected)
     except (SigstoreError, ValueError) as error:
-        raise IntegrityError(f"{path} is not signed by {signer.identity}: {summary(error)}") from error
+        raise IntegrityError(
+            f"{path} is not signed by {signer.identity}: {summary(error)}"
+        ) from error

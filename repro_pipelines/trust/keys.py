@@ -30,7 +30,9 @@ class PublicKey:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self.key.public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)).digest()
+        return hashlib.sha256(
+            self.key.public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)
+        ).digest()
 
     @cached_property
     def hint(self) -> str:
@@ -65,7 +67,9 @@ class Keys:
     def apart_from(cls, store: Store, folder: Path) -> Self:
         """Whoever can write to the store must not be able to replace the keys that check it."""
         if store.contains(folder):
-            raise SetupError(f"The keys at {folder} are inside the store. Move them, and set REPRO_KEYS.")
+            raise SetupError(
+                f"The keys at {folder} are inside the store. Move them, and set REPRO_KEYS."
+            )
         return cls(folder)
 
     def holds(self, role: Role) -> bool:
@@ -98,9 +102,12 @@ class Keys:
 
     def roles_share_a_signer(self) -> bool:
         builder, verifier = (
-            {key.id for key in self.public if key.role == role and key.state != "revoked"} for role in ROLES
+            {key.id for key in self.public if key.role == role and key.state != "revoked"}
+            for role in ROLES
         )
-        identities = [(found.identity, found.issuer) for role in ROLES if (found := self.identity(role))]
+        identities = [
+            (found.identity, found.issuer) for role in ROLES if (found := self.identity(role))
+        ]
         return bool(builder & verifier) or len(set(identities)) < len(identities)
 
     def require_signer(self, role: Role) -> None:
@@ -116,16 +123,25 @@ class Keys:
                 made = ec.generate_private_key(ec.SECP256R1())
                 self._create(".gitignore", b"*\n")
                 self._create(
-                    file.name, made.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+                    file.name,
+                    made.private_bytes(
+                        pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()
+                    ),
                 )
             key = pem.load_pem_private_key(file.read_bytes(), password=None)
             if not public_file.exists():
-                public = key.public_key().public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo)
+                public = key.public_key().public_bytes(
+                    pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo
+                )
                 self._create(public_file.name, public)
         except (OSError, TypeError, ValueError) as error:
             raise SetupError(f"Cannot sign as the {role} with {file}: {error}") from error
-        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != _read_public(public_file):
-            raise SetupError(f"{file} must be the ECDSA P-256 private key that matches {public_file.name}.")
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != _read_public(
+            public_file
+        ):
+            raise SetupError(
+                f"{file} must be the ECDSA P-256 private key that matches {public_file.name}."
+            )
         self.reread()
         if any(known.state == "revoked" and known.key == key.public_key() for known in self.public):
             raise SetupError(f"{file} is revoked. Replace it with `repro keys rotate {role}`.")
@@ -148,7 +164,9 @@ class Keys:
     def revoke(self, id: str) -> None:
         """Nothing that the key signed verifies any more."""
         if not (found := [key for key in self.public if key.id == id]):
-            raise NotFoundError(f"There is no key {id!r}. There are: {listed(key.id for key in self.public)}.")
+            raise NotFoundError(
+                f"There is no key {id!r}. There are: {listed(key.id for key in self.public)}."
+            )
         for key in found:
             self._create(f"revoked/{key.role}-{key.id}.pub", key.file.read_bytes())
             if key.state == "current" and self.holds(key.role):

@@ -50,9 +50,14 @@ class Log:
         if not store.exists(log._head_path) and not numbers(store, log._folder):
             return log
         # The head is written after its entry, so it is read before the entries are listed.
-        head = Head.parse(log._verified(_HEAD, store.get(log._head_path), log._head_path).predicate, log._head_path)
+        head = Head.parse(
+            log._verified(_HEAD, store.get(log._head_path), log._head_path).predicate,
+            log._head_path,
+        )
         log.length = max([head.number, *numbers(store, log._folder)])
-        digests = [log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)]
+        digests = [
+            log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)
+        ]
         if (head.pipeline, head.digest) != (pipeline, digests[-1] if head.number else None):
             raise IntegrityError(f"{log._head_path} is the head of another log.")
         return log
@@ -89,7 +94,9 @@ class Log:
     @cached_property
     def entries(self) -> list[Entry]:
         unread = [number for number in range(self.length, 0, -1) if number not in self._links]
-        bundles = self.store.each(self.store.get, (numbered(self._folder, number) for number in unread))
+        bundles = self.store.each(
+            self.store.get, (numbered(self._folder, number) for number in unread)
+        )
         for number, bundle in zip(unread, bundles, strict=True):
             self._link(number, bundle)
         return list(self.newest_first())[::-1]
@@ -104,7 +111,9 @@ class Log:
         previous = self._link(self.length)[1] if self.length else None
         link = Link(pipeline=self.pipeline, number=self.length + 1, previous=previous, entry=entry)
         model = getattr(entry, "model", None)
-        subject: dict[str, str] = {"model": model} if model else {entry.kind: digest_of(entry.as_json())}
+        subject: dict[str, str] = (
+            {"model": model} if model else {entry.kind: digest_of(entry.as_json())}
+        )
         bundle = signatures.sign(self.keys, "verifier", subject, ENTRY, link.as_json())
         if not self.store.create(numbered(self._folder, link.number), bundle):
             return False
@@ -113,7 +122,9 @@ class Log:
 
     def _head(self, number: int, digest: str | None) -> bytes:
         head = Head(pipeline=self.pipeline, number=number, digest=digest)
-        return signatures.sign(self.keys, "verifier", {"log": digest or sha256(b"")}, _HEAD, head.as_json())
+        return signatures.sign(
+            self.keys, "verifier", {"log": digest or sha256(b"")}, _HEAD, head.as_json()
+        )
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
@@ -137,8 +148,13 @@ class Log:
     def policy(self) -> Policy:
         """Of the shared log."""
         settings = self.of(PolicyChange)
-        if any(isinstance(entry, PolicyChange) and (not settings or entry.at > settings[-1].at) for entry in self.void):
-            raise RevokedError("The verifier's policy is signed with a revoked key. Set it again with `repro policy`.")
+        if any(
+            isinstance(entry, PolicyChange) and (not settings or entry.at > settings[-1].at)
+            for entry in self.void
+        ):
+            raise RevokedError(
+                "The verifier's policy is signed with a revoked key. Set it again with `repro policy`."
+            )
         return settings[-1].policy if settings else Policy()
 
     def verdict_on(self, model: str, training_key: str | None) -> Verdict | None:
@@ -147,7 +163,11 @@ class Log:
 
     @cached_property
     def _first_fails(self) -> dict[str | None, Verdict]:
-        return {verdict.training_key: verdict for verdict in reversed(self.verdicts) if verdict.verdict == "FAIL"}
+        return {
+            verdict.training_key: verdict
+            for verdict in reversed(self.verdicts)
+            if verdict.verdict == "FAIL"
+        }
 
     @cached_property
     def _newest_verdicts(self) -> dict[str, Verdict]:

@@ -10,7 +10,12 @@ _SET = "The verifier can allow that with `repro policy --set {}`."
 
 
 def objections(
-    policy: Policy, provenance: Provenance, match: Match | None, runtime: Runtime | None, *, self_verified: bool
+    policy: Policy,
+    provenance: Provenance,
+    match: Match | None,
+    runtime: Runtime | None,
+    *,
+    self_verified: bool,
 ) -> Iterator[str]:
     """Why a replay that matched does not count."""
     spec = provenance.spec
@@ -37,8 +42,12 @@ def objections(
         declared["max_metric_tolerance"] = max(spec.tolerance.metrics.values(), default=0)
         declared["max_prediction_tolerance"] = spec.tolerance.predictions or 0
         # Not comparing predictions lets every row differ.
-        declared["max_differing_rows"] = 1 if spec.tolerance.predictions is None else spec.tolerance.differing_rows
+        declared["max_differing_rows"] = (
+            1 if spec.tolerance.predictions is None else spec.tolerance.differing_rows
+        )
     if match == "statistically equivalent" and spec.stochastic:
         declared["max_stochastic_margin"] = max(spec.stochastic.margins.values())
-    if wider := [f"{cap}={value:g}" for cap, value in declared.items() if value > getattr(policy, cap)]:
+    if wider := [
+        f"{cap}={value:g}" for cap, value in declared.items() if value > getattr(policy, cap)
+    ]:
         yield f"It is {match} only by bounds that are wider than the policy's. {_SET.format(' --set '.join(wider))}"

@@ -25,12 +25,16 @@ def predicate_type(name: str) -> str:
     return f"urn:repro-pipelines:{name}:v1"
 
 
-def sign(keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate: dict[str, Any]) -> bytes:
+def sign(
+    keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate: dict[str, Any]
+) -> bytes:
     """A bundle in which `role` states `predicate` about `subjects`, which map names to SHA-256 digests."""
     payload = canonical(
         {
             "_type": "https://in-toto.io/Statement/v1",
-            "subject": [{"name": name, "digest": {"sha256": digest}} for name, digest in subjects.items()],
+            "subject": [
+                {"name": name, "digest": {"sha256": digest}} for name, digest in subjects.items()
+            ],
             "predicateType": type,
             "predicate": predicate,
         }
@@ -51,7 +55,9 @@ class Statement:
     revoked: bool
 
 
-def verify(keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_revoked: bool = False) -> Statement:
+def verify(
+    keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_revoked: bool = False
+) -> Statement:
     """What the bundle states, if `role` signed exactly this."""
     # 1. It is a bundle.
     try:
@@ -75,16 +81,22 @@ def verify(keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_
         try:
             signer.key.verify(signature, _signed_form(payload), _ECDSA)
         except InvalidSignature:
-            raise IntegrityError(f"{path} was altered: the {role}'s signature does not match it.") from None
+            raise IntegrityError(
+                f"{path} was altered: the {role}'s signature does not match it."
+            ) from None
         if bundle != _bundle(signer.hint, payload, signature):
             raise IntegrityError(f"{path} was altered: its envelope is not as it was signed.")
         if (revoked := signer.state == "revoked") and not even_revoked:
-            raise RevokedError(f"{path} is signed with the {role}'s key {signer.id}, which is revoked.")
+            raise RevokedError(
+                f"{path} is signed with the {role}'s key {signer.id}, which is revoked."
+            )
 
     # 3. It is the kind of statement that was asked for. Neither cosign nor sigstore-python checks this.
     statement = from_json(payload)
     if statement["predicateType"] != type:
-        raise IntegrityError(f"{path} must be a {type} statement, but is a {statement['predicateType']}.")
+        raise IntegrityError(
+            f"{path} must be a {type} statement, but is a {statement['predicateType']}."
+        )
     subjects = {subject["name"]: subject["digest"]["sha256"] for subject in statement["subject"]}
     return Statement(subjects, to_json(statement["predicate"]), revoked)
 
@@ -93,10 +105,18 @@ def _signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
     if not any(known.hint == hint for known in keys.public):
         keys.reread()  # Another process may just have made it.
     named = [known for known in keys.public if known.hint == hint]
-    if signer := next((known for known in named if known.role == role or known.state == "revoked"), None):
+    if signer := next(
+        (known for known in named if known.role == role or known.state == "revoked"), None
+    ):
         return signer
-    if not named and not keys.identity(role) and not any(known.role == role for known in keys.public):
-        raise SetupError(f"{keys.folder} has no public key of the {role}. Copy {role}.pub there, or set REPRO_KEYS.")
+    if (
+        not named
+        and not keys.identity(role)
+        and not any(known.role == role for known in keys.public)
+    ):
+        raise SetupError(
+            f"{keys.folder} has no public key of the {role}. Copy {role}.pub there, or set REPRO_KEYS."
+        )
     found = f"the {named[0].role}'s key" if named else f"a key that is not in {keys.folder}"
     raise IntegrityError(f"{path} must be signed with the {role}'s key, but names {found}.")
 

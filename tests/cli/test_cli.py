@@ -7,7 +7,17 @@ import polars as pl
 import pytest
 from projects import Project, finish
 
-from repro_pipelines import Command, Compute, Csv, DeltaSource, Gate, Pipeline, ReproError, Split, fingerprint
+from repro_pipelines import (
+    Command,
+    Compute,
+    Csv,
+    DeltaSource,
+    Gate,
+    Pipeline,
+    ReproError,
+    Split,
+    fingerprint,
+)
 from repro_pipelines.cli import inspecting
 
 
@@ -40,29 +50,45 @@ def test_commands_work_from_a_subfolder_and_print_only_json(project):
 
 
 def test_reading_needs_only_the_store_and_the_public_keys_and_imports_no_dagster(trained, tmp_path):
-    shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key"))
-    environment = os.environ | {"REPRO_STORE": str(trained.store.location), "REPRO_KEYS": str(tmp_path / "public")}
+    shutil.copytree(
+        trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key")
+    )
+    environment = os.environ | {
+        "REPRO_STORE": str(trained.store.location),
+        "REPRO_KEYS": str(tmp_path / "public"),
+    }
     (model,) = trained.models()
     for arguments in (["list"], ["show", model[:6]], ["verify", "toy@production"]):
         command = [sys.executable, "-X", "importtime", "-m", "repro_pipelines", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+        )
         assert model[:12] in done.stdout
         assert " dagster" not in done.stderr and " polars" not in done.stderr
 
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [("zzz", "found none"), ("", "found none"), ("../x@latest", "no pipeline"), ("toy@best", "toy@production or")],
+    [
+        ("zzz", "found none"),
+        ("", "found none"),
+        ("../x@latest", "no pipeline"),
+        ("toy@best", "toy@production or"),
+    ],
 )
 def test_a_model_that_is_not_there_is_named(trained, model, cause):
     trained.repro("show", model).failed(2, cause)
 
 
 def test_an_argument_that_is_not_text_is_refused(project):
-    finish(project.start("impact", "points", "--where", b"city = 'K\xf6ln'", "--json")).failed(2, "not UTF-8")
+    finish(project.start("impact", "points", "--where", b"city = 'K\xf6ln'", "--json")).failed(
+        2, "not UTF-8"
+    )
 
 
-def test_a_long_list_shows_the_newest_and_production_and_says_what_it_leaves_out(trained, monkeypatch):
+def test_a_long_list_shows_the_newest_and_production_and_says_what_it_leaves_out(
+    trained, monkeypatch
+):
     monkeypatch.setattr(inspecting, "_NEWEST", 1)
     for ridge in (1, 2):
         trained.materialize("model", config={"model": {"params": {"ridge": ridge}}})
@@ -74,7 +100,9 @@ def test_a_long_list_shows_the_newest_and_production_and_says_what_it_leaves_out
 
 def test_the_store_follows_a_dotenv_file(project):
     project.write(".env", "REPRO_STORE=../elsewhere")
-    assert project.repro("snapshot", "toy")["table"].startswith(str(project.root.parent / "elsewhere"))
+    assert project.repro("snapshot", "toy")["table"].startswith(
+        str(project.root.parent / "elsewhere")
+    )
     assert project.store.location == project.root.parent / "elsewhere"
 
 
@@ -88,7 +116,10 @@ def test_a_store_bound_only_in_code_is_refused_as_reading_commands_would_miss_it
     ("change", "words"),
     [
         ({"split": "Split(train=0.5, test=0.4)"}, ["assets/toy/pipeline.py, line", "add up to 1"]),
-        ({"above": "import nowhere"}, ["assets/toy/pipeline.py, line 3", "No module named 'nowhere'"]),
+        (
+            {"above": "import nowhere"},
+            ["assets/toy/pipeline.py, line 3", "No module named 'nowhere'"],
+        ),
         ({"above": "def broken(:"}, ["SyntaxError", "pipeline.py, line 3"]),
     ],
 )
@@ -107,7 +138,10 @@ def pipeline(name="p", **changes):
     [
         (lambda: pipeline("../up"), "pipeline name"),
         (lambda: pipeline(sources=[]), "list of sources"),
-        (lambda: pipeline(sources=[DeltaSource("t", "a"), DeltaSource("t", "b")]), "repeats in sources"),
+        (
+            lambda: pipeline(sources=[DeltaSource("t", "a"), DeltaSource("t", "b")]),
+            "repeats in sources",
+        ),
         (lambda: pipeline(target="id"), "target is part of the key"),
         (lambda: pipeline(trainer="assets/p/trainer.py"), "module's name"),
         (lambda: pipeline(params={"weights": {0: 1}}), "JSON"),
@@ -129,11 +163,18 @@ def test_a_declaration_that_cannot_work_is_refused_at_once(declare, cause):
 
 def test_an_ambiguous_csv_file_can_be_answered_for_on_the_command_line(trained):
     trained.write("warehouse/new.csv", "id;x;note\n1;0,5;NA\n2;1,5;N\n")
-    assert "--csv FIELD=VALUE" in trained.repro("fingerprint", "warehouse/new.csv").failed(2, "decimal").stderr
-    trained.repro("fingerprint", "warehouse/new.csv", "--csv", "comma=1").failed(2, "no setting comma")
+    assert (
+        "--csv FIELD=VALUE"
+        in trained.repro("fingerprint", "warehouse/new.csv").failed(2, "decimal").stderr
+    )
+    trained.repro("fingerprint", "warehouse/new.csv", "--csv", "comma=1").failed(
+        2, "no setting comma"
+    )
 
     answers = ("--csv", "decimal=,", "--csv", "nulls=NA")
     expected = fingerprint(pl.DataFrame({"id": [1, 2], "x": [0.5, 1.5], "note": [None, "N"]}))
     assert trained.repro("fingerprint", "warehouse/new.csv", *answers)["fingerprint"] == expected
-    scored = trained.repro("predict", "toy@latest", "--input=warehouse/new.csv", "--out=warehouse/scores", *answers)
+    scored = trained.repro(
+        "predict", "toy@latest", "--input=warehouse/new.csv", "--out=warehouse/scores", *answers
+    )
     assert scored["input_fingerprint"] == expected

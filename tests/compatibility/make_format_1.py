@@ -65,7 +65,9 @@ STEPS = """parent = json.loads((run.warm_start / "model.json").read_text()) if r
     model["steps"] = parent.get("steps", 0) + 1"""
 UNLUCKY = f'model["slope"] += os.path.exists("{FLAG}")'
 JITTER = 'model["slope"] += random.SystemRandom().random() * 1e-5'
-COMMAND = """cd $TRAINING_OUTPUT; echo $TRAINING_SEED > model/seed; echo '{"size": 1}' > metrics.json"""
+COMMAND = (
+    """cd $TRAINING_OUTPUT; echo $TRAINING_SEED > model/seed; echo '{"size": 1}' > metrics.json"""
+)
 SCHEMA = """import pandera.polars as pa
 class Rows(pa.DataFrameModel):
     y: float = pa.Field(ge=0)
@@ -78,14 +80,26 @@ def shell(*command):
 
 def repro(*arguments, code=0):
     command = [sys.executable, "-m", "repro_pipelines", *map(str, arguments), "--json"]
-    done = subprocess.run(command, cwd=ROOT if ROOT.exists() else HOME, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=ROOT if ROOT.exists() else HOME, capture_output=True, text=True
+    )
     assert done.returncode == code, (arguments, done.stdout, done.stderr)
     return json.loads(done.stdout)
 
 
 def materialize(name, *stages):
     selection = ",".join(f"{name}/{stage}" for stage in stages)
-    shell(sys.executable, "-m", "dagster", "asset", "materialize", "-m", "assets.definitions", "--select", selection)
+    shell(
+        sys.executable,
+        "-m",
+        "dagster",
+        "asset",
+        "materialize",
+        "-m",
+        "assets.definitions",
+        "--select",
+        selection,
+    )
 
 
 def write(path, text):
@@ -99,8 +113,12 @@ def commit():
 
 
 def rows(count, negative=()):
-    table = pl.DataFrame({"id": range(count)}).with_columns(x=pl.col("id") / 8, y=pl.col("id") / 4 + pl.col("id") % 3)
-    return table.with_columns(y=pl.when(pl.col("id").is_in(list(negative))).then(-77.5).otherwise("y"))
+    table = pl.DataFrame({"id": range(count)}).with_columns(
+        x=pl.col("id") / 8, y=pl.col("id") / 4 + pl.col("id") % 3
+    )
+    return table.with_columns(
+        y=pl.when(pl.col("id").is_in(list(negative))).then(-77.5).otherwise("y")
+    )
 
 
 def load(name, table):
@@ -120,7 +138,10 @@ def declare(name, source="points", *, fit="", above="", **fields):
     }
     arguments = "".join(f"    {field}={value},\n" for field, value in (usual | fields).items())
     header = f"from datetime import timedelta\nfrom repro_pipelines import *\n{above}"
-    write(f"assets/{name}/pipeline.py", f"{header}\npipeline = Pipeline(\n    {name!r},\n{arguments})\n")
+    write(
+        f"assets/{name}/pipeline.py",
+        f"{header}\npipeline = Pipeline(\n    {name!r},\n{arguments})\n",
+    )
     write(f"assets/{name}/trainer.py", TRAINER.format(fit=fit))
     commit()
 
@@ -211,7 +232,9 @@ def use_every_feature():
     declare("stochastic", fit=JITTER, replay='Stochastic(seeds=range(5), margins={"mae": 0.01})')
     run("stochastic", "stochastic")
 
-    declare("reference", query='"SELECT id, CAST(x AS INTEGER) AS x, y FROM points"', pin='"reference"')
+    declare(
+        "reference", query='"SELECT id, CAST(x AS INTEGER) AS x, y FROM points"', pin='"reference"'
+    )
     run("reference", "reference")
 
     declare("unlucky", fit=UNLUCKY, replay='Tolerance(metrics={"mae": 0}, predictions=0)')
@@ -235,7 +258,17 @@ def use_every_feature():
     run("recalled, open", "open")
     declare("checked", "broken", above=SCHEMA, schema="Rows")
     repro("snapshot", "checked", code=1)
-    repro("recall", "broken", "--from-version", 0, "--where", "y = -77.5", "--reason", "Sensor fault", "--yes")
+    repro(
+        "recall",
+        "broken",
+        "--from-version",
+        0,
+        "--where",
+        "y = -77.5",
+        "--reason",
+        "Sensor fault",
+        "--yes",
+    )
     return named
 
 
@@ -271,16 +304,26 @@ def golden_values(project, named):
             "promoted": status.promoted,
             "experiment": status.experiment,
             "recalled": status.recalled,
-            "rows": hashlib.sha256(repr(project.rows(provenance.model).rows()).encode()).hexdigest(),
-            "predictions": project.load_model(provenance.model).predict(probe).to_list() if can_predict else None,
+            "rows": hashlib.sha256(
+                repr(project.rows(provenance.model).rows()).encode()
+            ).hexdigest(),
+            "predictions": project.load_model(provenance.model).predict(probe).to_list()
+            if can_predict
+            else None,
         }
-    logs = {name: Log.read(project.store, project.keys, name) for name in project.store.children("pipelines")}
+    logs = {
+        name: Log.read(project.store, project.keys, name)
+        for name in project.store.children("pipelines")
+    }
     return {
         "named": named,
         "models": models,
         "logs": {name: [entry.kind for entry in log.entries] for name, log in logs.items()},
         "incidents": {incident.source: incident.id for incident in logs[SHARED].of(Incident)},
-        "impact": {source: sorted(m.model for m in project.impact(source)) for source in ("points", "fixed", "days")},
+        "impact": {
+            source: sorted(m.model for m in project.impact(source))
+            for source in ("points", "fixed", "days")
+        },
         "files": project.audit().files,
     }
 
@@ -296,8 +339,14 @@ def main(output):
     shutil.rmtree(HOME, ignore_errors=True)
     (HOME / "dagster").mkdir(parents=True)
     (HOME / "dagster/dagster.yaml").write_text("telemetry: {enabled: false}\n")
-    os.environ |= {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-    os.environ |= {"REPRO_KEYS": str(HOME / "keys"), "REPRO_USER": "test", "DAGSTER_HOME": str(HOME / "dagster")}
+    os.environ |= {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+    os.environ |= {
+        "REPRO_KEYS": str(HOME / "keys"),
+        "REPRO_USER": "test",
+        "DAGSTER_HOME": str(HOME / "dagster"),
+    }
     os.environ |= {"SHOP_URL": "sqlite:///warehouse/shop.db"}
     repro("init", ROOT)
     named = use_every_feature()
@@ -305,7 +354,9 @@ def main(output):
     claim_an_image(project)
     audit = project.audit()
     assert (audit.problems, audit.orphans) == ([], []), audit
-    (output / "format-1.json").write_text(json.dumps(golden_values(project, named), indent=1, sort_keys=True) + "\n")
+    (output / "format-1.json").write_text(
+        json.dumps(golden_values(project, named), indent=1, sort_keys=True) + "\n"
+    )
     with tarfile.open(output / "format-1.tar.xz", "w:xz") as archive:
         for name in ("project", "keys"):
             archive.add(HOME / name, name, filter=without_owner)

@@ -59,4 +59,6 @@ def reference_fingerprint(rows, fields):
     digests = sorted(sha256(_encoded({name: row[name] for name in names})).digest() for row in rows)
     header = json.dumps([[name, fields[name]] for name in names], separators=(",", ":")).encode()
     groups = (sha256(b"".join(d for d in digests if d[0] == byte)).digest() for byte in range(256))
-    return sha256(b"repro-pipelines fingerprint 1\n" + sha256(header).digest() + b"".join(groups)).hexdigest()
+    return sha256(
+        b"repro-pipelines fingerprint 1\n" + sha256(header).digest() + b"".join(groups)
+    ).hexdigest()

@@ -21,9 +21,13 @@ def test_three_rows_in_any_order_give_one_fingerprint_and_a_fourth_changes_it():
 
 
 def test_the_golden_vectors_hold():
-    assert fingerprint(pl.DataFrame(THREE)) == "29d8ea41241e25ed4832d4ad52b5b9acf2eba2d2826d6a04364821adfe72c6bb"
     assert (
-        fingerprint(pl.DataFrame(THREE).clear()) == "484ef15a799c226eb3d511eae51339ec3d40a8c3b8490a65789cb48cd66bb2f9"
+        fingerprint(pl.DataFrame(THREE))
+        == "29d8ea41241e25ed4832d4ad52b5b9acf2eba2d2826d6a04364821adfe72c6bb"
+    )
+    assert (
+        fingerprint(pl.DataFrame(THREE).clear())
+        == "484ef15a799c226eb3d511eae51339ec3d40a8c3b8490a65789cb48cd66bb2f9"
     )
 
 
@@ -97,7 +101,11 @@ def test_tables_that_differ_have_different_fingerprints(one, other):
 
 @pytest.mark.parametrize(
     ("value", "cause"),
-    [([1, 2], "found a list"), (pl.DataFrame({"a": [object()]}), "Object"), (pl.DataFrame(), "no columns")],
+    [
+        ([1, 2], "found a list"),
+        (pl.DataFrame({"a": [object()]}), "Object"),
+        (pl.DataFrame(), "no columns"),
+    ],
 )
 def test_what_is_not_a_table_is_refused(value, cause):
     with pytest.raises(ReproError, match=cause):

@@ -38,14 +38,18 @@ def some_column(r, size, depth=0):
     elif kind == "struct":
         column = pl.DataFrame({name: some_column(r, size, depth + 1) for name in "ba"}).to_struct()
     else:
-        pairs = pl.DataFrame({"row": sorted([*range(size)] * 2), "item": some_column(r, size * 2, depth + 1)})
+        pairs = pl.DataFrame(
+            {"row": sorted([*range(size)] * 2), "item": some_column(r, size * 2, depth + 1)}
+        )
         column = pairs.group_by("row", maintain_order=True).agg("item")["item"]
         column = (
             column.list.to_array(2)
             if kind == "array"
             else column.list.head(pl.lit(pl.Series(r.choices(range(3), k=size))))
         )
-    return column.gather(pl.Series([None if r.random() < 0.2 else row for row in range(size)], dtype=pl.UInt32))
+    return column.gather(
+        pl.Series([None if r.random() < 0.2 else row for row in range(size)], dtype=pl.UInt32)
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -55,12 +59,21 @@ def test_a_random_table_round_trips_ignores_order_and_shows_every_changed_cell(s
     found = fingerprint(rows)
 
     back = tables.read(store, write(store, rows)[1])
-    assert back.schema == rows.schema and repr(back.to_dicts()) == repr(rows.to_dicts()) and fingerprint(back) == found
-    assert fingerprint(rows.sample(fraction=1, shuffle=True, seed=seed)[r.sample(rows.columns, 5)]) == found
+    assert (
+        back.schema == rows.schema
+        and repr(back.to_dicts()) == repr(rows.to_dicts())
+        and fingerprint(back) == found
+    )
+    assert (
+        fingerprint(rows.sample(fraction=1, shuffle=True, seed=seed)[r.sample(rows.columns, 5)])
+        == found
+    )
     assert fingerprint(pl.concat([rows, rows[3]])) != found
     for name in rows.columns[1:]:
         for row, other in (r.sample(range(12), 2) for _ in range(4)):
-            changed = rows.with_columns(rows[name].gather([other if n == row else n for n in range(12)]))
+            changed = rows.with_columns(
+                rows[name].gather([other if n == row else n for n in range(12)])
+            )
             assert (fingerprint(changed) == found) == (
                 repr(rows[name].to_list()[row]) == repr(rows[name].to_list()[other])
             )
@@ -79,7 +92,9 @@ def test_every_type_reaches_the_trainer_as_the_query_gave_it(project):
 
 
 def test_category_codes_do_not_depend_on_how_the_rows_arrived(project):
-    project.write_source(project.some_rows().with_columns(kind=(pl.col("id") * 7 % 10).cast(pl.String)))
+    project.write_source(
+        project.some_rows().with_columns(kind=(pl.col("id") * 7 % 10).cast(pl.String))
+    )
     weights = set()
     for descending in (False, True):
         project.declare(

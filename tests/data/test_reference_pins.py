@@ -17,7 +17,9 @@ def referenced(project):
 
 
 def test_a_reference_stores_no_rows_and_replays_from_the_sources_history(referenced):
-    assert referenced.first["promoted"] and referenced.first["fingerprint"] == fingerprint(referenced.some_rows())
+    assert referenced.first["promoted"] and referenced.first["fingerprint"] == fingerprint(
+        referenced.some_rows()
+    )
     assert referenced.stored("tables/toy/snapshots") == []
     referenced.write_source(referenced.some_rows(range(5)))
     assert referenced.repro("replay", "toy@latest")["verdict"] == "PASS"
@@ -26,7 +28,9 @@ def test_a_reference_stores_no_rows_and_replays_from_the_sources_history(referen
 
 def vacuumed(project):
     project.write_source(project.some_rows(range(5)))
-    DeltaTable(project.root / "warehouse/points").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    DeltaTable(project.root / "warehouse/points").vacuum(
+        0, dry_run=False, enforce_retention_duration=False
+    )
 
 
 def recreated(project):
@@ -57,12 +61,17 @@ def test_a_replay_whose_rows_are_not_to_be_had_is_an_error_with_the_cause(refere
         ({"query": "lambda points: points"}, "needs a SQL query"),
         ({"query": '"SELECT *, NOW() AS at FROM points"'}, "reads the clock"),
         ({"query": '"SELECT * FROM points LIMIT 50"'}, "not stable"),
-        ({"query": '"SELECT id % 20 AS id, AVG(x) AS x, AVG(y) AS y FROM points GROUP BY 1"'}, "not stable"),
+        (
+            {"query": '"SELECT id % 20 AS id, AVG(x) AS x, AVG(y) AS y FROM points GROUP BY 1"'},
+            "not stable",
+        ),
     ],
 )
 def test_what_could_not_be_had_again_is_refused(project, change, cause):
     project.write_source(
-        project.some_rows(range(20_000)).with_columns(x=np.random.default_rng(0).lognormal(0, 9, 20_000))
+        project.some_rows(range(20_000)).with_columns(
+            x=np.random.default_rng(0).lognormal(0, 9, 20_000)
+        )
     )
     project.declare(pin='"reference"', **change)
     project.repro("snapshot", "toy").failed(2, cause)

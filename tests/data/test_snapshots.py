@@ -50,25 +50,37 @@ def test_a_new_source_version_with_the_same_rows_is_recorded_and_stores_no_rows(
 
 
 @pytest.mark.parametrize(
-    "query", ['"SELECT *, NOW() AS at FROM points"', "lambda points: points.with_columns(at=time())"]
+    "query",
+    ['"SELECT *, NOW() AS at FROM points"', "lambda points: points.with_columns(at=time())"],
 )
 def test_a_query_that_can_read_the_clock_always_runs(project, query):
     project.declare(query=query, above="from time import time")
-    assert project.repro("snapshot", "toy")["fingerprint"] != project.repro("snapshot", "toy")["fingerprint"]
+    assert (
+        project.repro("snapshot", "toy")["fingerprint"]
+        != project.repro("snapshot", "toy")["fingerprint"]
+    )
 
 
 def test_a_file_source_is_read_again_when_its_bytes_change(project):
     project.declare(sources='[FileSource("points", "warehouse/*.csv")]')
     for count in (30, 40):
         project.some_rows(range(count)).write_csv(project.root / "warehouse/points.csv")
-        assert project.repro("snapshot", "toy")["fingerprint"] == fingerprint(project.some_rows(range(count)))
+        assert project.repro("snapshot", "toy")["fingerprint"] == fingerprint(
+            project.some_rows(range(count))
+        )
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"query": '"SELECT id % 98 AS id, x, y FROM points"'}, ["must be unique", "2 duplicate", "0, 1"]),
-        ({"query": '"SELECT NULLIF(id, 5) AS id, x, y FROM points"'}, ["Key id is null in 1 of 100"]),
+        (
+            {"query": '"SELECT id % 98 AS id, x, y FROM points"'},
+            ["must be unique", "2 duplicate", "0, 1"],
+        ),
+        (
+            {"query": '"SELECT NULLIF(id, 5) AS id, x, y FROM points"'},
+            ["Key id is null in 1 of 100"],
+        ),
         ({"query": '"SELECT * FROM points WHERE id < 0"'}, ["empty"]),
         ({"query": '"SELEKT 1"'}, ["The query", "SELEKT"]),
         ({"query": '"SELECT id, nope FROM points"'}, ["The query", "nope"]),
@@ -79,11 +91,19 @@ def test_a_file_source_is_read_again_when_its_bytes_change(project):
         ({"query": "\"SELECT * FROM read_csv('x.csv')\""}, ["FileSource"]),
         ({"query": "lambda points: 1 / 0"}, ["assets/toy/pipeline.py, line", "division by zero"]),
         ({"query": "lambda points: None"}, ["must return a Polars frame"]),
-        ({"sources": '[DeltaSource("points", "warehouse/gone")]'}, ["Source points is missing", "gone"]),
-        ({"sources": '[FileSource("points", "gone.csv")]'}, ["Source points is missing", "gone.csv"]),
+        (
+            {"sources": '[DeltaSource("points", "warehouse/gone")]'},
+            ["Source points is missing", "gone"],
+        ),
+        (
+            {"sources": '[FileSource("points", "gone.csv")]'},
+            ["Source points is missing", "gone.csv"],
+        ),
     ],
 )
-def test_rows_that_cannot_be_trained_on_give_one_clear_error_and_change_nothing(trained, change, words):
+def test_rows_that_cannot_be_trained_on_give_one_clear_error_and_change_nothing(
+    trained, change, words
+):
     before = trained.stored("**/*")
     trained.declare(**change)
     answer = trained.repro("run", "toy").failed(2, *words)
@@ -111,7 +131,9 @@ def test_a_snapshot_that_failed_its_schema_shows_its_rows_and_is_never_trained_o
     assert "needs toy/folds" in failure(project.materialize("model"))
     project.repro("run", "toy").failed(1, "row -7: x fails")
     project.declare()
-    project.repro("run", "toy", "--snapshot", made(result, "snapshot")["fingerprint"][:12]).failed(1, "row -7")
+    project.repro("run", "toy", "--snapshot", made(result, "snapshot")["fingerprint"][:12]).failed(
+        1, "row -7"
+    )
     assert project.models() == []
 
 
@@ -138,7 +160,9 @@ def test_a_schema_of_built_in_checks_lets_the_snapshot_be_reused(project):
 
 
 def test_a_schema_that_would_hide_bad_rows_by_dropping_them_is_refused(project):
-    project.declare(schema="Rows", above=SCHEMA + "    class Config:\n        drop_invalid_rows = True\n")
+    project.declare(
+        schema="Rows", above=SCHEMA + "    class Config:\n        drop_invalid_rows = True\n"
+    )
     project.repro("snapshot", "toy").failed(2, "drop_invalid_rows")
 
 

@@ -35,7 +35,11 @@ if "DIE_AFTER" in os.environ:
 @pytest.fixture(params=["disk", "s3"])
 def stores(request, tmp_path):
     """Where stores go."""
-    return str(tmp_path) if request.param == "disk" else request.getfixturevalue("s3") and "s3://bucket"
+    return (
+        str(tmp_path)
+        if request.param == "disk"
+        else request.getfixturevalue("s3") and "s3://bucket"
+    )
 
 
 def killed_after(write, project, *arguments):
@@ -56,7 +60,9 @@ def test_a_run_killed_after_any_write_is_completed_by_the_next(project, stores, 
     assert write > 25
 
 
-def test_a_retraining_killed_after_any_write_leaves_production_whole_and_the_folds_as_they_were(project, tmp_path):
+def test_a_retraining_killed_after_any_write_leaves_production_whole_and_the_folds_as_they_were(
+    project, tmp_path
+):
     project.declare(above=DIES_AT_A_WRITE)
     first = project.repro("run", "toy")["model"]
     folds = project.rows_of(first)["id", "fold"]
@@ -71,7 +77,9 @@ def test_a_retraining_killed_after_any_write_leaves_production_whole_and_the_fol
     assert write > 20
 
 
-def test_a_collection_killed_after_any_write_loses_nothing_and_is_completed_by_the_next(trained, tmp_path, monkeypatch):
+def test_a_collection_killed_after_any_write_loses_nothing_and_is_completed_by_the_next(
+    trained, tmp_path, monkeypatch
+):
     trained.repro("run", "toy", "--set", "ridge=3")
     for size in (90, 80):
         trained.write_source(trained.some_rows(range(size)))
@@ -99,7 +107,8 @@ def test_eight_runs_beside_gc_lose_and_mix_nothing(project, stores, monkeypatch)
         project.repro("snapshot", name)
     names = ["toy"] * 6 + ["twin"] * 2
     runs = [
-        project.start("run", name, "--json", env=os.environ | {"LEFT_OUT": str(n % 5)}) for n, name in enumerate(names)
+        project.start("run", name, "--json", env=os.environ | {"LEFT_OUT": str(n % 5)})
+        for n, name in enumerate(names)
     ]
     while any(run.poll() is None for run in runs):
         assert (collected := project.repro("gc", "--delete")).code == 0, collected
@@ -108,16 +117,26 @@ def test_eight_runs_beside_gc_lose_and_mix_nothing(project, stores, monkeypatch)
     assert [(answer.code, answer["verdict"]) for answer in answers] == [(0, "PASS")] * 8, answers
     rows = [project.rows_of(answer["model"]) for answer in answers]
     assert [set(range(8)) - set(found["id"] % 8) for found in rows] == [{n % 5} for n in range(8)]
-    assert pl.concat(rows[:6])["id", "fold"].n_unique() == 100 and answers[0]["model"] == answers[5]["model"]
+    assert (
+        pl.concat(rows[:6])["id", "fold"].n_unique() == 100
+        and answers[0]["model"] == answers[5]["model"]
+    )
     promotions = project.log().of(Promotion)
-    assert [entry.candidate for entry in promotions] == sorted(entry.candidate for entry in promotions)
-    assert [entry.replaces for entry in promotions] == [None, *(entry.model for entry in promotions[:-1])]
+    assert [entry.candidate for entry in promotions] == sorted(
+        entry.candidate for entry in promotions
+    )
+    assert [entry.replaces for entry in promotions] == [
+        None,
+        *(entry.model for entry in promotions[:-1]),
+    ]
     assert project.repro("gc", "--delete").code == 0 and project.repro("audit")["problems"] == []
 
 
 def test_a_full_disk_gives_a_clear_error_and_a_retry_succeeds(project, tmp_path, monkeypatch):
     (disk := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk], capture_output=True
+    ).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
     try:
         monkeypatch.setenv("REPRO_STORE", str(disk))
@@ -130,8 +149,12 @@ def test_a_full_disk_gives_a_clear_error_and_a_retry_succeeds(project, tmp_path,
         subprocess.run(["umount", disk], check=True)
 
 
-@pytest.mark.parametrize(("lost", "cause"), [("on_s3", "s3://bucket/store"), ("on_postgres", "database")])
-def test_a_service_that_goes_mid_run_gives_a_clear_error_and_a_retry_succeeds(project, request, lost, cause):
+@pytest.mark.parametrize(
+    ("lost", "cause"), [("on_s3", "s3://bucket/store"), ("on_postgres", "database")]
+)
+def test_a_service_that_goes_mid_run_gives_a_clear_error_and_a_retry_succeeds(
+    project, request, lost, cause
+):
     service = request.getfixturevalue(lost)
     project.declare(fit="print('fitting'); time.sleep(2)")
     with project.start("run", "toy", "--json") as process:
@@ -143,6 +166,8 @@ def test_a_service_that_goes_mid_run_gives_a_clear_error_and_a_retry_succeeds(pr
             service.start()
     answer.failed(2, cause)
     assert (
-        "Traceback" not in answer.stderr and project.repro("audit")["problems"] == [] and project.production() is None
+        "Traceback" not in answer.stderr
+        and project.repro("audit")["problems"] == []
+        and project.production() is None
     )
     assert project.repro("run", "toy")["promoted"]

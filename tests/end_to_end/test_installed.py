@@ -40,13 +40,24 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     assert (demo["added"], demo["changed"], demo["changed_fold"]) == (340, 12, 0)
     assert (demo["replay"]["model"], demo["replay"]["verdict"]) == (first["model"], "PASS")
     parts = demo["comparison"]["metrics"]["auc"]["parts"]
-    assert parts["recipe"]["high"] < 0 and abs(parts["data"]["value"]) < abs(parts["recipe"]["value"])
+    assert parts["recipe"]["high"] < 0 and abs(parts["data"]["value"]) < abs(
+        parts["recipe"]["value"]
+    )
     (affected,) = demo["impact"]["models"]
-    assert (affected["model"], affected["promoted"], affected["affected"]) == (demo["runs"][2]["model"], True, "yes")
+    assert (affected["model"], affected["promoted"], affected["affected"]) == (
+        demo["runs"][2]["model"],
+        True,
+        "yes",
+    )
     listed = json.loads(output(demo["project"], programs / "repro", "list", "--json"))["models"]
-    assert [(model["promoted"], model["recalled"]) for model in listed[:2]] == [(True, False), (False, True)]
+    assert [(model["promoted"], model["recalled"]) for model in listed[:2]] == [
+        (True, False),
+        (False, True),
+    ]
     assert demo["ui"].endswith("repro ui")
-    importable = "import importlib.util as u; print(u.find_spec('assets'), u.find_spec('resources'))"
+    importable = (
+        "import importlib.util as u; print(u.find_spec('assets'), u.find_spec('resources'))"
+    )
     assert output(tmp_path, programs / "python", "-c", importable) == "None None\n"
     assert list(tmp_path.glob("environment/lib/*/site-packages/repro_pipelines/py.typed"))
 

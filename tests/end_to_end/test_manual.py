@@ -27,11 +27,17 @@ def follow(folder, *blocks):
     """Type the README's example into a shell, and then these blocks."""
     section = PAGES[ROOT / "README.md"].partition("## Your own pipeline")[2].partition("\n## ")[0]
     script = [
-        code if language == "sh" else f"cat > {code.splitlines()[0].removeprefix('# ')} <<'END'\n{code}END"
+        code
+        if language == "sh"
+        else f"cat > {code.splitlines()[0].removeprefix('# ')} <<'END'\n{code}END"
         for language, code in re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
     ]
-    identity = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
-    environment = os.environ | identity | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    identity = {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+    environment = (
+        os.environ | identity | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    )
     shell = ["bash", "-e", "-o", "pipefail", "-c", "\n".join([*script, *blocks])]
     subprocess.run(shell, cwd=folder, env=environment, check=True)
     return Project(folder / "wines")
@@ -39,24 +45,37 @@ def follow(folder, *blocks):
 
 def test_the_readme_takes_a_new_user_to_a_promoted_model(tmp_path):
     project = follow(tmp_path)
-    subprocess.run([sys.executable, "-c", *examples("commands", "python")], cwd=project.root, check=True)
+    subprocess.run(
+        [sys.executable, "-c", *examples("commands", "python")], cwd=project.root, check=True
+    )
     shown = project.repro("show", "quality@production")
     assert (shown["rows"], shown["verdict"]) == (1000, "PASS")
 
 
 @pytest.mark.slow
 def test_the_tutorial_goes_on_from_there_and_each_command_prints_what_its_comment_says(tmp_path):
-    blocks = [re.sub(r" +# (.*)", r" | tee /dev/stderr | grep -F '\1'", block) for block in examples("tutorial", "sh")]
+    blocks = [
+        re.sub(r" +# (.*)", r" | tee /dev/stderr | grep -F '\1'", block)
+        for block in examples("tutorial", "sh")
+    ]
     log = follow(tmp_path, *blocks).log("quality")
     decided = [entry for entry in log.entries if entry.kind != "verdict"]
-    assert [entry.kind for entry in decided] == [*["promotion"] * 3, "rollback", "promotion", "recall", "promotion"]
+    assert [entry.kind for entry in decided] == [
+        *["promotion"] * 3,
+        "rollback",
+        "promotion",
+        "recall",
+        "promotion",
+    ]
     assert log.production.model == decided[1].model
 
 
 def test_the_launchpads_config_is_valid(project):
     launchpad = yaml.safe_load(examples("dagster", "yaml")[0].replace("NAME", "toy"))
     with project.dagster() as (definitions, _):
-        assert dg.validate_run_config(definitions.resolve_implicit_global_asset_job_def(), launchpad)["ops"]
+        assert dg.validate_run_config(
+            definitions.resolve_implicit_global_asset_job_def(), launchpad
+        )["ops"]
 
 
 def test_the_example_for_an_existing_project_and_the_component_both_train(project):
@@ -66,18 +85,35 @@ def test_the_example_for_an_existing_project_and_the_component_both_train(projec
     trainer = (project.root / "assets/toy/trainer.py").read_text()
     project.write("assets/churn/trainer.py", trainer.replace('run.params["ridge"]', "0"))
     project.commit()
-    assert made(project.materialize("snapshot", "folds", "model", name="churn"), "model")["dagster/row_count"] == 80
+    assert (
+        made(project.materialize("snapshot", "folds", "model", name="churn"), "model")[
+            "dagster/row_count"
+        ]
+        == 80
+    )
 
     project.write("assets/definitions.py", own + examples("dagster", "python")[0])
     assert project.repro("run", "toy")["promoted"]
 
 
 def test_every_declaration_in_the_text_can_be_made():
-    names = {name: getattr(repro_pipelines, name) for name in repro_pipelines.__all__} | vars(datetime)
-    kinds = "Split|TimeSplit|Tolerance|Stochastic|Compute|Schedule|Command|Csv|DeltaSource|FileSource"
-    found = [code for text in PAGES.values() for code in re.findall(rf"`(?:\w+=)?((?:{kinds})\([^`]*\))`", text)]
+    names = {name: getattr(repro_pipelines, name) for name in repro_pipelines.__all__} | vars(
+        datetime
+    )
+    kinds = (
+        "Split|TimeSplit|Tolerance|Stochastic|Compute|Schedule|Command|Csv|DeltaSource|FileSource"
+    )
+    found = [
+        code
+        for text in PAGES.values()
+        for code in re.findall(rf"`(?:\w+=)?((?:{kinds})\([^`]*\))`", text)
+    ]
     # An ellipsis stands for the usual arguments, and a signature is no example.
-    usual = {"TimeSplit": 'time="day", test=date(2026, 3, 1)', "Split": "train=0.8, test=0.2", "FileSource": '"t", "t"'}
+    usual = {
+        "TimeSplit": 'time="day", test=date(2026, 3, 1)',
+        "Split": "train=0.8, test=0.2",
+        "FileSource": '"t", "t"',
+    }
     declared = [
         eval(code.replace("...", usual.get(code.partition("(")[0], "")), names)
         for code in found
@@ -87,7 +123,11 @@ def test_every_declaration_in_the_text_can_be_made():
 
 
 def test_every_command_in_the_text_exists_with_its_options():
-    shown = [line for text in PAGES.values() for line in re.findall(r"(?:^|`)repro ([a-z][^`\n|#]*)", text, re.M)]
+    shown = [
+        line
+        for text in PAGES.values()
+        for line in re.findall(r"(?:^|`)repro ([a-z][^`\n|#]*)", text, re.M)
+    ]
     for line in shown:
         command, words = repro, shlex.split(line.replace("[", "").replace("]", ""))
         while isinstance(command, click.Group) and words:
@@ -98,12 +138,20 @@ def test_every_command_in_the_text_exists_with_its_options():
 
 
 def test_the_manual_names_every_command_and_field_and_its_links_lead_somewhere():
-    assert [name for name in repro.commands if f"repro {name}" not in PAGES[ROOT / "docs/commands.md"]] == []
+    assert [
+        name for name in repro.commands if f"repro {name}" not in PAGES[ROOT / "docs/commands.md"]
+    ] == []
     declared = [field.name for field in fields(Pipeline) if field.name != "declared_in"]
     assert [name for name in declared if f"`{name}`" not in PAGES[ROOT / "docs/pipelines.md"]] == []
     for page, text in PAGES.items():
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
             target = (page.parent / path).resolve() if path else page
             headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.MULTILINE)
-            anchors = ["", *(re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings)]
+            anchors = [
+                "",
+                *(
+                    re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
+                    for heading in headings
+                ),
+            ]
             assert target.exists() and anchor in anchors, (page, path, anchor)

@@ -29,11 +29,24 @@ def test_a_baked_project_trains_without_git_and_refuses_changed_files(project):
 @pytest.mark.parametrize("lock", ["requirements.txt", "pylock.toml"])
 def test_a_project_without_uv_gives_a_hashed_lock(project, lock):
     project.write("wanted.in", "polars")
-    run_uv(project.root, "pip", "compile", "wanted.in", "--generate-hashes", "--python", sys.executable, "-o", lock)
+    run_uv(
+        project.root,
+        "pip",
+        "compile",
+        "wanted.in",
+        "--generate-hashes",
+        "--python",
+        sys.executable,
+        "-o",
+        lock,
+    )
     project.git("rm", "-q", "uv.lock", "pyproject.toml")
     project.commit()
     assert project.repro("run", "toy")["promoted"]
-    assert "scikit-learn" not in project.repro("show", "toy@production")["provenance"]["runtime"]["installed"]
+    assert (
+        "scikit-learn"
+        not in project.repro("show", "toy@production")["provenance"]["runtime"]["installed"]
+    )
 
 
 def test_requirements_without_hashes_are_refused(project):
@@ -53,7 +66,9 @@ def test_paths_with_spaces_quotes_and_other_letters_work(project, tmp_path):
     odd = Project(project.root.rename(tmp_path / 'Zoë\'s "new" 50% #1 [a]'))
     shutil.move(odd.root / "warehouse/points", odd.root / "warehouse/it's ünï ..x")
     path = "warehouse/../warehouse/it's ünï ..x"
-    odd.declare(sources=f"[DeltaSource('points', {path!r})]", fit='(run.model_dir / "it\'s ü ..").touch()')
+    odd.declare(
+        sources=f"[DeltaSource('points', {path!r})]", fit='(run.model_dir / "it\'s ü ..").touch()'
+    )
     answer = odd.repro("run", "toy")
     assert answer["promoted"], answer
     assert odd.repro("audit")["ok"]
@@ -61,7 +76,11 @@ def test_paths_with_spaces_quotes_and_other_letters_work(project, tmp_path):
 
 @pytest.mark.parametrize(
     "change",
-    [{"code": '["../elsewhere"]'}, {"inputs": '{"../up": "uv.lock"}'}, {"sources": '[DeltaSource("../t", "t")]'}],
+    [
+        {"code": '["../elsewhere"]'},
+        {"inputs": '{"../up": "uv.lock"}'},
+        {"sources": '[DeltaSource("../t", "t")]'},
+    ],
 )
 def test_a_name_or_path_that_would_leave_its_place_is_refused(project, change):
     project.declare(**change)
@@ -71,15 +90,22 @@ def test_a_name_or_path_that_would_leave_its_place_is_refused(project, change):
 def test_users_text_is_never_given_to_dagster_as_markdown(project):
     text = "![x](//example.org/x) <b>*bold*</b>"
     project.declare(
-        params=repr({"ridge": 0, "note": text}), query=repr(f"SELECT *, '{text}' AS \"{text}\" FROM points")
+        params=repr({"ridge": 0, "note": text}),
+        query=repr(f"SELECT *, '{text}' AS \"{text}\" FROM points"),
     )
     result = project.materialize("snapshot", "folds", "model", "replay", "production")
     events = [event.materialization for event in result.get_asset_materialization_events()]
     shown = [*events, *result.get_asset_check_evaluations()]
     assert text in str(made(result, "model")["params"])
-    assert not any(type(entry).__name__.startswith("Markdown") for event in shown for entry in event.metadata.values())
+    assert not any(
+        type(entry).__name__.startswith("Markdown")
+        for event in shown
+        for entry in event.metadata.values()
+    )
     with project.dagster() as (definitions, _):
-        assert text not in str([item.description for item in (*definitions.resolve_all_asset_specs(), *shown)])
+        assert text not in str(
+            [item.description for item in (*definitions.resolve_all_asset_specs(), *shown)]
+        )
 
 
 def test_builder_and_verifier_each_define_their_own_half(project, monkeypatch):
@@ -114,7 +140,9 @@ def test_nothing_that_a_person_names_is_written_into_the_store(trained):
     before, inside = trained.stored("**/*"), "warehouse/../.repro/store/mine"
     trained.repro("export", "toy@latest", inside).failed(2, "inside the store")
     trained.repro("rows", "toy@latest", "--out", f"{inside}.parquet").failed(2, "inside the store")
-    trained.repro("predict", "toy@latest", "--input=warehouse/new.parquet", "--out", inside).failed(2, "inside the")
+    trained.repro("predict", "toy@latest", "--input=warehouse/new.parquet", "--out", inside).failed(
+        2, "inside the"
+    )
     assert trained.stored("**/*") == before
 
 
@@ -126,5 +154,7 @@ def test_a_reason_cannot_add_a_line_to_the_history_or_drive_the_terminal(trained
 
 def test_the_stack_refuses_a_path_that_docker_would_misread(tmp_path):
     (folder := tmp_path / 'a "b":c').mkdir()
-    done = subprocess.run([Path(__file__).parents[2] / "deploy/up", folder], capture_output=True, text=True)
+    done = subprocess.run(
+        [Path(__file__).parents[2] / "deploy/up", folder], capture_output=True, text=True
+    )
     assert done.returncode == 2 and "cannot mount" in done.stderr

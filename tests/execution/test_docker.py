@@ -40,13 +40,18 @@ DECLARED = {
 
 
 def containers_left():
-    return docker.from_env().containers.list(all=True, filters={"label": containers.LABEL}, ignore_removed=True)
+    return docker.from_env().containers.list(
+        all=True, filters={"label": containers.LABEL}, ignore_removed=True
+    )
 
 
 @pytest.fixture(scope="module")
 def _built(base_image, need, _template, tmp_path_factory):
     folder = tmp_path_factory.mktemp("docker")
-    with services.registry(need("docker-registry"), folder) as registry, pytest.MonkeyPatch.context() as patch:
+    with (
+        services.registry(need("docker-registry"), folder) as registry,
+        pytest.MonkeyPatch.context() as patch,
+    ):
         repository = f"127.0.0.1:{registry.port}/training"
         for name, value in {
             "PATH": f"{os.environ['PATH']}:{Path(need('cosign')).parent}",
@@ -77,14 +82,21 @@ def built(_built, tmp_path):
 
 
 def test_a_signed_image_trains_and_replays_locked_down_and_the_manifest_binds_it(built):
-    assert built.repro("image", "build", "toy") == built.image and "@sha256:" in built.image["reference"]
+    assert (
+        built.repro("image", "build", "toy") == built.image
+        and "@sha256:" in built.image["reference"]
+    )
     built.repro("policy", "--set", "require_image=true")
     assert built.repro("run", "toy")["promoted"] and containers_left() == []
 
     shown = built.repro("show", "toy@production")
-    assert shown["provenance"]["spec"]["image"] == built.image and built.image["platform"].startswith("linux/")
+    assert shown["provenance"]["spec"]["image"] == built.image and built.image[
+        "platform"
+    ].startswith("linux/")
     ran = [*shown["provenance"]["runtime"]["containers"], *shown["replay"]["runtime"]["containers"]]
-    assert len({container["id"] for container in ran}) == 4 and {container["exit_status"] for container in ran} == {0}
+    assert len({container["id"] for container in ran}) == 4 and {
+        container["exit_status"] for container in ran
+    } == {0}
     evidence = json.loads(built.store.get(f"blobs/{built.image['evidence']}"))
     assert evidence["registry"]["digest"] in built.image["reference"] and evidence["signatures"]
     assert built.repro("audit")["problems"] == []
@@ -120,7 +132,9 @@ def test_a_digest_that_has_drifted_or_another_key_blocks_the_replay(built, tmp_p
     digest = built.image["reference"].rpartition(":")[2]
     # An engine that has the image already has checked it against the digest. A verifier elsewhere must pull it.
     docker.from_env().images.get(built.image["reference"]).remove(force=True)
-    manifest = built.scratch / f"registry/docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
+    manifest = (
+        built.scratch / f"registry/docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
+    )
     subprocess.run(["cosign", "generate-key-pair"], cwd=tmp_path, check=True, capture_output=True)
     for file, changed, cause in (
         (manifest, manifest.read_bytes().replace(b"  ", b" \t", 1), digest),
@@ -149,7 +163,9 @@ def test_a_cancelled_or_killed_run_leaves_no_container(built, how):
     with built.start("run", "toy", "--set", "sleep=200") as process:
         assert "| sleeping\n" in process.stderr
         (container,) = containers_left()
-        assert container.attrs["HostConfig"]["PidsLimit"] and container.attrs["HostConfig"]["Memory"]
+        assert (
+            container.attrs["HostConfig"]["PidsLimit"] and container.attrs["HostConfig"]["Memory"]
+        )
         process.send_signal(how)
         process.communicate()
     eventually(lambda: containers_left() == [], 20)

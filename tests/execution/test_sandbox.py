@@ -29,7 +29,9 @@ def test_a_trainer_that_reads_an_undeclared_file_is_not_promoted(project):
     assert project.models() == []
 
 
-def test_a_trainer_reaches_no_key_store_or_secret_and_cannot_change_its_inputs(project, monkeypatch):
+def test_a_trainer_reaches_no_key_store_or_secret_and_cannot_change_its_inputs(
+    project, monkeypatch
+):
     monkeypatch.setenv("DATABASE_PASSWORD", "hunter2")
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as shared:
         closed = [project.keys.folder / "builder.key", project.root / "uv.lock", shared.name]
@@ -62,7 +64,9 @@ def test_a_trainer_that_opens_a_connection_is_not_promoted(project, kind):
 
 
 @pytest.mark.parametrize("abi", sorted({1, min(4, sandbox.landlock_abi()), sandbox.landlock_abi()}))
-def test_a_unix_socket_outside_is_closed_to_the_trainer_on_old_and_new_kernels(project, monkeypatch, abi):
+def test_a_unix_socket_outside_is_closed_to_the_trainer_on_old_and_new_kernels(
+    project, monkeypatch, abi
+):
     monkeypatch.setattr(sandbox, "landlock_abi", lambda: abi)
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{folder}/s")
@@ -89,12 +93,17 @@ def test_process_pools_run_confined(project, monkeypatch, old_and_restricted):
         monkeypatch.setattr(local, "_can_mount", lambda: False)
     project.declare(compute="Compute(workers=2)", fit=POOLS)
     assert project.repro("run", "toy")["promoted"]
-    assert ("shared /dev/shm" in project.log().verdicts[0].runtime.confinement) == (not local._can_mount())
+    assert ("shared /dev/shm" in project.log().verdicts[0].runtime.confinement) == (
+        not local._can_mount()
+    )
 
 
 def test_a_timeout_ends_the_whole_process_tree(project):
     marker = uuid4().hex
-    project.declare(compute="Compute(timeout_s=3)", fit=f"{leave_a_daemon(marker)}; print('left'); time.sleep(100)")
+    project.declare(
+        compute="Compute(timeout_s=3)",
+        fit=f"{leave_a_daemon(marker)}; print('left'); time.sleep(100)",
+    )
     answer = project.repro("run", "toy").failed(2, "timeout of 3 s")
     assert "| left" in answer.stderr and running(marker) == []
 
@@ -118,7 +127,8 @@ def test_no_process_outlives_a_run_that_is_killed(project):
 def test_the_memory_limit_counts_the_trainers_children(project):
     hog = "[sys.executable, '-c', 'import time; kept = b\"x\" * 200_000_000; time.sleep(60)']"
     project.declare(
-        compute="Compute(memory_gb=0.5)", fit=f"[p.wait() for p in [subprocess.Popen({hog}) for _ in range(3)]]"
+        compute="Compute(memory_gb=0.5)",
+        fit=f"[p.wait() for p in [subprocess.Popen({hog}) for _ in range(3)]]",
     )
     project.repro("run", "toy").failed(2, "memory limit of 0.5 GB")
 

@@ -14,27 +14,39 @@ from repro_pipelines import ReproError, fingerprint, load_model
 def test_scores_go_to_delta_with_a_record_that_names_their_model(trained):
     rows = trained.some_rows(range(200, 210)).drop("y")
     rows.write_csv(trained.root / "warehouse/new.csv")
-    trained.repro("predict", "toy@production", "--input", "warehouse/new.csv", "--out", "warehouse/scores")
+    trained.repro(
+        "predict", "toy@production", "--input", "warehouse/new.csv", "--out", "warehouse/scores"
+    )
     scores = pl.read_delta(trained.root / "warehouse/scores")
     assert scores["id"].equals(rows["id"]) and scores["prediction"].to_list() == pytest.approx(
         rows["x"] * saved(trained)["slope"]
     )
 
     shown = trained.repro("show", "warehouse/scores")
-    assert (shown["model"], shown["scoring"]["input_fingerprint"]) == (trained.production(), fingerprint(rows))
+    assert (shown["model"], shown["scoring"]["input_fingerprint"]) == (
+        trained.production(),
+        fingerprint(rows),
+    )
     assert shown["provenance"]["prediction_schema"] == [{"name": "prediction", "type": "Float64"}]
     assert trained.repro("audit")["ok"]
     scores.head(3).write_delta(trained.root / "warehouse/scores", mode="overwrite")
     trained.repro("show", "warehouse/scores").failed(2, "edited")
-    trained.repro("predict", "toy@production", "--input", "warehouse/new.csv", "--out", "warehouse/points").failed(
-        2, "overwritten"
-    )
+    trained.repro(
+        "predict", "toy@production", "--input", "warehouse/new.csv", "--out", "warehouse/points"
+    ).failed(2, "overwritten")
 
 
 def test_the_predictions_asset_scores_its_query_with_production(project):
-    project.declare(predictions='Predictions(query="SELECT id, x FROM points WHERE id < 7", to="warehouse/scores")')
-    result = project.materialize("snapshot", "folds", "model", "replay", "production", "predictions")
-    assert (made(result, "predictions")["model"], made(result, "predictions")["rows"]) == (project.production(), 7)
+    project.declare(
+        predictions='Predictions(query="SELECT id, x FROM points WHERE id < 7", to="warehouse/scores")'
+    )
+    result = project.materialize(
+        "snapshot", "folds", "model", "replay", "production", "predictions"
+    )
+    assert (made(result, "predictions")["model"], made(result, "predictions")["rows"]) == (
+        project.production(),
+        7,
+    )
 
 
 def test_load_model_predicts_without_dagster_or_the_training_rows(trained):
@@ -46,13 +58,23 @@ model = load_model("toy@production")
 scores = [model.predict(pandas.DataFrame({"x": [x]})).item() for x in (1.0, 2.0)]
 print(json.dumps([model.provenance.model, scores, "dagster" in sys.modules]))
 """
-    output = subprocess.run([sys.executable, "-c", script], cwd=trained.root, capture_output=True, check=True).stdout
-    assert json.loads(output) == [trained.production(), [saved(trained)["slope"] * x for x in (1, 2)], False]
+    output = subprocess.run(
+        [sys.executable, "-c", script], cwd=trained.root, capture_output=True, check=True
+    ).stdout
+    assert json.loads(output) == [
+        trained.production(),
+        [saved(trained)["slope"] * x for x in (1, 2)],
+        False,
+    ]
 
 
 def test_load_model_refuses_a_changed_byte_and_a_recalled_model(trained):
     code = next(file for file in trained.stored("blobs/*") if b"def predict" in file.read_bytes())
-    for file in (code, *trained.stored("models/*/model/*"), *trained.stored("models/*.sigstore.json")):
+    for file in (
+        code,
+        *trained.stored("models/*/model/*"),
+        *trained.stored("models/*.sigstore.json"),
+    ):
         flip_a_byte(file)
         with pytest.raises(ReproError, match="was altered"):
             load_model("toy@production", trained.root)
@@ -67,7 +89,10 @@ def test_a_notebook_can_ask_what_the_commands_answer(trained):
     (model,) = project.models("toy")
     assert model.promoted and project.show("toy@latest").verdict.verdict == "PASS"
     assert project.verify(model.bundle.id) == project.audit().problems == []
-    assert project.rows("toy@production").height == 100 and project.diff("toy@latest", "toy@production").changed == 0
+    assert (
+        project.rows("toy@production").height == 100
+        and project.diff("toy@latest", "toy@production").changed == 0
+    )
     assert [entry.model for entry in project.impact("points", where="id = 1")] == [model.bundle.id]
     assert [entry.kind for entry in project.history("toy")] == ["verdict", "promotion"]
 
@@ -75,9 +100,15 @@ def test_a_notebook_can_ask_what_the_commands_answer(trained):
 def test_a_copy_reads_with_no_store_and_repairs_only_what_is_damaged(trained, tmp_path):
     model, copy = trained.production(), tmp_path / "elsewhere/copy"
     trained.repro("export", model, copy)
-    assert Project(tmp_path).repro("show", copy)["provenance"] == trained.repro("show", model)["provenance"]
+    assert (
+        Project(tmp_path).repro("show", copy)["provenance"]
+        == trained.repro("show", model)["provenance"]
+    )
 
-    (weights,), (good,) = trained.stored("models/*/model/*"), trained.stored("models/*/metrics.json")
+    (weights,), (good,) = (
+        trained.stored("models/*/model/*"),
+        trained.stored("models/*/metrics.json"),
+    )
     untouched = good.stat().st_ino
     for file in (weights, copy / "model/model.json"):
         flip_a_byte(file)
@@ -98,7 +129,11 @@ def test_unknown_fields_survive_a_copy_and_a_newer_format_says_so(project, tmp_p
         assert project.repro("run", "toy")["promoted"]
     project.repro("export", "toy@production", tmp_path / "copy")
     copied = tmp_path / "copy/_provenance.json"
-    assert b"added_later" in copied.read_bytes() == project.stored("models/*/_provenance.json")[0].read_bytes()
+    assert (
+        b"added_later"
+        in copied.read_bytes()
+        == project.stored("models/*/_provenance.json")[0].read_bytes()
+    )
 
     copied.write_text(json.dumps(json.loads(copied.read_text()) | {"format": 2}))
     project.repro("show", tmp_path / "copy").failed(2, "newer format", "Upgrade")

@@ -14,7 +14,11 @@ def cut_short(file):
 def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
     trained.write_source(trained.some_rows(range(110)))
     trained.repro("run", "toy")
-    public = Keys(shutil.copytree(trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key")))
+    public = Keys(
+        shutil.copytree(
+            trained.keys.folder, tmp_path / "public", ignore=shutil.ignore_patterns("*.key")
+        )
+    )
     store, missed = trained.store, []
     assert vars(audit(Ledger(store, public))) == {
         "problems": [],

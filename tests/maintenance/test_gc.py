@@ -27,7 +27,9 @@ def test_diff_counts_rows_by_column_and_each_snapshot_shows_the_counts(trained, 
     assert (found["added"], found["removed"], found["changed"]) == (5, 2, 2)
     assert (shown["rows_added"], shown["rows_removed"], shown["rows_changed"]) == (5, 2, 2)
     assert found["columns"] == {"y": 2, "x": 1} and found["schema"] == []
-    assert {"key": "7", "values": {"y": [trained.some_rows()["y"][7], None]}} in found["samples"]["changed"]
+    assert {"key": "7", "values": {"y": [trained.some_rows()["y"][7], None]}} in found["samples"][
+        "changed"
+    ]
     assert sorted(row["id"] for row in found["samples"]["removed"]) == [0, 1]
 
 
@@ -39,7 +41,10 @@ def test_diff_shows_schema_changes_and_fold_moves(trained):
     found = trained.repro("diff", first[:10], "toy@latest")
 
     assert (found["added"], found["removed"], found["changed"]) == (0, 0, 0)
-    assert [list(change.values()) for change in found["schema"]] == [["id", "Int64", "Int32"], ["extra", None, "Int32"]]
+    assert [list(change.values()) for change in found["schema"]] == [
+        ["id", "Int64", "Int32"],
+        ["extra", None, "Int32"],
+    ]
     moved = (trained.rows_of(first)["fold"] != trained.rows_of("toy@latest")["fold"]).sum()
     assert sum(move["rows"] for move in found["fold_moves"]) == moved > 0
 
@@ -78,17 +83,27 @@ def test_gc_is_a_dry_run_until_told_and_frees_only_what_nothing_needs(trained):
 
     assert trained.repro("gc")["files"] == 1 and len(data_files(trained)) == 4
     assert trained.repro("gc", "--delete")["files"] == 1 and len(data_files(trained)) == 3
-    assert trained.repro("verify", "toy@production")["ok"] and trained.repro("diff", pinned, newest)["removed"] == 10
+    assert (
+        trained.repro("verify", "toy@production")["ok"]
+        and trained.repro("diff", pinned, newest)["removed"] == 10
+    )
     trained.repro("run", "toy", "--snapshot", unused).failed(2, "repro gc")
     assert list(snapshots(trained, 90)) == [unused] and trained.repro("run", "toy")["promoted"]
 
 
 def test_gc_removes_old_models_only_when_asked_and_never_production(trained):
-    first, experiment = trained.production(), trained.repro("run", "toy", "--set", "ridge=3")["model"]
+    first, experiment = (
+        trained.production(),
+        trained.repro("run", "toy", "--set", "ridge=3")["model"],
+    )
     trained.write_source(trained.some_rows(range(90)))
     second = trained.repro("run", "toy")["model"]
 
-    assert trained.repro("gc", "--delete")["models"] == trained.repro("gc", "--older-than", 1)["models"] == []
+    assert (
+        trained.repro("gc", "--delete")["models"]
+        == trained.repro("gc", "--older-than", 1)["models"]
+        == []
+    )
     assert trained.repro("gc", "--delete", "--older-than", 0)["models"] == [experiment]
     assert trained.repro("gc", "--delete", "--older-than", 0, "--promoted-too")["models"] == [first]
     assert trained.models() == [second] and len(data_files(trained)) == 1
@@ -98,7 +113,10 @@ def test_gc_removes_old_models_only_when_asked_and_never_production(trained):
 def test_gc_leaves_a_running_job_alone_and_a_new_job_waits_for_gc(trained):
     list(snapshots(trained, 90, 80))
     running = leases.take(trained.store, leases.RUNS, "elsewhere", "toy", 60)
-    assert trained.repro("gc", "--delete")["busy"] == {"toy": "elsewhere"} and len(data_files(trained)) == 3
+    assert (
+        trained.repro("gc", "--delete")["busy"] == {"toy": "elsewhere"}
+        and len(data_files(trained)) == 3
+    )
     leases.release(trained.store, leases.RUNS, running)
 
     store = trained.store

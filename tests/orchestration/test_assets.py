@@ -15,8 +15,12 @@ STAGES = ("snapshot", "folds", "model", "replay", "production")
 def tick(project, cursor=None):
     """One tick of the promotion sensor, and the runs that it asks for."""
     data = project.tick("repro_promotion", cursor)
-    configs = [request.run_config["ops"]["toy__production"]["config"] for request in data.run_requests]
-    return [project.materialize("production", config={"production": config}) for config in configs], data.cursor
+    configs = [
+        request.run_config["ops"]["toy__production"]["config"] for request in data.run_requests
+    ]
+    return [
+        project.materialize("production", config={"production": config}) for config in configs
+    ], data.cursor
 
 
 def test_the_graph_runs_from_sources_to_production_and_the_job_stops_before_the_gate(project):
@@ -33,11 +37,17 @@ def test_the_graph_runs_from_sources_to_production_and_the_job_stops_before_the_
 
 def test_materializing_everything_promotes_and_records_fingerprints_as_data_versions(project):
     result = project.materialize(*STAGES)
-    tags = {e.asset_key.path[-1]: e.materialization.tags for e in result.get_asset_materialization_events()}
+    tags = {
+        e.asset_key.path[-1]: e.materialization.tags
+        for e in result.get_asset_materialization_events()
+    }
     assert tags["snapshot"]["dagster/data_version"] == fingerprint(project.some_rows())
     assert tags["production"]["dagster/data_version"] == project.log().production.model
     for parent, child in pairwise(STAGES):
-        assert tags[child][f"dagster/input_data_version/toy/{parent}"] == tags[parent]["dagster/data_version"]
+        assert (
+            tags[child][f"dagster/input_data_version/toy/{parent}"]
+            == tags[parent]["dagster/data_version"]
+        )
     assert tick(project)[0] == []
 
 
@@ -101,7 +111,9 @@ def test_two_overlapping_runs_never_mix_records(project):
             StageContext.upstream = held
         """
     )
-    with project.start("run", "toy", "--json", stdin=subprocess.PIPE, env={**os.environ, "HOLD": "1"}) as process:
+    with project.start(
+        "run", "toy", "--json", stdin=subprocess.PIPE, env={**os.environ, "HOLD": "1"}
+    ) as process:
         assert "held\n" in process.stderr
         project.write_source(project.some_rows(range(30, 160)))
         second = project.repro("run", "toy")
@@ -116,7 +128,9 @@ def test_two_overlapping_runs_never_mix_records(project):
 
 def test_simultaneous_first_runs_adopt_one_model(project):
     project.declare(fit="time.sleep(3); model['saved_at'] = time.time_ns()")
-    answers = [finish(process) for process in [project.start("run", "toy", "--json") for _ in range(2)]]
+    answers = [
+        finish(process) for process in [project.start("run", "toy", "--json") for _ in range(2)]
+    ]
     assert [answer["promoted"] for answer in answers] == [True, True]
     assert {answer["model"] for answer in answers} == set(project.models())
     assert len(project.stored("models/*/model/*")) == 1
@@ -126,7 +140,9 @@ def test_simultaneous_first_runs_adopt_one_model(project):
 def test_definitions_merge_with_a_projects_own_and_share_sources():
     def pipeline(name, path="warehouse/t"):
         split = Split(train=0.5, test=0.5)
-        return Pipeline(name, sources=[DeltaSource("t", path)], query="", key="id", split=split, trainer="t")
+        return Pipeline(
+            name, sources=[DeltaSource("t", path)], query="", key="id", split=split, trainer="t"
+        )
 
     own = dg.Definitions([dg.asset(name="report", deps=[["a", "production"]])(lambda: None)])
     merged = dg.Definitions.merge(build_definitions([pipeline("a"), pipeline("b")]), own)

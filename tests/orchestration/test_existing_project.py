@@ -46,7 +46,9 @@ attributes:
 def build_cleaned(project):
     with project.dagster() as (definitions, instance):
         job = definitions.resolve_implicit_global_asset_job_def()
-        return job.execute_in_process(instance=instance, asset_selection=[dg.AssetKey(["marts", "cleaned"])]).run_id
+        return job.execute_in_process(
+            instance=instance, asset_selection=[dg.AssetKey(["marts", "cleaned"])]
+        ).run_id
 
 
 def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
@@ -56,13 +58,19 @@ def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     model = trained.repro("run", "later")["model"]
 
     upstream = trained.repro("show", model)["provenance"]["snapshot"]["sources"][0]["upstream"]
-    assert (upstream["asset"], upstream["run"], upstream["code_version"]) == ("marts/cleaned", run, "v3")
+    assert (upstream["asset"], upstream["run"], upstream["code_version"]) == (
+        "marts/cleaned",
+        run,
+        "v3",
+    )
     for asked, expected in {
         "marts/cleaned": {model: "yes"},
         "staged": {model: "possibly"},
         "points": {model: "possibly", trained.production(): "yes"},
     }.items():
-        assert {entry["model"]: entry["affected"] for entry in trained.repro("impact", asked)["models"]} == expected
+        assert {
+            entry["model"]: entry["affected"] for entry in trained.repro("impact", asked)["models"]
+        } == expected
 
     # Rebuilding the derived table helps only once the source itself is right.
     recall = ("recall", "points", "--yes")
@@ -72,7 +80,10 @@ def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     halfway = trained.repro(*recall)
     assert (halfway["retrain"], halfway["waiting_for"]) == (["toy"], ["cleaned"])
     build_cleaned(trained)
-    assert trained.repro(*recall)["retrain"] == ["later", "toy"] and trained.production("later") != model
+    assert (
+        trained.repro(*recall)["retrain"] == ["later", "toy"]
+        and trained.production("later") != model
+    )
 
 
 def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_check(project):
@@ -80,12 +91,19 @@ def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_c
         project.write(f"assets/defs/{name}/defs.yaml", COMPONENT.format(name=name))
     project.commit()
     checked = subprocess.run(
-        [Path(sys.executable).with_name("dg"), "check", "defs"], cwd=project.root, capture_output=True
+        [Path(sys.executable).with_name("dg"), "check", "defs"],
+        cwd=project.root,
+        capture_output=True,
     )
     assert checked.returncode == 0, checked
     assert project.repro("run", "second")["promoted"]
 
-    project.write("assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("ridge: 1", "ridge: 2"))
+    project.write(
+        "assets/defs/second/defs.yaml",
+        COMPONENT.format(name="second").replace("ridge: 1", "ridge: 2"),
+    )
     project.repro("run", "second").failed(2, "uncommitted", "assets/defs/second/defs.yaml")
-    project.write("assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("at_most", "utmost"))
+    project.write(
+        "assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("at_most", "utmost")
+    )
     project.repro("run", "second").failed(2, "defs.yaml", "utmost")

@@ -11,13 +11,19 @@ from repro_pipelines.orchestration import private
 
 def test_only_one_module_imports_dagsters_private_api():
     files = Path(repro_pipelines.__file__).parent.rglob("*.py")
-    assert [file.name for file in files if re.search(r"dagster\._", file.read_text())] == ["private.py"]
+    assert [file.name for file in files if re.search(r"dagster\._", file.read_text())] == [
+        "private.py"
+    ]
 
 
 def test_a_backfill_can_be_added_found_and_closed(tmp_path):
     keys = [dg.AssetKey("a"), dg.AssetKey("b")]
-    with dg.DagsterInstance.local_temp(str(tmp_path), overrides={"compute_logs": private.NO_COMPUTE_LOGS}) as instance:
-        assert private.backfill_state(instance, "whole") is None and not private.daemon_is_running(instance)
+    with dg.DagsterInstance.local_temp(
+        str(tmp_path), overrides={"compute_logs": private.NO_COMPUTE_LOGS}
+    ) as instance:
+        assert private.backfill_state(instance, "whole") is None and not private.daemon_is_running(
+            instance
+        )
         for id, materialized, state in (("whole", keys, "done"), ("part", keys[:1], "failed")):
             private.add_backfill(instance, id, keys, "Title", {"tag": "value"})
             assert private.backfill_state(instance, id) == "open"
@@ -28,6 +34,14 @@ def test_a_backfill_can_be_added_found_and_closed(tmp_path):
 
 
 def test_the_graph_tells_what_is_downstream():
-    specs = [dg.AssetSpec(["x", "a"]), dg.AssetSpec("b", deps=[["x", "a"]]), dg.AssetSpec("c", deps=["b"])]
+    specs = [
+        dg.AssetSpec(["x", "a"]),
+        dg.AssetSpec("b", deps=[["x", "a"]]),
+        dg.AssetSpec("c", deps=["b"]),
+    ]
     graph = dg.Definitions(specs).resolve_asset_graph()
-    assert [private.downstream_of(graph, name) for name in ("x/a", "c", "d")] == [{"b", "c"}, set(), None]
+    assert [private.downstream_of(graph, name) for name in ("x/a", "c", "d")] == [
+        {"b", "c"},
+        set(),
+        None,
+    ]

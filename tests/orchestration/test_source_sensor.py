@@ -69,11 +69,16 @@ def test_a_source_that_is_missing_or_hangs_stops_no_other(project, monkeypatch):
     project.declare("stuck", sources='[FileSource("slow", "slow.csv")]')
     version, (waiting, release) = watching.sources.version, os.pipe()
     monkeypatch.setattr(
-        watching.sources, "version", lambda s, root: os.read(waiting, 1) if s.name == "slow" else version(s, root)
+        watching.sources,
+        "version",
+        lambda s, root: os.read(waiting, 1) if s.name == "slow" else version(s, root),
     )
     sensor = Sensor(project)
     assert sensor.runs(2) == []
-    assert "gone is missing" in sensor.last.skip_message and "slow does not answer" in sensor.last.skip_message
+    assert (
+        "gone is missing" in sensor.last.skip_message
+        and "slow does not answer" in sensor.last.skip_message
+    )
     project.write_source(project.some_rows([100]), mode="append")
     assert sensor.runs(2) == ["toy"]
     os.close(release)

@@ -14,9 +14,14 @@ def test_the_ui_shows_the_graph_and_command_line_runs_and_materializes_everythin
     (first,) = trained.models()
     trained.declare(retrain_on_change="False")
     trained.write_source(trained.some_rows(range(120)))
-    with serving(trained, BIN / "repro", "ui") as server, browser(need("chromium", "chromium-browser")) as page:
+    with (
+        serving(trained, BIN / "repro", "ui") as server,
+        browser(need("chromium", "chromium-browser")) as page,
+    ):
         page.goto(f"{server.url}/runs")
-        page.get_by_text(trained.repro("show", first)["provenance"]["run"]["id"][:8]).last.wait_for()
+        page.get_by_text(
+            trained.repro("show", first)["provenance"]["run"]["id"][:8]
+        ).last.wait_for()
         screenshot(page, "runs")
 
         page.goto(f"{server.url}/locations/pipelines/asset-groups/toy")
@@ -41,12 +46,21 @@ def test_the_launchpad_runs_experiments_and_the_asset_pages_explain_them(trained
     trained.write_source(trained.some_rows(range(120)))
     trained.declare(gate='Gate(at_most={"test_mae": 0.01})', retrain_on_change="False")
     trained.repro("run", "toy").failed(1)
-    with serving(trained, BIN / "repro", "ui") as server, browser(need("chromium", "chromium-browser")) as page:
-        steps = {"toy__snapshot": {"config": {"snapshot": pinned}}, "toy__model": {"config": {"params": {"ridge": 9}}}}
+    with (
+        serving(trained, BIN / "repro", "ui") as server,
+        browser(need("chromium", "chromium-browser")) as page,
+    ):
+        steps = {
+            "toy__snapshot": {"config": {"snapshot": pinned}},
+            "toy__model": {"config": {"params": {"ridge": 9}}},
+        }
         server.launch(page, "toy", {"ops": steps})
         experiment = trained.repro("show", trained.models()[0])
         assert (experiment["experiment"], experiment["rows"]) == (True, 100)
-        assert experiment["provenance"]["spec"]["params"] == {"ridge": 9} and trained.production() == first
+        assert (
+            experiment["provenance"]["spec"]["params"] == {"ridge": 9}
+            and trained.production() == first
+        )
 
         for path, texts in {
             "snapshot": [pinned, "Columns", "kept as a version of a Delta table"],

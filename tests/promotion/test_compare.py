@@ -33,13 +33,26 @@ def parts(answer):
 def test_a_confounded_gap_is_split_into_data_recipe_and_their_interaction(project):
     a, b = planted(project, 2), planted(project, 5, scale=3, ridge=1)
     plain = project.repro("compare", a, b)
-    assert plain["differences"].keys() == {"parameters", "data"} and "confounded" in plain["statement"]
-    assert (plain["rows"], plain["metrics"]["level"]["gap"]["value"], plain["same_weights"]) == (20, 14, False)
+    assert (
+        plain["differences"].keys() == {"parameters", "data"} and "confounded" in plain["statement"]
+    )
+    assert (plain["rows"], plain["metrics"]["level"]["gap"]["value"], plain["same_weights"]) == (
+        20,
+        14,
+        False,
+    )
 
-    assert parts(project.repro("compare", a, b, "--attribute")) == {"data": 3, "recipe": 5, "interaction": 6}
+    assert parts(project.repro("compare", a, b, "--attribute")) == {
+        "data": 3,
+        "recipe": 5,
+        "interaction": 6,
+    }
     crossings = [model for model in project.repro("list")["models"] if model["model"] not in (a, b)]
     assert [model["experiment"] for model in crossings] == [True, True]
-    assert project.repro("replay", crossings[0]["model"])["verdict"] == "PASS" and project.repro("audit")["ok"]
+    assert (
+        project.repro("replay", crossings[0]["model"])["verdict"] == "PASS"
+        and project.repro("audit")["ok"]
+    )
 
 
 def test_a_changed_query_is_recipe_and_needs_the_recorded_source_versions(project):
@@ -50,7 +63,9 @@ def test_a_changed_query_is_recipe_and_needs_the_recorded_source_versions(projec
     assert project.repro("replay", project.models()[0])["verdict"] == "PASS"
     assert len(project.repro("impact", "points", "--to-version", 1)["models"]) == 2
 
-    DeltaTable(project.root / "warehouse/points").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    DeltaTable(project.root / "warehouse/points").vacuum(
+        0, dry_run=False, enforce_retention_duration=False
+    )
     project.repro("compare", a, b, "--attribute").failed(2, "versions are gone")
 
 
@@ -76,8 +91,16 @@ def test_models_with_no_unseen_rows_are_described_but_not_scored(project):
 @pytest.mark.parametrize(
     ("one", "other", "expected"),
     [
-        ({"params": '{"ridge": 1}'}, {"params": '{"ridge": 1.0}'}, {"parameters": "ridge 1 -> 1.0"}),
-        ({"params": '{"ridge": 1}'}, {"params": '{"ridge": 1, "cap": None}'}, {"parameters": "cap absent -> null"}),
+        (
+            {"params": '{"ridge": 1}'},
+            {"params": '{"ridge": 1.0}'},
+            {"parameters": "ridge 1 -> 1.0"},
+        ),
+        (
+            {"params": '{"ridge": 1}'},
+            {"params": '{"ridge": 1, "cap": None}'},
+            {"parameters": "cap absent -> null"},
+        ),
         ({"trainer": command("a")}, {"trainer": command("b")}, {"code": "first second b"}),
     ],
 )
@@ -91,14 +114,25 @@ def test_no_difference_in_the_recipe_goes_unnamed(project, one, other, expected)
 
 
 def test_a_groups_rows_are_resampled_together(project):
-    query, split = '"SELECT *, id - id % 5 AS shop FROM points"', 'Split(train=0.6, test=0.4, group="shop")'
+    query, split = (
+        '"SELECT *, id - id % 5 AS shop FROM points"',
+        'Split(train=0.6, test=0.4, group="shop")',
+    )
     whole = "metrics = {'torn': float((rows['shop'].value_counts()['count'] % 5).sum()) * predictions.mean()}"
     project.declare(query=query, split=split, evaluate=whole)
     a, b = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (0, 100))
-    assert project.repro("compare", a, b)["metrics"]["torn"]["gap"] == {"value": 0, "low": 0, "high": 0}
+    assert project.repro("compare", a, b)["metrics"]["torn"]["gap"] == {
+        "value": 0,
+        "low": 0,
+        "high": 0,
+    }
 
 
 def test_an_evaluate_that_draws_at_random_draws_the_same_for_both_models(project):
     project.declare(evaluate="metrics['luck'] = random.random()")
     a, b = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (0, 1))
-    assert project.repro("compare", a, b)["metrics"]["luck"]["gap"] == {"value": 0, "low": 0, "high": 0}
+    assert project.repro("compare", a, b)["metrics"]["luck"]["gap"] == {
+        "value": 0,
+        "low": 0,
+        "high": 0,
+    }

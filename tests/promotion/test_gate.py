@@ -47,7 +47,13 @@ def test_a_changed_byte_is_named_by_the_gate_the_replay_and_verify(replayed, pat
 
 def test_verify_notices_damage_to_or_loss_of_each_file_that_a_model_needs(trained):
     (model,) = trained.models()
-    patterns = ("models/**/*", "blobs/*", "records/*/*", "tables/*/*/_data/*", "pipelines/toy/log/*")
+    patterns = (
+        "models/**/*",
+        "blobs/*",
+        "records/*/*",
+        "tables/*/*/_data/*",
+        "pipelines/toy/log/*",
+    )
     files = [file for pattern in patterns for file in trained.stored(pattern) if file.is_file()]
     assert len(files) > 15
     for file in files:
@@ -63,7 +69,9 @@ def test_no_byte_of_a_signed_entry_can_change_unnoticed(trained):
     (file,) = trained.stored("pipelines/toy/log/head.json")
     original, store, keys = file.read_bytes(), trained.store, trained.keys
     for position in range(len(original)):
-        file.write_bytes(original[:position] + bytes([original[position] ^ 1]) + original[position + 1 :])
+        file.write_bytes(
+            original[:position] + bytes([original[position] ^ 1]) + original[position + 1 :]
+        )
         with pytest.raises(IntegrityError):
             Log.read(store, keys, "toy")
 
@@ -100,7 +108,9 @@ def test_a_verdict_signed_with_the_builders_key_does_not_count(replayed, tmp_pat
     shutil.rmtree(replayed.store.location / "pipelines/toy/log")
     assert Log.read(replayed.store, Keys(twins), "toy").append(verdict)
 
-    assert "must be signed with the verifier's key, but names the builder's key" in refusal(replayed)
+    assert "must be signed with the verifier's key, but names the builder's key" in refusal(
+        replayed
+    )
     monkeypatch.setenv("REPRO_KEYS", str(twins))
     assert "signed with the builder's key" in refusal(replayed)
 
@@ -130,7 +140,11 @@ def test_a_model_that_misses_a_threshold_leaves_production_as_it_was(trained, ga
 def test_an_experiment_is_recorded_and_replayed_but_never_promoted(trained):
     (first,), old = trained.models(), trained.repro("snapshot", "toy")["fingerprint"]
     tuned = trained.repro("run", "toy", "--set", "ridge=50")
-    assert (tuned.code, tuned["verdict"], tuned["promoted"]) == (0, "PASS", False) and "experiment" in tuned["reason"]
+    assert (tuned.code, tuned["verdict"], tuned["promoted"]) == (
+        0,
+        "PASS",
+        False,
+    ) and "experiment" in tuned["reason"]
     assert trained.repro("show", tuned["model"])["provenance"]["spec"]["params"] == {"ridge": 50}
     assert "experiment" in refusal(trained, model=tuned["model"])
     assert trained.repro("show", "toy@latest")["model"] == first
@@ -139,7 +153,9 @@ def test_an_experiment_is_recorded_and_replayed_but_never_promoted(trained):
     second = trained.repro("run", "toy")["model"]
     pinned = trained.repro("run", "toy", "--snapshot", old[:12])
     assert (pinned["model"], pinned["rows"], pinned["promoted"]) == (first, 100, False)
-    assert made(trained.materialize("model", "replay", "production"), "production")["model"] == second
+    assert (
+        made(trained.materialize("model", "replay", "production"), "production")["model"] == second
+    )
 
 
 def test_a_mistyped_override_is_refused(trained):
@@ -161,11 +177,16 @@ def test_keys_are_made_on_first_use_private_and_outside_the_project(project, tmp
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     assert project.repro("run", "toy")["promoted"]
     folder = tmp_path / "config/repro_pipelines/keys"
-    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, folder / "builder.key", folder / "verifier.key")]
+    modes = [
+        stat.S_IMODE(path.stat().st_mode)
+        for path in (folder, folder / "builder.key", folder / "verifier.key")
+    ]
     assert modes == [0o700, 0o600, 0o600]
     assert (folder / "builder.pub").read_text() != (folder / "verifier.pub").read_text()
     assert project.git("status", "--porcelain") == ""
-    assert not any(b"PRIVATE KEY" in path.read_bytes() for path in project.root.rglob("*") if path.is_file())
+    assert not any(
+        b"PRIVATE KEY" in path.read_bytes() for path in project.root.rglob("*") if path.is_file()
+    )
 
     monkeypatch.setenv("REPRO_KEYS", ".repro/store/keys")
     project.repro("run", "toy").failed(2, "inside the store")

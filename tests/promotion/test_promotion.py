@@ -11,7 +11,11 @@ def grown(project, count):
 
 
 def test_rollbacks_go_further_back_and_nothing_automatic_undoes_them(trained, monkeypatch):
-    first, second, third = trained.production(), grown(trained, 110)["model"], grown(trained, 120)["model"]
+    first, second, third = (
+        trained.production(),
+        grown(trained, 110)["model"],
+        grown(trained, 120)["model"],
+    )
     trained.write_source(trained.some_rows(range(130)))
     late = made(trained.materialize("snapshot", "folds", "model", "replay"), "model")["model"]
 
@@ -19,14 +23,22 @@ def test_rollbacks_go_further_back_and_nothing_automatic_undoes_them(trained, mo
     assert trained.repro("rollback", "toy", "--reason", "Alerts fired")["model"] == second
     assert checked(trained.materialize("production"), "gate")["outcome"] == "superseded"
     again = grown(trained, 120)
-    assert (again["model"], again["promoted"], again.code) == (third, False, 0) and "Alerts fired" in again["reason"]
+    assert (again["model"], again["promoted"], again.code) == (
+        third,
+        False,
+        0,
+    ) and "Alerts fired" in again["reason"]
     assert trained.repro("rollback", "toy")["model"] == trained.production() == first
     trained.repro("rollback", "toy").failed(2, "no earlier production model")
     trained.repro("rollback", "toy", "--to", late).failed(1, "never been in production")
 
     assert trained.repro("promote", third, "--reason", "False alarm")["promoted"]
-    entries = [entry for entry in trained.repro("history", "toy")["entries"] if entry["kind"] != "verdict"]
-    assert [(entry["kind"], entry["model"], entry["by"], entry["reason"]) for entry in entries[3:]] == [
+    entries = [
+        entry for entry in trained.repro("history", "toy")["entries"] if entry["kind"] != "verdict"
+    ]
+    assert [
+        (entry["kind"], entry["model"], entry["by"], entry["reason"]) for entry in entries[3:]
+    ] == [
         ("rollback", second, "on-call", "Alerts fired"),
         ("rollback", first, "on-call", "Rolled back by hand."),
         ("promotion", third, "on-call", "False alarm"),
@@ -39,12 +51,17 @@ def test_a_gate_that_needs_approval_waits_for_a_person(project):
     answer = project.repro("run", "toy")
     assert (answer.code, answer["promoted"]) == (0, False) and "repro promote" in answer["reason"]
     assert checked(project.materialize("production"), "gate")["outcome"] == "awaiting approval"
-    assert project.repro("promote", "toy@latest")["promoted"] and project.production() == answer["model"]
+    assert (
+        project.repro("promote", "toy@latest")["promoted"]
+        and project.production() == answer["model"]
+    )
 
 
 def test_a_person_may_promote_an_experiment_but_only_through_the_gate(project):
     project.declare(gate='Gate(at_most={"test_mae": 2})')
-    good, bad = (project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (1, 5000))
+    good, bad = (
+        project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (1, 5000)
+    )
     project.repro("promote", bad).failed(1, "must be at most 2")
     assert project.repro("promote", good)["promoted"]
 
@@ -65,7 +82,9 @@ def test_a_candidate_must_be_no_worse_than_production_on_rows_that_neither_train
 
     (comparison,) = project.log().of(Comparison)
     assert 0 < comparison.rows == unseen.height < 20
-    assert comparison.production_metrics["mae"] == pytest.approx((unseen["y"] - unseen["x"] * slope).abs().mean())
+    assert comparison.production_metrics["mae"] == pytest.approx(
+        (unseen["y"] - unseen["x"] * slope).abs().mean()
+    )
     assert checked(project.materialize("production"), "gate")["unseen_rows"] == unseen.height
 
     project.declare(gate=gate, split=split)

@@ -45,28 +45,42 @@ def test_a_read_after_optimize_counts_for_the_version_that_made_the_rows(project
     project.write_source(project.some_rows([100]), mode="append")
     DeltaTable(project.root / "warehouse/points").optimize.compact()
     model = train(project)
-    assert reached(project, "points", "--from-version", 1, "--to-version", 1)[model]["versions"] == ["2"]
+    assert reached(project, "points", "--from-version", 1, "--to-version", 1)[model][
+        "versions"
+    ] == ["2"]
 
 
 def test_where_is_judged_on_the_version_that_each_model_read_and_finds_the_folds(trained):
     first = trained.production()
-    trained.write_source(trained.some_rows().with_columns(y=pl.when(pl.col("id") < 30).then(-1).otherwise("y")))
+    trained.write_source(
+        trained.some_rows().with_columns(y=pl.when(pl.col("id") < 30).then(-1).otherwise("y"))
+    )
     second = train(trained)
     trained.write_source(trained.some_rows(range(120)))
     train(trained)
 
     found = reached(trained, "points", "--where", "y < 0")
     expected = dict(trained.rows_of(second).filter(pl.col("y") < 0)["fold"].value_counts().rows())
-    assert found.keys() == {second} and (found[second]["affected"], found[second]["folds"]) == ("yes", expected)
+    assert found.keys() == {second} and (found[second]["affected"], found[second]["folds"]) == (
+        "yes",
+        expected,
+    )
 
-    DeltaTable(trained.root / "warehouse/points").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    DeltaTable(trained.root / "warehouse/points").vacuum(
+        0, dry_run=False, enforce_retention_duration=False
+    )
     found = reached(trained, "points", "--where", "y < 0")
-    assert {model: entry["affected"] for model, entry in found.items()} == {first: "possibly", second: "possibly"}
+    assert {model: entry["affected"] for model, entry in found.items()} == {
+        first: "possibly",
+        second: "possibly",
+    }
 
 
 def test_where_reads_dates_and_times_as_a_query_does(project):
     start = pl.datetime(2026, 1, 1) + pl.duration(days="id")
-    project.write_source(project.some_rows().with_columns(day=start.dt.date(), at=start.dt.replace_time_zone("UTC")))
+    project.write_source(
+        project.some_rows().with_columns(day=start.dt.date(), at=start.dt.replace_time_zone("UTC"))
+    )
     model = train(project)
     for where in ("day < '2026-01-08'", "at BETWEEN '2026-01-02' AND '2026-01-08 09:00:00'"):
         assert sum(reached(project, "points", "--where", where)[model]["folds"].values()) == 7
@@ -97,7 +111,9 @@ def test_another_tables_id_is_not_taken_for_the_key(project):
 
 
 def test_a_recreated_table_and_a_second_name_for_a_table_hide_no_model(trained):
-    trained.declare("twin", sources='[DeltaSource("dots", "warehouse/points")]', query='"SELECT * FROM dots"')
+    trained.declare(
+        "twin", sources='[DeltaSource("dots", "warehouse/points")]', query='"SELECT * FROM dots"'
+    )
     twin = train(trained, "twin")
     shutil.rmtree(trained.root / "warehouse/points")
     trained.write_source(trained.some_rows(range(5)))
@@ -120,5 +136,7 @@ def test_a_recreated_table_and_a_second_name_for_a_table_hide_no_model(trained):
         (["points", "--from-version", 3, "--to-version", 1], "ends before"),
     ],
 )
-def test_a_question_that_cannot_be_answered_is_not_answered_with_no_models(trained, arguments, cause):
+def test_a_question_that_cannot_be_answered_is_not_answered_with_no_models(
+    trained, arguments, cause
+):
     trained.repro("impact", *arguments).failed(2, cause)

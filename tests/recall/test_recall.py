@@ -14,7 +14,9 @@ WRONG = ("points", "--where", "y < 0", "--reason", "Signs flipped")
 
 
 def flipped(project, ids, count=100):
-    return project.some_rows(range(count)).with_columns(y=pl.when(pl.col("id").is_in(ids)).then(-1).otherwise("y"))
+    return project.some_rows(range(count)).with_columns(
+        y=pl.when(pl.col("id").is_in(ids)).then(-1).otherwise("y")
+    )
 
 
 @pytest.fixture
@@ -36,7 +38,10 @@ def test_a_recall_shows_its_plan_and_changes_nothing_until_told(tainted):
 
 def test_a_recall_bars_flags_and_waits_and_then_replaces(tainted):
     assert tainted.repro("recall", *WRONG, "--yes")["backfills"] == {}
-    assert tainted.repro("show", "toy@production")["recalled"] and not tainted.repro("verify", tainted.bad)["ok"]
+    assert (
+        tainted.repro("show", "toy@production")["recalled"]
+        and not tainted.repro("verify", tainted.bad)["ok"]
+    )
     with tainted.dagster() as (_, instance):
         key = dg.AssetCheckKey(dg.AssetKey(["toy", "production"]), "not_recalled")
         assert not instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
@@ -98,5 +103,7 @@ def test_an_interrupted_recall_is_finished_by_running_it_again(tainted, monkeypa
         patch.setattr(Ledger, "append", cut_off)
         tainted.repro("recall", *WRONG, "--yes").failed(2, "cut off")
     assert tainted.repro("recall", *WRONG, "--yes").code == 0
-    assert len(tainted.log(log.SHARED).of(Incident)) == 1 and tainted.log().recalled.keys() == {tainted.bad}
+    assert len(tainted.log(log.SHARED).of(Incident)) == 1 and tainted.log().recalled.keys() == {
+        tainted.bad
+    }
     assert tainted.repro("show", "toy@production")["rows"] == 110

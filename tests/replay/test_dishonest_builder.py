@@ -49,7 +49,9 @@ def lenient(trained):
     return without_the_check
 
 
-@pytest.mark.parametrize("lie", [{"fingerprint": OTHER}, {"counts": {"train": 10, "val": 20, "test": 70}}])
+@pytest.mark.parametrize(
+    "lie", [{"fingerprint": OTHER}, {"counts": {"train": 10, "val": 20, "test": 70}}]
+)
 def test_a_record_that_misstates_its_rows_never_passes(project, monkeypatch, lie):
     assign = folds.assign_folds
     monkeypatch.setattr(
@@ -57,4 +59,7 @@ def test_a_record_that_misstates_its_rows_never_passes(project, monkeypatch, lie
         "assign_folds",
         lambda store, *given: changed(Folds.load(store, assign(store, *given)), **lie).save(store),
     )
-    assert project.repro("run", "toy").failed(1, "recorded fingerprints or counts")["verdict"] == "ERROR"
+    assert (
+        project.repro("run", "toy").failed(1, "recorded fingerprints or counts")["verdict"]
+        == "ERROR"
+    )

@@ -16,10 +16,18 @@ UNSEEDED = "model['slope'] += random.SystemRandom().random()"
 
 def test_an_honest_trainer_passes_and_is_promoted(project):
     answer = project.repro("run", "toy")
-    assert (answer.code, answer["verdict"], answer["match"], answer["promoted"]) == (0, "PASS", "identical", True)
+    assert (answer.code, answer["verdict"], answer["match"], answer["promoted"]) == (
+        0,
+        "PASS",
+        "identical",
+        True,
+    )
     shown = project.repro("show", "toy@production")
     assert shown["model"] == answer["model"]
-    assert shown["replay"]["self_verified"] and shown["replay"]["runtime"]["confinement"] == "landlock+seccomp"
+    assert (
+        shown["replay"]["self_verified"]
+        and shown["replay"]["runtime"]["confinement"] == "landlock+seccomp"
+    )
 
 
 def test_an_honest_trainer_whose_bytes_never_repeat_is_promoted(project):
@@ -32,7 +40,9 @@ def test_unseeded_randomness_fails_and_the_table_shows_what_differs(project):
     project.declare(fit=UNSEEDED)
     project.repro("run", "toy").failed(1, "FAIL", "predictions", "randomness")
     check = checked(project.materialize("replay"), "reproduced")
-    differing = {row.data["what"] for row in check["comparison"].records if row.data["result"] == "DIFFERS"}
+    differing = {
+        row.data["what"] for row in check["comparison"].records if row.data["result"] == "DIFFERS"
+    }
     assert not check["passed"] and {"model/model.json", "train predictions", "test_mae"} < differing
     assert "FAIL" in checked(project.materialize("production"), "gate")["reason"]
     assert project.log().production is None
@@ -108,7 +118,9 @@ def test_another_platform_is_an_error_and_not_a_fail(trained, monkeypatch):
     assert trained.repro("replay", "toy@latest").failed(1, "linux-riscv64")["verdict"] == "ERROR"
 
 
-def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(trained, monkeypatch):
+def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
+    trained, monkeypatch
+):
     (first,), rows = trained.models(), trained.rows_of("toy@production")
     assert_frame_equal(rows.drop("fold"), trained.some_rows())
     trained.write_source(trained.some_rows(range(20, 150)))
@@ -118,7 +130,9 @@ def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
         for full in (False, True):
             DeltaTable(table).vacuum(0, dry_run=False, enforce_retention_duration=False, full=full)
     for gone in ("warehouse", ".git", ".repro/dagster", "assets/toy", "uv.lock"):
-        shutil.rmtree(trained.root / gone) if (trained.root / gone).is_dir() else (trained.root / gone).unlink()
+        shutil.rmtree(trained.root / gone) if (trained.root / gone).is_dir() else (
+            trained.root / gone
+        ).unlink()
 
     assert trained.repro("verify", first) == {"model": first, "ok": True, "problems": []}
     replayed = trained.repro("replay", first[:8])
@@ -135,7 +149,11 @@ def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
         ([1, 2], [1.0, 2.0], 2),
         ([[0.5, 0.5], [], None], [[0.5 + 1e-12, 0.5], [], None], 0),
         ([[0.5, 0.5], [1.0], [], [2.0]], [[0.5, 0.6], [1.0, 1.0], None, [2.0]], 3),
-        ([{"p": 0.5, "label": "a"}] * 2, [{"p": 0.5 + 1e-12, "label": "a"}, {"p": 0.5, "label": "b"}], 1),
+        (
+            [{"p": 0.5, "label": "a"}] * 2,
+            [{"p": 0.5 + 1e-12, "label": "a"}, {"p": 0.5, "label": "b"}],
+            1,
+        ),
     ],
 )
 def test_predictions_of_any_shape_are_compared_row_by_row(shipped, retrained, differing):

@@ -12,7 +12,13 @@ COUNTING = "model['ids'] = rows['id'].to_list()"
     ("enabled", "mode", "rows", "shipped", "others"),
     [
         ({}, "fit", 60, {"val_mae", "test_mae"}, set()),
-        ({"refit_trainval": True}, "refit_trainval", 80, {"test_mae"}, {"fit:val_mae", "fit:test_mae"}),
+        (
+            {"refit_trainval": True},
+            "refit_trainval",
+            80,
+            {"test_mae"},
+            {"fit:val_mae", "fit:test_mae"},
+        ),
         (
             {"refit_trainval": True, "refit_full": True},
             "refit_full",
@@ -44,7 +50,9 @@ def test_the_gate_uses_the_last_fit_that_held_the_fold_out(project):
 
 
 def test_a_replay_covers_the_fits_that_are_not_shipped(project):
-    project.declare(refit_full=True, fit="model['slope'] += random.SystemRandom().random() * (len(rows) < 100)")
+    project.declare(
+        refit_full=True, fit="model['slope'] += random.SystemRandom().random() * (len(rows) < 100)"
+    )
     project.repro("run", "toy").failed(1, "FAIL", "fit:test_mae")
 
 
@@ -53,4 +61,7 @@ def test_k_folds_report_each_fold_with_their_mean_and_spread(project):
     answer = project.repro("run", "toy")
     each = [answer["metrics"][f"fold{number}:val_mae"] for number in (1, 2, 3)]
     assert answer["promoted"] and len(set(each)) == 3 and len(saved(project)["ids"]) == 90
-    assert (answer["metrics"]["cv:val_mae"], answer["metrics"]["cv:val_mae_std"]) == (fmean(each), stdev(each))
+    assert (answer["metrics"]["cv:val_mae"], answer["metrics"]["cv:val_mae_std"]) == (
+        fmean(each),
+        stdev(each),
+    )

@@ -16,10 +16,19 @@ def sha256(data):
 def test_the_bundle_is_named_by_its_content_and_lists_its_files(trained):
     shown = trained.repro("show", "toy@production")
     bundle = Path(shown["bundle"])
-    files = {str(path.relative_to(bundle)): path.read_bytes() for path in bundle.rglob("*") if path.is_file()}
-    named = sorted([path, sha256(files[path])] for path in ("model/model.json", "training-spec.json", "metrics.json"))
+    files = {
+        str(path.relative_to(bundle)): path.read_bytes()
+        for path in bundle.rglob("*")
+        if path.is_file()
+    }
+    named = sorted(
+        [path, sha256(files[path])]
+        for path in ("model/model.json", "training-spec.json", "metrics.json")
+    )
 
-    assert shown["model"] == bundle.name == sha256(json.dumps(named, separators=(",", ":")).encode())
+    assert (
+        shown["model"] == bundle.name == sha256(json.dumps(named, separators=(",", ":")).encode())
+    )
     index = json.loads(files.pop("files.json"))
     assert {row["path"]: (row["size"], row["sha256"]) for row in index} == {
         path: (len(data), sha256(data)) for path, data in files.items()
@@ -34,7 +43,9 @@ def test_the_manifest_binds_everything_that_made_the_model(trained):
     (manifest,) = trained.stored("models/*.sigstore.json")
     statement = json.loads(b64decode(json.loads(manifest.read_text())["dsseEnvelope"]["payload"]))
     build, run = statement["predicate"]["buildDefinition"], statement["predicate"]["runDetails"]
-    inputs = {item["name"]: next(iter(item["digest"].values())) for item in build["resolvedDependencies"]}
+    inputs = {
+        item["name"]: next(iter(item["digest"].values())) for item in build["resolvedDependencies"]
+    }
     spec, runtime = build["externalParameters"], build["internalParameters"]
 
     assert statement["predicateType"] == "https://slsa.dev/provenance/v1"
@@ -46,15 +57,28 @@ def test_the_manifest_binds_everything_that_made_the_model(trained):
         "snapshot": fingerprint(trained.some_rows()),
         "folds": fingerprint(rows["id", "fold"]),
     }
-    assert (spec["params"], spec["seed"], spec["threads"], spec["workers"]) == ({"ridge": 0.0}, 7, 1, 1)
+    assert (spec["params"], spec["seed"], spec["threads"], spec["workers"]) == (
+        {"ridge": 0.0},
+        7,
+        1,
+        1,
+    )
     assert "assets.toy.trainer" in spec["command"]
-    assert {"polars", "scikit-learn"} < runtime["installed"].keys() and "dagster" not in runtime["installed"]
+    assert {"polars", "scikit-learn"} < runtime["installed"].keys() and "dagster" not in runtime[
+        "installed"
+    ]
     assert runtime["hardware"]["cpu_count"] >= 1
     with trained.dagster() as (_, instance):
         assert instance.get_run_by_id(run["metadata"]["invocationId"]).job_name == "toy"
     model, weights, metrics = run["byproducts"]
-    assert (model["digest"]["sha256"], weights["digest"]["sha256"]) == (shown["model"], shown["weights"])
-    assert metrics["annotations"] == shown["metrics"] and shown["metrics"].keys() == {"val_mae", "test_mae"}
+    assert (model["digest"]["sha256"], weights["digest"]["sha256"]) == (
+        shown["model"],
+        shown["weights"],
+    )
+    assert metrics["annotations"] == shown["metrics"] and shown["metrics"].keys() == {
+        "val_mae",
+        "test_mae",
+    }
 
 
 def test_the_trainer_gets_sorted_rows_seeds_and_inputs_but_no_test_fold_and_no_target(project):
@@ -93,12 +117,19 @@ def test_nothing_is_trained_when_nothing_changed_or_after_an_unrelated_commit(tr
     trained.write("scratch.py", "# not committed, and not the pipeline's")
     trained.write_source(trained.some_rows().reverse())
     for answer in (again, trained.repro("run", "toy")):
-        assert (answer["model"], answer["trained"], answer["promoted"], answer.code) == (model, False, True, 0)
+        assert (answer["model"], answer["trained"], answer["promoted"], answer.code) == (
+            model,
+            False,
+            True,
+            0,
+        )
         assert "Training" not in answer.stderr and "Replaying" not in answer.stderr
     assert [entry.kind for entry in trained.log().entries] == ["verdict", "promotion"]
 
 
-@pytest.mark.parametrize("path", ["assets/toy/trainer.py", "assets/toy/pipeline.py", "assets/toy/new é.py", "uv.lock"])
+@pytest.mark.parametrize(
+    "path", ["assets/toy/trainer.py", "assets/toy/pipeline.py", "assets/toy/new é.py", "uv.lock"]
+)
 def test_uncommitted_changes_are_refused_by_name(trained, path):
     with (trained.root / path).open("a") as file:
         file.write("\n# edited\n")
@@ -144,18 +175,30 @@ def test_code_outside_the_trainers_folder_must_be_declared(project):
         ({"fit": "raise ValueError('no luck')"}, ["ValueError: no luck"]),
         ({"fit": "return"}, ["saved no model"]),
         ({"fit": "os.kill(os.getpid(), 11)"}, ["Segmentation fault"]),
-        ({"fit": "(run.model_dir / 'link').symlink_to('/etc/hostname')"}, ["model/link", "not a link"]),
+        (
+            {"fit": "(run.model_dir / 'link').symlink_to('/etc/hostname')"},
+            ["model/link", "not a link"],
+        ),
         ({"fit": "run.model_dir.joinpath(*'d' * 40).mkdir(parents=True)"}, ["limit of 32 folders"]),
-        ({"fit": "[(run.model_dir / str(n)).touch() for n in range(10_001)]"}, ["limit of 10,000 files"]),
+        (
+            {"fit": "[(run.model_dir / str(n)).touch() for n in range(10_001)]"},
+            ["limit of 10,000 files"],
+        ),
         ({"fit": "open(run.model_dir / 'sparse', 'w').truncate(10**11)"}, ["limit of 50 GB"]),
         ({"evaluate": "metrics = {str(n): 1 for n in range(10**5)}"}, ["limit of 1,000,000 bytes"]),
         ({"predict": "predictions = predictions[:3]"}, ["each of 20 rows; it returned 3"]),
         ({"evaluate": "metrics = None"}, ["evaluate must return", "None"]),
         ({"evaluate": "metrics = {}"}, ["evaluate must return", "not empty"]),
-        ({"evaluate": "metrics['mae'] = float('nan')"}, ["test_mae must be a finite number", "NaN"]),
+        (
+            {"evaluate": "metrics['mae'] = float('nan')"},
+            ["test_mae must be a finite number", "NaN"],
+        ),
         ({"evaluate": "metrics['mae'] = None"}, ["test_mae must be a finite number"]),
         ({"trainer": '"assets.toy.nowhere"'}, ["assets/toy/nowhere.py"]),
-        ({"trainer": 'Command(["sh", "-c", "touch $TRAINING_OUTPUT/model/m"])'}, ["metrics.json is missing"]),
+        (
+            {"trainer": 'Command(["sh", "-c", "touch $TRAINING_OUTPUT/model/m"])'},
+            ["metrics.json is missing"],
+        ),
         ({"trainer": 'Command(["no-such-program"])'}, ["Cannot start no-such-program"]),
     ],
 )
@@ -187,7 +230,11 @@ def test_any_program_can_be_a_trainer(project):
     )
     project.declare(trainer='Command(["sh", "assets/toy/train.sh"])')
     answer = project.repro("run", "toy")
-    assert (answer["metrics"], answer["match"], answer["promoted"]) == ({"seed": 7}, "identical", True)
+    assert (answer["metrics"], answer["match"], answer["promoted"]) == (
+        {"seed": 7},
+        "identical",
+        True,
+    )
     assert len(project.stored("models/*/model/sum %41 é.txt")) == 1
 
 

@@ -14,16 +14,23 @@ def test_a_try_takes_uncommitted_edits_holds_the_rows_still_and_stores_nothing(t
         shown["model"],
         True,
     )
-    assert found["metrics"]["val_mae"] > found["production_metrics"]["val_mae"] and "test_" not in str(found)
+    assert found["metrics"]["val_mae"] > found["production_metrics"][
+        "val_mae"
+    ] and "test_" not in str(found)
 
     declaration = trained.root / "assets/toy/pipeline.py"
-    declaration.write_text(declaration.read_text().replace("SELECT * FROM", "SELECT id, x * 2 AS x, y FROM"))
+    declaration.write_text(
+        declaration.read_text().replace("SELECT * FROM", "SELECT id, x * 2 AS x, y FROM")
+    )
     requeried = trained.repro("try", "toy")
     assert requeried["fingerprint"] != shown["fingerprint"] and requeried["same_rows"]
     assert trained.stored("**/*") == before
 
 
 def test_a_first_try_takes_a_snapshot_and_one_without_a_val_fold_is_refused(project):
-    assert project.repro("try", "toy", "--set", "ridge=2")["production"] is None and project.models() == []
+    assert (
+        project.repro("try", "toy", "--set", "ridge=2")["production"] is None
+        and project.models() == []
+    )
     project.declare(split="Split(train=0.8, test=0.2)")
     project.repro("try", "toy").failed(2, "no val fold")

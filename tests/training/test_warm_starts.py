@@ -30,7 +30,9 @@ def test_a_line_of_warm_starts_replays_stays_small_and_is_kept_and_recalled_whol
     assert saved(project)["steps"] == 4 and project.repro("run", "toy")["model"] == fourth
 
     told = {model: project.repro("show", model)["provenance"] for model in (wrong, third, fourth)}
-    assert told[fourth]["parent"] == told[third] | {"parent": {"model": wrong, "weights": told[wrong]["weights"]}}
+    assert told[fourth]["parent"] == told[third] | {
+        "parent": {"model": wrong, "weights": told[wrong]["weights"]}
+    }
     assert abs(len(json.dumps(told[fourth])) - len(json.dumps(told[wrong]))) < 500 + len(
         json.dumps(told[wrong]["spec"]["parent"])
     )
@@ -39,7 +41,11 @@ def test_a_line_of_warm_starts_replays_stays_small_and_is_kept_and_recalled_whol
     recalled = project.repro("recall", "points", "--where", "y < 0", "--yes")
     assert {entry["model"] for entry in recalled["models"]} == {wrong, third, fourth}
     replacement = project.repro("show", "toy@production")
-    assert (replacement["provenance"]["parent"]["model"], saved(project)["steps"], replacement["recalled"]) == (
+    assert (
+        replacement["provenance"]["parent"]["model"],
+        saved(project)["steps"],
+        replacement["recalled"],
+    ) == (
         first,
         2,
         False,
@@ -49,10 +55,15 @@ def test_a_line_of_warm_starts_replays_stays_small_and_is_kept_and_recalled_whol
 
 def test_a_parent_without_provenance_is_a_stub_with_its_digest(project):
     project.write("warehouse/legacy/model.json", '{"steps": 41}')
-    project.declare(**CONTINUING | {"warm_start": 'Path("warehouse/legacy")'}, above="from pathlib import Path")
+    project.declare(
+        **CONTINUING | {"warm_start": 'Path("warehouse/legacy")'}, above="from pathlib import Path"
+    )
     provenance = project.repro("show", grown(project, 100))["provenance"]
     assert saved(project)["steps"] == 42
-    assert provenance["parent"] == {"model": None, "weights": provenance["spec"]["parent"]["weights"]}
+    assert provenance["parent"] == {
+        "model": None,
+        "weights": provenance["spec"]["parent"]["weights"],
+    }
 
 
 def test_a_parent_that_trained_on_rows_now_held_out_is_refused(trained):

@@ -63,8 +63,14 @@ class ResolvedSources:
         for then, current in zip(versions, present.versions, strict=True):
             same = current.content == then.content
             if not same and (then.connector != "delta" or current.source_id != then.source_id):
-                fate = "been dropped and recreated" if then.connector == "delta" else "no history, and has changed"
-                raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")
+                fate = (
+                    "been dropped and recreated"
+                    if then.connector == "delta"
+                    else "no history, and has changed"
+                )
+                raise DataError(
+                    f"Source {then.name} has {fate} since version {short(then.version)} was read."
+                )
             # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
             usable.append(current if same else then)
         return cls(root, tuple(usable), present.fetched)
@@ -82,7 +88,9 @@ class ResolvedSources:
                     return files.scan(source, self.root, seen)
             return self.fetched[seen.name].lazy()
 
-    def rows(self, narrowed: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy) -> pl.DataFrame:
+    def rows(
+        self, narrowed: Callable[[pl.LazyFrame], pl.LazyFrame] = pl.LazyFrame.lazy
+    ) -> pl.DataFrame:
         """Of a reading of one source."""
         (seen,) = self.versions
         with _explained(seen):
@@ -93,7 +101,9 @@ class ResolvedSources:
         for seen in (seen for seen in self.versions if seen.name not in self.fetched):
             current = version(declared(seen), self.root)
             if (current.table_id, current.files) != (seen.table_id, seen.files):
-                raise TransientError(f"Source {seen.name} was replaced while it was being read. Run again.")
+                raise TransientError(
+                    f"Source {seen.name} was replaced while it was being read. Run again."
+                )
 
 
 @contextmanager
@@ -125,5 +135,7 @@ def at_path(path: str, csv: Mapping[str, Any] | None = None) -> ResolvedSources:
     if unknown := (csv or {}).keys() - (known := vars(Csv()).keys()):
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     is_table = "://" in path or Path(path, "_delta_log").is_dir()
-    source = DeltaSource("input", path) if is_table else FileSource("input", path, csv=Csv(**csv or {}))
+    source = (
+        DeltaSource("input", path) if is_table else FileSource("input", path, csv=Csv(**csv or {}))
+    )
     return ResolvedSources.now([source], Path.cwd())

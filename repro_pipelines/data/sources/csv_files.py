@@ -14,9 +14,13 @@ from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import Csv
 
 _MAYBE_NULL = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"]
-_NOT_A_QUANTITY = r"^\s*[+-]?(0[0-9xX]|\d{19,}\s*$)"  # Leading zeros, or an integer that a float would round.
+_NOT_A_QUANTITY = (
+    r"^\s*[+-]?(0[0-9xX]|\d{19,}\s*$)"  # Leading zeros, or an integer that a float would round.
+)
 _FORMATTED_NUMBER = r"^\s*[$€£(+\-\u2212]*\s*\d[\d.,' \u00a0\u202f]*\s*[%$€£)]?\s*$"
-_FORMATTED_DATE = r"^\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})\b"
+_FORMATTED_DATE = (
+    r"^\s*(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{2,4}|[A-Za-z]{3,9} \d{1,2}, \d{4})\b"
+)
 
 
 def read_csv(file: Path, options: Csv) -> pl.DataFrame:
@@ -65,21 +69,33 @@ def _read(file: Path, options: Csv) -> pl.DataFrame:
 def _header(file: Path, options: Csv) -> tuple[str, list[str], bool]:
     """The separator, the column names, and whether the first row is all in quotes, as a null then is too."""
     with file.open(encoding="utf-8-sig", newline="") as stream:
-        lines = (line for number, line in enumerate(stream) if number >= options.skip_rows and line.strip())
+        lines = (
+            line
+            for number, line in enumerate(stream)
+            if number >= options.skip_rows and line.strip()
+        )
         line, separator = next(lines, ""), ","
         with suppress(csv.Error):
             separator = csv.Sniffer().sniff(line, ",;\t|").delimiter
         names = next(csv.reader(chain([line], lines), delimiter=separator), [])
         first_row = next(lines, "")
     if len(names) > 1 and all(name.startswith(" ") for name in names[1:]):
-        raise DataError(f"{file} has a space after each separator, which would become part of the values.")
-    repeated = [name for name, count in Counter(map(str.strip, names)).items() if count > 1 or not name]
+        raise DataError(
+            f"{file} has a space after each separator, which would become part of the values."
+        )
+    repeated = [
+        name for name, count in Counter(map(str.strip, names)).items() if count > 1 or not name
+    ]
     if not names or repeated:
         raise DataError(
             f"{file} needs a header with one distinct name for each column; found {line.strip()[:200]!r}. "
             "If lines stand above the header, remove them or declare Csv(skip_rows=N)."
         )
-    return separator, names, first_row.startswith('"') and first_row.count(f'"{separator}"') == len(names) - 1
+    return (
+        separator,
+        names,
+        first_row.startswith('"') and first_row.count(f'"{separator}"') == len(names) - 1,
+    )
 
 
 def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.Series:

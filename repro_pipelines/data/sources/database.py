@@ -43,7 +43,9 @@ def read(sources: Sequence[DatabaseSource]) -> dict[str, tuple[SourceVersion, pl
     return found
 
 
-def _version(source: DatabaseSource, rows: pl.DataFrame | None, marker: pl.DataFrame | None) -> SourceVersion:
+def _version(
+    source: DatabaseSource, rows: pl.DataFrame | None, marker: pl.DataFrame | None
+) -> SourceVersion:
     content, change = (None if frame is None else fingerprint(frame) for frame in (rows, marker))
     return SourceVersion(
         name=source.name,
@@ -61,23 +63,37 @@ def _version(source: DatabaseSource, rows: pl.DataFrame | None, marker: pl.DataF
 @contextmanager
 def _transaction(source: DatabaseSource) -> Iterator[Any]:
     if not (url := os.environ.get(source.url_env)):
-        raise SetupError(f"Source {source.name} needs its database's URL in the environment variable {source.url_env}.")
+        raise SetupError(
+            f"Source {source.name} needs its database's URL in the environment variable {source.url_env}."
+        )
     scheme, _, rest = url.partition("://")
     kind = {"postgres": "postgresql"}.get(base := scheme.partition("+")[0], base)
     if kind not in _ONE_MOMENT or not rest:
-        raise SetupError(f"Source {source.name}: {source.url_env} must start with postgresql:// or sqlite:///.")
+        raise SetupError(
+            f"Source {source.name}: {source.url_env} must start with postgresql:// or sqlite:///."
+        )
     try:
         driver = import_module(f"adbc_driver_{kind}.dbapi")
     except ImportError:
-        raise SetupError(f"Source {source.name} needs the package adbc-driver-{kind}. Install it.") from None
+        raise SetupError(
+            f"Source {source.name} needs the package adbc-driver-{kind}. Install it."
+        ) from None
     try:
-        address = f"file:{rest.removeprefix('/')}?mode=ro" if kind == "sqlite" else f"{kind}://{rest}"
+        address = (
+            f"file:{rest.removeprefix('/')}?mode=ro" if kind == "sqlite" else f"{kind}://{rest}"
+        )
         with driver.connect(address) as connection, connection.cursor() as cursor:
             cursor.execute(_ONE_MOMENT[kind])
             yield cursor
     except driver.Error as error:
         # Drivers quote the parts of a URL that they cannot use, and a mistyped URL has its password in any of them.
-        signs = ("authentication failed", "does not exist", "Connection refused", "timeout", "translate host")
+        signs = (
+            "authentication failed",
+            "does not exist",
+            "Connection refused",
+            "timeout",
+            "translate host",
+        )
         cause = next((f" ({sign})" for sign in signs if sign in str(error)), "")
         raise TransientError(
             f"Source {source.name} cannot reach the database that {source.url_env} names{cause}."
@@ -94,20 +110,27 @@ def _rows(cursor: Any, source: DatabaseSource, sql: str) -> pl.DataFrame:
             cause = cause.replace(secret, "***")
         raise DataError(f"The SQL of source {source.name} failed: {cause}") from None
     if len(set(table.column_names)) < table.num_columns:
-        raise DataError(f"Source {source.name} has two columns of one name: {table.column_names}. Rename one with AS.")
+        raise DataError(
+            f"Source {source.name} has two columns of one name: {table.column_names}. Rename one with AS."
+        )
     return pl.DataFrame([_column(source, field, table[field.name]) for field in table.schema])
 
 
 def _secrets(url: str) -> list[str]:
     parts = urlsplit(url)
-    found = [url, parts.password, *(value for name, value in parse_qsl(parts.query) if "password" in name)]
+    found = [
+        url,
+        parts.password,
+        *(value for name, value in parse_qsl(parts.query) if "password" in name),
+    ]
     return [form for secret in found if secret for form in (secret, unquote(secret))]
 
 
 def _column(source: DatabaseSource, field: pa.Field, values: pa.ChunkedArray) -> pl.Series:
     """The PostgreSQL driver hands over the types that Arrow lacks as text or bytes, with their names."""
     kind = (
-        getattr(field.type, "type_name", None) or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
+        getattr(field.type, "type_name", None)
+        or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
     )
     if isinstance(field.type, pa.BaseExtensionType):
         kind = kind or field.type.extension_name.removeprefix("arrow.")

@@ -36,7 +36,9 @@ def scan(source: DeltaSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
     def batches(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        for batch in table.scan(columns=columns or None, session_config={"datafusion.execution.batch_size": 32_768}):
+        for batch in table.scan(
+            columns=columns or None, session_config={"datafusion.execution.batch_size": 32_768}
+        ):
             rows = pl.DataFrame(batch)
             if limit is not None:
                 rows, limit = rows.head(limit), max(limit - rows.height, 0)
@@ -48,7 +50,9 @@ def scan(source: DeltaSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
 
 
 def open_table(source: DeltaSource, root: Path, version: int | None = None) -> DeltaTable:
-    location = source.location if "://" in source.location else root / Path(source.path).expanduser()
+    location = (
+        source.location if "://" in source.location else root / Path(source.path).expanduser()
+    )
     missing = DataError(f"Source {source.name} is missing: there is no Delta table at {location}.")
     if isinstance(location, Path) and not location.exists():
         raise missing

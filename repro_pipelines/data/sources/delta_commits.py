@@ -30,13 +30,17 @@ def _commit(table: DeltaTable, version: int) -> Commit | None:
     except FileNotFoundError:
         return None
     except BaseError as error:
-        raise TransientError(f"The log of {table.table_uri} does not read: {summary(error)}") from error
+        raise TransientError(
+            f"The log of {table.table_uri} does not read: {summary(error)}"
+        ) from error
     at, kinds = found.meta["last_modified"], set()
     for line in filter(bytes.strip, found.bytes().to_bytes().splitlines()):
         for kind, action in json.loads(line).items():
             if kind == "commitInfo" and "timestamp" in action:
                 at = datetime.fromtimestamp(action["timestamp"] / 1000, UTC)
-            elif kind == "metaData" or (kind in ("add", "remove") and action and action.get("dataChange", True)):
+            elif kind == "metaData" or (
+                kind in ("add", "remove") and action and action.get("dataChange", True)
+            ):
                 kinds.add(kind)
     return Commit(version, at, changes_rows=bool(kinds), removes_rows="remove" in kinds)
 

@@ -28,7 +28,9 @@ def version(source: FileSource, root: Path) -> SourceVersion:
         version=digest,
         version_kind="content-digest",
         changed_in=digest,
-        changed_at=datetime.fromtimestamp(max((root / name).stat().st_mtime for name in files), UTC),
+        changed_at=datetime.fromtimestamp(
+            max((root / name).stat().st_mtime for name in files), UTC
+        ),
         files=files,
         options=None if source.csv == Csv() else json.loads(json.dumps(asdict(source.csv))),
     )
@@ -43,7 +45,9 @@ def _digest(file: Path) -> str:
     found = file.stat()
     if time.time() - found.st_ctime < 2:
         return sha256_of_file(file)
-    return _remembered_digest(file, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+    return _remembered_digest(
+        file, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    )
 
 
 @lru_cache(maxsize=2**16)
@@ -54,8 +58,14 @@ def _remembered_digest(file: Path, *_: int) -> str:
 def _files(source: FileSource, root: Path) -> list[str]:
     pattern = str(Path(source.path).expanduser())
     if (root / pattern).is_dir():
-        raise DataError(f"Source {source.name}: {source.path} is a folder. Name a file, or a glob such as *.csv.")
-    names = [pattern] if (root / pattern).exists() else glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
+        raise DataError(
+            f"Source {source.name}: {source.path} is a folder. Name a file, or a glob such as *.csv."
+        )
+    names = (
+        [pattern]
+        if (root / pattern).exists()
+        else glob.glob(pattern, root_dir=root, recursive=True)
+    )  # noqa: PTH207
     if files := sorted(name for name in names if (root / name).is_file()):
         return files
     raise DataError(f"Source {source.name} is missing: no file matches {root / pattern}.")
@@ -67,7 +77,9 @@ def _scan_file(file: Path, options: Csv) -> pl.LazyFrame:
             return pl.scan_parquet(file, glob=False)
         case ".csv" | ".tsv" | ".txt":
             return read_csv(file, options).lazy()
-    raise DataError(f"{file} must be a Parquet or CSV file, with a name that ends in .parquet, .csv or .tsv.")
+    raise DataError(
+        f"{file} must be a Parquet or CSV file, with a name that ends in .parquet, .csv or .tsv."
+    )
 
 
 def _joined(source: FileSource, parts: list[pl.LazyFrame]) -> pl.LazyFrame:

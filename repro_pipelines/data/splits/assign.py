@@ -24,7 +24,9 @@ _TOWARDS_TRAIN = {"train": 0, "val": 1, "test": 2}
 def shuffled(units: pl.DataFrame, split: Split | TimeSplit) -> pl.Series:
     """A seeded hash of each row that is the same in every release, so that equal histories draw equal folds."""
     seed = int(digest_of(getattr(split, "seed", 0), split.lineage)[:15], 16)
-    return units.select(polars_hash.hash_rows(pl.all(), version=1).nchash.xxh3_64(seed=seed)).to_series()
+    return units.select(
+        polars_hash.hash_rows(pl.all(), version=1).nchash.xxh3_64(seed=seed)
+    ).to_series()
 
 
 def with_known_groups(rows: pl.DataFrame, remembered: pl.DataFrame) -> pl.DataFrame:
@@ -32,7 +34,9 @@ def with_known_groups(rows: pl.DataFrame, remembered: pl.DataFrame) -> pl.DataFr
     placed = pl.concat([remembered["group", "fold"], rows["group", "fold"]]).drop_nulls().unique()
     if (torn := placed.filter(pl.col("group").is_duplicated())).height:
         members = ids.examples(rows.join(torn, on="group", how="semi").select(KEY))
-        raise DataError(f"a group would be in two folds, as an id has changed its group (see ids {members})")
+        raise DataError(
+            f"a group would be in two folds, as an id has changed its group (see ids {members})"
+        )
     joined = rows.join(placed, on="group", how="left", suffix="_of_group")
     return joined.with_columns(pl.coalesce("fold", "fold_of_group")).drop("fold_of_group")
 
@@ -51,14 +55,23 @@ def deal(rows: pl.DataFrame, split: Split, held: Mapping[tuple[Any, str], int]) 
     units = units[shuffled(units["group",] if split.group else units.select(KEY), split).arg_sort()]
 
     dealt = []
-    for (stratum,), members in units.group_by("stratum", maintain_order=True) if split.stratify else [((None,), units)]:
-        added, have = int(members["weight"].sum()), [held.get((stratum, fold), 0) for fold in split.shares]
-        short_of = pl.Series([share * (added + sum(have)) for share in split.shares.values()]) - pl.Series(have)
+    for (stratum,), members in (
+        units.group_by("stratum", maintain_order=True) if split.stratify else [((None,), units)]
+    ):
+        added, have = (
+            int(members["weight"].sum()),
+            [held.get((stratum, fold), 0) for fold in split.shares],
+        )
+        short_of = pl.Series(
+            [share * (added + sum(have)) for share in split.shares.values()]
+        ) - pl.Series(have)
         ends = short_of.clip(0).cum_sum()
         middles = members["weight"].cum_sum() - members["weight"] / 2
         numbers = (ends * added / ends[-1]).search_sorted(middles, side="right")
         dealt.append(members.with_columns(fold=pl.Series(list(split.shares)).gather(numbers)))
-    placed = new.join(pl.concat(dealt)["group", "fold"], on="group") if split.group else pl.concat(dealt)
+    placed = (
+        new.join(pl.concat(dealt)["group", "fold"], on="group") if split.group else pl.concat(dealt)
+    )
     return pl.concat([rows.filter(pl.col("fold").is_not_null()), placed[rows.columns]])
 
 
@@ -70,7 +83,9 @@ def tally(rows: pl.DataFrame) -> Counter[tuple[Any, str]]:
 def instants(times: pl.Series) -> pl.Series:
     """Dates and times alike, as UTC without a zone."""
     if times.dtype not in (pl.Date, pl.Datetime):
-        raise DataError(f"A TimeSplit needs a date or datetime column; {times.name!r} is {times.dtype}.")
+        raise DataError(
+            f"A TimeSplit needs a date or datetime column; {times.name!r} is {times.dtype}."
+        )
     return times.cast(pl.Datetime("us"))
 
 
@@ -97,7 +112,9 @@ def by_time(
 ) -> pl.DataFrame:
     window = pl.lit("train")
     for fold in (fold for fold in ("val", "test") if fold in starts):
-        in_gap = pl.when(pl.col("time") >= starts[fold] - split.gap).then(pl.lit(GAP)).otherwise(window)
+        in_gap = (
+            pl.when(pl.col("time") >= starts[fold] - split.gap).then(pl.lit(GAP)).otherwise(window)
+        )
         window = pl.when(pl.col("time") >= starts[fold]).then(pl.lit(fold)).otherwise(in_gap)
     before, rows = rows["fold"], rows.with_columns(fold=window)
 
@@ -105,14 +122,20 @@ def by_time(
     if split.group:
         # A group belongs to the earliest fold that it has ever had. Its rows in later windows are left out.
         earliest = (
-            pl.concat([rows["group", "fold"], remembered["group", "fold"]]).group_by("group").agg(first=rank.min())
+            pl.concat([rows["group", "fold"], remembered["group", "fold"]])
+            .group_by("group")
+            .agg(first=rank.min())
         )
         rows = rows.join(earliest, on="group", how="left", maintain_order="left")
         kept = pl.when(rank == pl.col("first")).then("fold").otherwise(pl.lit(GAP))
         rows = rows.with_columns(fold=kept).drop("first")
 
     last = rows["fold"] == max(starts, key=_TOWARDS_TRAIN.__getitem__)
-    backwards = ((before == "train") & (rows["fold"] != "train")) | (last & (before != rows["fold"]))
+    backwards = ((before == "train") & (rows["fold"] != "train")) | (
+        last & (before != rows["fold"])
+    )
     if (moved := rows.filter(backwards.fill_null(False))).height:
-        raise DataError(f"ids {ids.examples(moved.select(KEY))} would move away from train, as their time has changed")
+        raise DataError(
+            f"ids {ids.examples(moved.select(KEY))} would move away from train, as their time has changed"
+        )
     return rows

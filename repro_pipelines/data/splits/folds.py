@@ -28,7 +28,14 @@ _GROUP_COLUMN = "fold_group"
 def newest(store: Store, pipeline: Pipeline) -> str | None:
     """The newest folds that are not an experiment's."""
     drawn = History.of_folds(store, pipeline.name, pipeline.split.lineage).newest_first()
-    return next((id for id in drawn if Snapshot.load(store, Folds.load(store, id).snapshot).pinned_by != "run"), None)
+    return next(
+        (
+            id
+            for id in drawn
+            if Snapshot.load(store, Folds.load(store, id).snapshot).pinned_by != "run"
+        ),
+        None,
+    )
 
 
 def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
@@ -47,12 +54,20 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
         if previous:
             require_same_split(previous, pipeline)
         same_import = not imported or (
-            previous and previous.imported and previous.imported.data_version == imported.versions[0].data_version
+            previous
+            and previous.imported
+            and previous.imported.data_version == imported.versions[0].data_version
         )
-        if previous and same_import and Snapshot.load(store, previous.snapshot).identity == snapshot.identity:
+        if (
+            previous
+            and same_import
+            and Snapshot.load(store, previous.snapshot).identity == snapshot.identity
+        ):
             folds = previous.model_copy(update={"snapshot": snapshot_id})
         elif (
-            snapshot.pinned_by and isinstance(split, TimeSplit) and (then := _as_drawn_then(store, committed, snapshot))
+            snapshot.pinned_by
+            and isinstance(split, TimeSplit)
+            and (then := _as_drawn_then(store, committed, snapshot))
         ):
             # The cut-offs have rolled on since, and would leave this snapshot nothing to test on.
             return then.model_copy(update={"snapshot": snapshot_id}).save(store)
@@ -72,12 +87,18 @@ def of_snapshot(store: Store, snapshot: Snapshot) -> Folds | None:
 
 def _as_drawn_then(store: Store, committed: History, snapshot: Snapshot) -> Folds | None:
     earlier = (Folds.load(store, id) for id in committed.newest_first())
-    return next((f for f in earlier if Snapshot.load(store, f.snapshot).identity == snapshot.identity), None)
+    return next(
+        (f for f in earlier if Snapshot.load(store, f.snapshot).identity == snapshot.identity), None
+    )
 
 
 def require_same_split(folds: Folds, pipeline: Pipeline) -> None:
     if folds.split != (declared := pipeline.split.described):
-        changed = sorted(name for name in folds.split.keys() | declared if folds.split.get(name) != declared.get(name))
+        changed = sorted(
+            name
+            for name in folds.split.keys() | declared
+            if folds.split.get(name) != declared.get(name)
+        )
         raise _new_lineage_needed(pipeline, f"its split has changed in {listed(changed)}")
 
 
@@ -99,18 +120,31 @@ class _Assignment:
         previous: Folds | None,
         imported: ResolvedSources | None,
     ) -> None:
-        self.store, self.pipeline, self.snapshot, self.split = store, pipeline, snapshot, pipeline.split
+        self.store, self.pipeline, self.snapshot, self.split = (
+            store,
+            pipeline,
+            snapshot,
+            pipeline.split,
+        )
         self.previous, self.imported = previous, imported
         self.known = Table.load(store, previous.table) if previous else None
         schema = types.schema_of(snapshot.columns)
         if missing := [column for column in self.split.columns.values() if column not in schema]:
-            raise DeclarationError(f"The split needs the column {listed(missing)}, which the query does not have.")
+            raise DeclarationError(
+                f"The split needs the column {listed(missing)}, which the query does not have."
+            )
         self.columns = list(dict.fromkeys([*snapshot.key, *self.split.columns.values()]))
         self.empty = self._working(pl.DataFrame(schema=schema))
-        self.stored_names = [*snapshot.key, FOLD_COLUMN, *([_GROUP_COLUMN] if self.split.group else [])]
+        self.stored_names = [
+            *snapshot.key,
+            FOLD_COLUMN,
+            *([_GROUP_COLUMN] if self.split.group else []),
+        ]
         self.schema = self._stored(self.empty.with_columns(fold=pl.lit(""))).schema
         if self.known and (then := types.schema_of(self.known.columns)) != self.schema:
-            raise _new_lineage_needed(pipeline, f"the key was {dict(then)} and is now {dict(self.schema)}")
+            raise _new_lineage_needed(
+                pipeline, f"the key was {dict(then)} and is now {dict(self.schema)}"
+            )
         # A group's rows must meet, so a grouped split is never partitioned.
         self.count = 1 if self.split.group else spill.partition_count(snapshot.rows)
         self.counts, self.new_ids = Counter[str](), 0
@@ -122,13 +156,23 @@ class _Assignment:
     def record(self, snapshot_id: str) -> Folds:
         path = f"tables/{self.pipeline.name}/folds-{self.split.lineage}"
         previous = self.previous.table if self.previous else None
-        table = tables.write(self.store, path, self._all_ids(), self.schema, self.snapshot.key, previous)
-        log.info("%s ids keep their folds; %s are new.", f"{self.snapshot.rows - self.new_ids:,}", f"{self.new_ids:,}")
+        table = tables.write(
+            self.store, path, self._all_ids(), self.schema, self.snapshot.key, previous
+        )
+        log.info(
+            "%s ids keep their folds; %s are new.",
+            f"{self.snapshot.rows - self.new_ids:,}",
+            f"{self.new_ids:,}",
+        )
         return Folds(
             snapshot=snapshot_id,
             split=self.split.described,
-            fingerprint=self.present.result() if self.present else Table.load(self.store, table).fingerprint,
-            counts={fold: self.counts[fold] for fold in (*self.split.folds, GAP) if self.counts[fold]},
+            fingerprint=self.present.result()
+            if self.present
+            else Table.load(self.store, table).fingerprint,
+            counts={
+                fold: self.counts[fold] for fold in (*self.split.folds, GAP) if self.counts[fold]
+            },
             cutoffs=self.cutoffs,
             imported=self.imported.versions[0] if self.imported else None,
             table=table,
@@ -138,8 +182,14 @@ class _Assignment:
         held, blank = Counter[tuple[Any, str]](), self._unstored(pl.DataFrame(schema=self.schema))
         now = map(self._working, rows.batches(self.store, self.snapshot, self.columns))
         known = map(self._unstored, tables.batches(self.store, self.known)) if self.known else ()
-        streams = ((now, self.empty), (known, blank), (self._imported(blank), blank.select(KEY, "fold")))
-        parts = (spill.partitions(frames, empty, self.count, self._hash) for frames, empty in streams)
+        streams = (
+            (now, self.empty),
+            (known, blank),
+            (self._imported(blank), blank.select(KEY, "fold")),
+        )
+        parts = (
+            spill.partitions(frames, empty, self.count, self._hash) for frames, empty in streams
+        )
         for present, remembered, given in zip(*parts, strict=True):
             on = present.select(KEY).columns
             present = present.join(remembered[*on, "fold"], on=on, how="left")
@@ -157,7 +207,9 @@ class _Assignment:
                 f"{dict(self.counts)}. Add rows, or change the split."
             )
 
-    def _placed(self, present: pl.DataFrame, remembered: pl.DataFrame, held: Counter[tuple[Any, str]]) -> pl.DataFrame:
+    def _placed(
+        self, present: pl.DataFrame, remembered: pl.DataFrame, held: Counter[tuple[Any, str]]
+    ) -> pl.DataFrame:
         split = self.split
         try:
             if isinstance(split, TimeSplit):
@@ -184,12 +236,18 @@ class _Assignment:
         for role, name in self.split.columns.items():
             column = ids.comparable(batch, [name]).to_series()
             if role != "stratum" and column.has_nulls():
-                raise DataError(f"The split's {role} column {name!r} has nulls. Every row needs a {role}.")
+                raise DataError(
+                    f"The split's {role} column {name!r} has nulls. Every row needs a {role}."
+                )
             if role == "group":  # Only its digest is kept, so that the folds table has one shape.
                 column = (
-                    column.to_frame().select(polars_hash.hash_rows(pl.all(), version=1).chash.sha2_256()).to_series()
+                    column.to_frame()
+                    .select(polars_hash.hash_rows(pl.all(), version=1).chash.sha2_256())
+                    .to_series()
                 )
-            frame = frame.with_columns((assign.instants(column) if role == "time" else column).alias(role))
+            frame = frame.with_columns(
+                (assign.instants(column) if role == "time" else column).alias(role)
+            )
         return frame
 
     def _stored(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -199,7 +257,9 @@ class _Assignment:
 
     def _unstored(self, stored: pl.DataFrame) -> pl.DataFrame:
         groups = {"group": stored[_GROUP_COLUMN]} if self.split.group else {}
-        return ids.working(stored, self.snapshot.key).with_columns(fold=stored[FOLD_COLUMN], **groups)
+        return ids.working(stored, self.snapshot.key).with_columns(
+            fold=stored[FOLD_COLUMN], **groups
+        )
 
     def _cutoffs(self, schema: pl.Schema) -> dict[str, datetime]:
         assert isinstance(self.split, TimeSplit)
@@ -208,7 +268,9 @@ class _Assignment:
         if not isinstance(newest, datetime):
             raise DataError(f"The split's time column {self.split.time!r} has only nulls.")
         zone = getattr(schema[self.split.time], "time_zone", None)
-        return assign.cutoffs(self.split, newest, zone, self.previous.cutoffs if self.previous else {})
+        return assign.cutoffs(
+            self.split, newest, zone, self.previous.cutoffs if self.previous else {}
+        )
 
     def _imported(self, blank: pl.DataFrame) -> list[pl.DataFrame]:
         if self.imported is None:
@@ -216,16 +278,26 @@ class _Assignment:
         table, needed = self.imported.rows(), [*self.snapshot.key, FOLD_COLUMN]
         self.imported.confirm()
         if not set(needed) <= set(table.columns):
-            raise DataError(f"The folds to start from need the columns {needed}; found {table.columns}.")
-        given = ids.working(table, self.snapshot.key).with_columns(fold=table[FOLD_COLUMN].cast(pl.String)).unique()
+            raise DataError(
+                f"The folds to start from need the columns {needed}; found {table.columns}."
+            )
+        given = (
+            ids.working(table, self.snapshot.key)
+            .with_columns(fold=table[FOLD_COLUMN].cast(pl.String))
+            .unique()
+        )
         if given.schema != blank.select(KEY, "fold").schema:
-            raise DataError(f"The folds to start from have ids of type {given.dtypes[:-1]}, unlike the query's.")
+            raise DataError(
+                f"The folds to start from have ids of type {given.dtypes[:-1]}, unlike the query's."
+            )
         if unknown := set(given["fold"]) - set(self.split.folds):
             raise DataError(
                 f"The folds to start from name {listed(unknown)}; the split has {listed(self.split.folds)}."
             )
         if (twice := given.select(KEY).filter(given.select(KEY).is_duplicated())).height:
-            raise DataError(f"The folds to start from put ids {ids.examples(twice)} in more than one fold.")
+            raise DataError(
+                f"The folds to start from put ids {ids.examples(twice)} in more than one fold."
+            )
         return [given]
 
     def _with_imported(self, present: pl.DataFrame, given: pl.DataFrame) -> pl.DataFrame:
@@ -233,5 +305,7 @@ class _Assignment:
             return present
         joined = present.join(given, on=given.select(KEY).columns, how="left", suffix="_given")
         if (moved := joined.filter(pl.col("fold") != pl.col("fold_given"))).height:
-            raise _new_lineage_needed(self.pipeline, f"the imported table moves ids {ids.examples(moved.select(KEY))}")
+            raise _new_lineage_needed(
+                self.pipeline, f"the imported table moves ids {ids.examples(moved.select(KEY))}"
+            )
         return joined.with_columns(pl.coalesce("fold", "fold_given")).drop("fold_given")

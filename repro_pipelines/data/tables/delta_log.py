@@ -16,10 +16,14 @@ from repro_pipelines.store.records.data import DataFile
 _KEEP_HISTORY = {"delta.enableExpiredLogCleanup": "false"}
 
 
-def commit(store: Store, path: str, schema: pl.Schema, files: Sequence[DataFile], fingerprint: str) -> int:
+def commit(
+    store: Store, path: str, schema: pl.Schema, files: Sequence[DataFile], fingerprint: str
+) -> int:
     """Make exactly these files a version of the table, and return its number."""
     # Delta does not tell a writer which version it made. Without retries, it is the one after the one read.
-    properties = CommitProperties(custom_metadata={"fingerprint": fingerprint}, max_commit_retries=0)
+    properties = CommitProperties(
+        custom_metadata={"fingerprint": fingerprint}, max_commit_retries=0
+    )
     delta_schema = Schema.from_arrow(pl.DataFrame(schema=schema).to_arrow().schema)
     log = f"{path}/_delta_log"
     while True:
@@ -34,20 +38,34 @@ def commit(store: Store, path: str, schema: pl.Schema, files: Sequence[DataFile]
 def files_at(store: Store, path: str, version: int) -> set[str] | None:
     """The files that a Delta reader finds in this version, if it can open it."""
     try:
-        return set(DeltaTable(store.url(path), version=version).get_add_actions().column("path").to_pylist())
+        return set(
+            DeltaTable(store.url(path), version=version)
+            .get_add_actions()
+            .column("path")
+            .to_pylist()
+        )
     except (DeltaError, OSError, ValueError):
         return None
 
 
-def _commit_once(url: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties) -> int:
+def _commit_once(
+    url: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties
+) -> int:
     now = int(time.time() * 1000)
-    wanted = {f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows})) for f in files}
+    wanted = {
+        f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows}))
+        for f in files
+    }
     actions: list[AddAction | RemoveAction] = [*wanted.values()]
     try:
         table = DeltaTable(url)
     except TableNotFoundError:
         create_table_with_add_actions(
-            url, schema, [*wanted.values()], configuration=_KEEP_HISTORY, commit_properties=properties
+            url,
+            schema,
+            [*wanted.values()],
+            configuration=_KEEP_HISTORY,
+            commit_properties=properties,
         )
         return 0
 
@@ -58,8 +76,12 @@ def _commit_once(url: str, schema: Schema, files: Sequence[DataFile], properties
         actions += [RemoveAction(name, True, now) for name in present - wanted.keys()]
         if not actions:
             return table.version()
-    elif "timestamp_ntz" in schema.to_json() and "timestampNtz" not in (table.protocol().reader_features or ()):
-        table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True)
+    elif "timestamp_ntz" in schema.to_json() and "timestampNtz" not in (
+        table.protocol().reader_features or ()
+    ):
+        table.alter.add_feature(
+            TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True
+        )
     version = table.version() + 1
     table.create_write_transaction(actions, mode, schema, commit_properties=properties)
     return version

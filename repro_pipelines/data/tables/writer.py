@@ -16,7 +16,13 @@ import numpy.typing as npt
 import polars as pl
 
 from repro_pipelines.data import ids, parallel, types
-from repro_pipelines.data.fingerprint import DIGEST, Digests, Fingerprint, digest_of_set, row_digests
+from repro_pipelines.data.fingerprint import (
+    DIGEST,
+    Digests,
+    Fingerprint,
+    digest_of_set,
+    row_digests,
+)
 from repro_pipelines.data.spill import Buckets, rebatched
 from repro_pipelines.data.tables import delta_log, reader
 from repro_pipelines.errors import IntegrityError
@@ -46,11 +52,16 @@ def write(
 
     Nothing reaches the store unless the whole stream has been read and its keys are valid.
     """
-    columns, previous = types.describe(schema), Table.load(store, previous_id) if previous_id else None
+    columns, previous = (
+        types.describe(schema),
+        Table.load(store, previous_id) if previous_id else None,
+    )
     if previous and (previous.path, previous.key, previous.columns) != (path, key, columns):
         previous = None
     with tempfile.TemporaryDirectory(prefix="repro-") as folder:
-        writer = _Writer(Path(folder), schema, key, _OldFiles(store, previous) if previous else None)
+        writer = _Writer(
+            Path(folder), schema, key, _OldFiles(store, previous) if previous else None
+        )
         parts = parallel.each(writer.take_in, batched(frames))
         writer.key_check.require_valid(writer.rows_of(part) for part in parts)
 
@@ -64,8 +75,12 @@ def write(
 
         parallel.each(upload, staged, store.overlap)
     files = (*shared, *staged)
-    version = delta_log.commit(store, path, types.to_delta(pl.DataFrame(schema=schema)).schema, files, fingerprint)
-    table = Table(path=path, version=version, key=key, columns=columns, fingerprint=fingerprint, files=files)
+    version = delta_log.commit(
+        store, path, types.to_delta(pl.DataFrame(schema=schema)).schema, files, fingerprint
+    )
+    table = Table(
+        path=path, version=version, key=key, columns=columns, fingerprint=fingerprint, files=files
+    )
     return table.save(store)
 
 
@@ -88,7 +103,9 @@ class _OldFiles:
                 self._damaged.add(number)
                 return
             hashed = ids.hashes(held, table.key).to_numpy()
-            self._index[starts[number] : starts[number + 1]] = hashed & ~self._mask | np.uint64(number)
+            self._index[starts[number] : starts[number + 1]] = hashed & ~self._mask | np.uint64(
+                number
+            )
 
         parallel.each(index, range(self.none), store.overlap)
         self._index.sort()
@@ -107,13 +124,18 @@ class _OldFiles:
 
     def unchanged(self) -> list[int]:
         same = parallel.each(
-            lambda n: digest_of_set(self._rows.get(n)).hex() == self.files[n].content, range(self.none)
+            lambda n: digest_of_set(self._rows.get(n)).hex() == self.files[n].content,
+            range(self.none),
         )
-        numbers = [number for number in range(self.none) if same[number] and number not in self._damaged]
+        numbers = [
+            number for number in range(self.none) if same[number] and number not in self._damaged
+        ]
         # Each change leaves a small file. Now and then they are merged, or reads would slow down.
         usual = max(file.rows for file in self.files)
         small = {number for number in numbers if self.files[number].rows * 4 < usual}
-        return [number for number in numbers if number not in small or len(small) <= _MOST_SMALL_FILES]
+        return [
+            number for number in numbers if number not in small or len(small) <= _MOST_SMALL_FILES
+        ]
 
 
 @dataclass(frozen=True)
@@ -126,7 +148,9 @@ class _Part:
 
 
 class _Writer:
-    def __init__(self, folder: Path, schema: pl.Schema, key: tuple[str, ...], old: _OldFiles | None) -> None:
+    def __init__(
+        self, folder: Path, schema: pl.Schema, key: tuple[str, ...], old: _OldFiles | None
+    ) -> None:
         self.fingerprint, self.key_check = Fingerprint(schema), ids.KeyCheck(key)
         self._folder, self._schema, self._old, self._held = folder, schema, old, 0.0
 
@@ -143,7 +167,9 @@ class _Writer:
     def rows_of(self, part: _Part) -> pl.DataFrame:
         if part.rows is not None:
             return part.rows
-        stored = pl.concat(pl.read_parquet((self._folder / file.sha256).read_bytes()) for file in part.staged)
+        stored = pl.concat(
+            pl.read_parquet((self._folder / file.sha256).read_bytes()) for file in part.staged
+        )
         return types.from_delta(stored, self._schema)
 
     def settle(self, parts: list[_Part]) -> tuple[list[DataFile], list[DataFile]]:
@@ -162,7 +188,9 @@ class _Writer:
                 elif wanted.any():
                     yield self.rows_of(part).filter(wanted)
 
-        for files in parallel.each(lambda rows: self._stage(rows, row_digests(rows)), batched(remaining())):
+        for files in parallel.each(
+            lambda rows: self._stage(rows, row_digests(rows)), batched(remaining())
+        ):
             staged += files
         return [self._old.files[number] for number in unchanged], staged
 
@@ -171,8 +199,13 @@ class _Writer:
         for part in rebatched([types.to_delta(rows)], ROWS_PER_FILE, _BYTES_PER_FILE):
             buffer = io.BytesIO()
             part.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False)
-            data, content = buffer.getvalue(), digest_of_set(digests[start : start + part.height]).hex()
-            files.append(DataFile(sha256=sha256(data), size=len(data), rows=part.height, content=content))
+            data, content = (
+                buffer.getvalue(),
+                digest_of_set(digests[start : start + part.height]).hex(),
+            )
+            files.append(
+                DataFile(sha256=sha256(data), size=len(data), rows=part.height, content=content)
+            )
             (self._folder / files[-1].sha256).write_bytes(data)
             start += part.height
         return files

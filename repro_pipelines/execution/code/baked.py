@@ -28,7 +28,9 @@ class Baked(Value, frozen=True):
             if not (root / file.path).is_file() or sha256_of_file(root / file.path) != file.sha256
         ]
         if changed:
-            raise SetupError(f"These files differ from the baked commit {short(self.commit)}: {listed(changed, 20)}.")
+            raise SetupError(
+                f"These files differ from the baked commit {short(self.commit)}: {listed(changed, 20)}."
+            )
 
 
 def of(root: Path) -> Baked | None:

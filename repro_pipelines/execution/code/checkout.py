@@ -32,23 +32,34 @@ def export(store: Store, pipeline: Pipeline) -> Export:
     """Copy the pipeline's code and lock from HEAD into the store, unless they have uncommitted changes."""
     root, code = pipeline.root, _code_paths(pipeline)
     lock, pin = lock_of(root), pins.path_of(pipeline.name)
-    declaration = [*_declaration_files(pipeline), lock, *(["pyproject.toml"] if lock == "uv.lock" else [])]
+    declaration = [
+        *_declaration_files(pipeline),
+        lock,
+        *(["pyproject.toml"] if lock == "uv.lock" else []),
+    ]
     watched = [*code, *declaration, pin]
     if frozen := baked.of(root):
         frozen.require_unchanged(root, watched)
         commit = frozen.commit
-        files = {file.path: ((root / file.path).read_bytes(), file.executable) for file in frozen.under(watched)}
+        files = {
+            file.path: ((root / file.path).read_bytes(), file.executable)
+            for file in frozen.under(watched)
+        }
     else:
         commit = git.clean_head(root, watched)
         committed = git.listing(root, commit, watched)
         if links := [path for path, file in committed.items() if not file.is_plain]:
-            raise SetupError(f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}.")
+            raise SetupError(
+                f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
+            )
         files = git.read(root, committed)
 
     needed = [*declaration, pin] if (root / pin).exists() else declaration
     if missing := [path for path in needed if path not in files]:
         raise SetupError(f"Training needs {listed(missing)} in git. Commit what is missing.")
-    exported = {path: file for path, file in files.items() if any(map(Path(path).is_relative_to, code))}
+    exported = {
+        path: file for path, file in files.items() if any(map(Path(path).is_relative_to, code))
+    }
     _require_trainable(pipeline, code, exported.keys())
     return Export(
         commit=commit,
@@ -74,10 +85,20 @@ def bake(root: Path) -> Baked:
 def working_tree(store: Store, pipeline: Pipeline) -> str:
     """The pipeline's code as it is on disk, less what git ignores. Only a trial may use this."""
     listing = run_git(
-        pipeline.root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *_code_paths(pipeline)
+        pipeline.root,
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        "--",
+        *_code_paths(pipeline),
     )
     files = {path: pipeline.root / path for path in sorted(map(os.fsdecode, listing.split(b"\0")))}
-    return trees.save(store, {path: (file, os.access(file, os.X_OK)) for path, file in files.items() if file.is_file()})
+    return trees.save(
+        store,
+        {path: (file, os.access(file, os.X_OK)) for path, file in files.items() if file.is_file()},
+    )
 
 
 def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
@@ -87,11 +108,15 @@ def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
         under = committed[root] = defaultdict(list)
         with suppress(SetupError):  # Training explains a missing repository.
             frozen = baked.of(root)
-            files = {f.path: f.sha256 for f in frozen.files} if frozen else git.listing(root, "HEAD")
+            files = (
+                {f.path: f.sha256 for f in frozen.files} if frozen else git.listing(root, "HEAD")
+            )
             for path, file in files.items():
                 for folder in (path, *map(str, Path(path).parents)):
                     under[folder].append(str(file))
-    return {p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines}
+    return {
+        p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines
+    }
 
 
 def _module_files(module: str) -> tuple[str, str]:
@@ -111,7 +136,9 @@ def _declaration_files(pipeline: Pipeline) -> list[str]:
     """The file that declares the pipeline, and those of the project that define its query and its schema."""
     files = {pipeline.declared_in}
     for part in (pipeline.query, pipeline.schema):
-        if (inspect.isfunction(part) or inspect.isclass(part)) and (module := inspect.getmodule(part)):
+        if (inspect.isfunction(part) or inspect.isclass(part)) and (
+            module := inspect.getmodule(part)
+        ):
             file = Path(getattr(module, "__file__", None) or "/").resolve()
             if file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
                 files.add(file)
@@ -121,14 +148,22 @@ def _declaration_files(pipeline: Pipeline) -> list[str]:
 def _relative(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
     full = Path(os.path.normpath(pipeline.root / path))
     if not full.is_relative_to(pipeline.root):
-        raise DeclarationError(f"Pipeline {pipeline.name}: {path} is outside the project at {pipeline.root}.")
+        raise DeclarationError(
+            f"Pipeline {pipeline.name}: {path} is outside the project at {pipeline.root}."
+        )
     return str(full.relative_to(pipeline.root))
 
 
 def _require_trainable(pipeline: Pipeline, code: list[str], files: Set[str]) -> None:
-    if absent := [path for path in code if not any(Path(file).is_relative_to(path) for file in files)]:
-        raise DeclarationError(f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}.")
-    if isinstance(pipeline.trainer, str) and files.isdisjoint(expected := _module_files(pipeline.trainer)):
+    if absent := [
+        path for path in code if not any(Path(file).is_relative_to(path) for file in files)
+    ]:
+        raise DeclarationError(
+            f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}."
+        )
+    if isinstance(pipeline.trainer, str) and files.isdisjoint(
+        expected := _module_files(pipeline.trainer)
+    ):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."
         )

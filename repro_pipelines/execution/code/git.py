@@ -35,8 +35,14 @@ def clean_head(root: Path, paths: Sequence[str], ignored: str = "") -> str:
             f"Training runs from a git commit, and {root} has none. Commit the project, or deploy it with "
             f"`repro bake`. ({error})"
         ) from None
-    status = run_git(root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths)
-    changed = {os.fsdecode(line[3:]) for line in status.split(b"\0") if line and b"__pycache__/" not in line}
+    status = run_git(
+        root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths
+    )
+    changed = {
+        os.fsdecode(line[3:])
+        for line in status.split(b"\0")
+        if line and b"__pycache__/" not in line
+    }
     if changed := {path for path in changed if Path(path).name != ignored}:
         raise SetupError(
             f"Training runs from a commit, but these files have uncommitted changes: {listed(sorted(changed), 20)}. "
@@ -48,7 +54,9 @@ def clean_head(root: Path, paths: Sequence[str], ignored: str = "") -> str:
 def listing(root: Path, commit: str, paths: Sequence[str] = ()) -> dict[str, Committed]:
     """From git's objects, as `git archive` would drop or rewrite files by their attributes."""
     files = {}
-    for line in filter(None, run_git(root, "ls-tree", "-r", "-z", commit, "--", *paths).split(b"\0")):
+    for line in filter(
+        None, run_git(root, "ls-tree", "-r", "-z", commit, "--", *paths).split(b"\0")
+    ):
         about, _, path = os.fsdecode(line).partition("\t")
         mode, _, object = about.split()
         files[path] = Committed(mode, object)
@@ -65,11 +73,17 @@ def pinned(root: Path) -> Iterable[pins.Pin]:
     """The pin files at the tip of every branch and tag."""
     found: dict[Committed, str] = {}
     for commit in run_git(root, "rev-list", "--all", "--no-walk").decode().split():
-        found |= {file: path for path, file in listing(root, commit, [pins.FOLDER]).items() if path.endswith(".json")}
+        found |= {
+            file: path
+            for path, file in listing(root, commit, [pins.FOLDER]).items()
+            if path.endswith(".json")
+        }
     return map(pins.parse, _contents(root, list(found)), found.values())
 
 
 def _contents(root: Path, files: list[Committed]) -> list[bytes]:
-    stream = io.BytesIO(run_git(root, "cat-file", "--batch", input="\n".join(f.object for f in files).encode()))
+    stream = io.BytesIO(
+        run_git(root, "cat-file", "--batch", input="\n".join(f.object for f in files).encode())
+    )
     # Each answer is a line that ends with the size, then the content and a newline.
     return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in files]

@@ -25,12 +25,19 @@ def save_input(store: Store, name: str, path: Path) -> Input:
     files = (
         [path]
         if path.is_file()
-        else sorted(Path(folder, file) for folder, _, names in os.walk(path, followlinks=True) for file in names)
+        else sorted(
+            Path(folder, file)
+            for folder, _, names in os.walk(path, followlinks=True)
+            for file in names
+        )
     )
     if not files:
         raise SetupError(f"Input {name} is missing: there is no file at or under {path}.")
     try:
-        return Input(tree=save(store, {str(f.relative_to(path.parent)): (f, False) for f in files}), entry=path.name)
+        return Input(
+            tree=save(store, {str(f.relative_to(path.parent)): (f, False) for f in files}),
+            entry=path.name,
+        )
     except OSError as error:
         raise SetupError(f"Input {name} does not read: {error}") from error
 

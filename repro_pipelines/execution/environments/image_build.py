@@ -44,11 +44,20 @@ def engine() -> Iterator[docker.DockerClient]:
         with closing(docker.from_env(timeout=600)) as client:
             yield client
     except (docker.errors.DockerException, requests.RequestException) as error:
-        raise SetupError(f"Docker: {getattr(error, 'explanation', None) or summary(error)}") from error
+        raise SetupError(
+            f"Docker: {getattr(error, 'explanation', None) or summary(error)}"
+        ) from error
 
 
 def build(
-    ledger: Ledger, pipeline: str, code: str, environment: Environment, *, repository: str, base: str, key: str
+    ledger: Ledger,
+    pipeline: str,
+    code: str,
+    environment: Environment,
+    *,
+    repository: str,
+    base: str,
+    key: str,
 ) -> Image:
     if not re.fullmatch(IMAGE_BY_DIGEST, f"{repository}@sha256:{'0' * 64}"):
         raise SetupError(
@@ -62,7 +71,11 @@ def build(
         ledger.keys.trust(PUBLIC_KEY, run_cosign("public-key", "--key", key))
 
     with engine() as client, tempfile.TemporaryDirectory(prefix="repro-") as name:
-        context, tag, started = Path(name), f"{pipeline}-{short(digest_of(code, environment.as_json()))}", now()
+        context, tag, started = (
+            Path(name),
+            f"{pipeline}-{short(digest_of(code, environment.as_json()))}",
+            now(),
+        )
         log.info("Building an image on %s.", base)
         contents = _write_context(ledger.store, context, code, environment)
         image, output = client.images.build(
@@ -78,22 +91,35 @@ def build(
             run_cosign("sign", "--yes", "--key", key, *trusted_root, *signing_config, reference)
         builder = f"Docker {client.version()['Version']} on {client.info()['Name']}"
         evidence = {
-            "build": {"started": started.isoformat(), "base": client.images.get(base).id, "output": list(output)},
+            "build": {
+                "started": started.isoformat(),
+                "base": client.images.get(base).id,
+                "output": list(output),
+            },
             **verified(reference, ledger.keys, code, environment),
         }
     platform = f"{image.attrs['Os']}/{image.attrs['Architecture']}"
     record = Image(
-        reference=reference, platform=platform, builder=builder, evidence=save_blob(ledger.store, canonical(evidence))
+        reference=reference,
+        platform=platform,
+        builder=builder,
+        evidence=save_blob(ledger.store, canonical(evidence)),
     )
     return images.claim(ledger.store, pipeline, code, environment, record)
 
 
-def _write_context(store: Store, context: Path, code: str, environment: Environment) -> dict[str, Any]:
+def _write_context(
+    store: Store, context: Path, code: str, environment: Environment
+) -> dict[str, Any]:
     trees.unpack(store, code, context / "code")
     machine = environment.platform.partition("-")[2].replace("arm64", "aarch64")
     target = ("--target=packages", f"--python-platform={machine}-manylinux_2_28")
-    virtualenv.sync(store, environment, context, *target, "--python", virtualenv.interpreter_for(environment))
-    (context / "Dockerfile").write_text(_DOCKERFILE.format(packages=PACKAGES, python=environment.python))
+    virtualenv.sync(
+        store, environment, context, *target, "--python", virtualenv.interpreter_for(environment)
+    )
+    (context / "Dockerfile").write_text(
+        _DOCKERFILE.format(packages=PACKAGES, python=environment.python)
+    )
     open_to_all(context)
     return {
         "code": code,
@@ -121,7 +147,9 @@ def _offline() -> Iterator[tuple[list[str], list[str]]]:
     """Options that name no Sigstore service, so that cosign contacts none."""
     with tempfile.TemporaryDirectory() as folder:
         root, config = Path(folder, "root.json"), Path(folder, "config.json")
-        root.write_text('{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}')
+        root.write_text(
+            '{"mediaType": "application/vnd.dev.sigstore.trustedroot+json;version=0.1"}'
+        )
         config.write_text('{"mediaType": "application/vnd.dev.sigstore.signingconfig.v0.2+json"}')
         yield [f"--trusted-root={root}"], [f"--signing-config={config}"]
 
@@ -132,12 +160,19 @@ def verified(reference: str, keys: Keys, code: str, environment: Environment) ->
     if not re.fullmatch(IMAGE_BY_DIGEST, reference):
         raise IntegrityError(f"Only an image named by its digest is run; found {reference!r}.")
     if not (keys.folder / PUBLIC_KEY).exists():
-        raise SetupError(f"Copy the public key that images are signed with to {keys.folder / PUBLIC_KEY}.")
+        raise SetupError(
+            f"Copy the public key that images are signed with to {keys.folder / PUBLIC_KEY}."
+        )
 
     # 2. That digest is signed.
     with _offline() as (trusted_root, _):
         try:
-            options = ["--key", str(keys.folder / PUBLIC_KEY), "--insecure-ignore-tlog", *trusted_root]
+            options = [
+                "--key",
+                str(keys.folder / PUBLIC_KEY),
+                "--insecure-ignore-tlog",
+                *trusted_root,
+            ]
             signatures = json.loads(run_cosign("verify", *options, reference))
         except SetupError as error:
             raise IntegrityError(f"The signature of {reference} does not verify. {error}") from None
@@ -147,11 +182,15 @@ def verified(reference: str, keys: Keys, code: str, environment: Environment) ->
         served = client.images.get_registry_data(reference).attrs["Descriptor"]
         image = client.images.pull(reference)
     digest = reference.partition("@")[2]
-    if served["digest"] != digest or not any(name.endswith(digest) for name in image.attrs["RepoDigests"]):
+    if served["digest"] != digest or not any(
+        name.endswith(digest) for name in image.attrs["RepoDigests"]
+    ):
         raise IntegrityError(f"{reference} has drifted: the registry serves {served['digest']}.")
 
     # 4. It holds this code and these packages.
     contents = json.loads(image.labels.get(LABEL, "{}"))
     if (contents.get("code"), contents.get("environment")) != (code, environment.as_json()):
-        raise IntegrityError(f"{reference} is an image of other code or packages. Run `repro image build`.")
+        raise IntegrityError(
+            f"{reference} is an image of other code or packages. Run `repro image build`."
+        )
     return {"signatures": signatures, "registry": served, "image": image.id, "contents": contents}

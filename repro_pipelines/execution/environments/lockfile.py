@@ -22,7 +22,9 @@ THIS_PYTHON = ".".join(platform.python_version_tuple()[:2])
 def lock_of(root: Path) -> str:
     if lock := next((name for name in LOCKS if (root / name).exists()), None):
         return lock
-    raise SetupError(f"Training needs a lock: one of {listed(LOCKS)}. Run `uv lock`, and commit it.")
+    raise SetupError(
+        f"Training needs a lock: one of {listed(LOCKS)}. Run `uv lock`, and commit it."
+    )
 
 
 def locked(store: Store, root: Path) -> Environment:
@@ -32,7 +34,9 @@ def locked(store: Store, root: Path) -> Environment:
         python=THIS_PYTHON,
         platform=this_platform(),
         packages=save_blob(store, packages),
-        packages_format="requirements.txt" if lock_of(root) == "requirements.txt" else "pylock.toml",
+        packages_format="requirements.txt"
+        if lock_of(root) == "requirements.txt"
+        else "pylock.toml",
     )
 
 
@@ -42,13 +46,21 @@ def packages_of(root: Path) -> bytes:
     packages = _exported(root) if lock == "uv.lock" else (root / lock).read_bytes()
     text = packages.decode("utf-8-sig", errors="replace")
     if lock == "requirements.txt":
-        lines = (line.partition(" #")[0].strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines())
+        lines = (
+            line.partition(" #")[0].strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines()
+        )
         loose = [
-            line.split()[0] for line in lines if line and not line.startswith(("#", "--")) and "--hash" not in line
+            line.split()[0]
+            for line in lines
+            if line and not line.startswith(("#", "--")) and "--hash" not in line
         ]
     else:
         try:
-            loose = [package["name"] for package in tomllib.loads(text).get("packages", ()) if _is_local(package)]
+            loose = [
+                package["name"]
+                for package in tomllib.loads(text).get("packages", ())
+                if _is_local(package)
+            ]
         except tomllib.TOMLDecodeError as error:
             raise SetupError(f"{lock} does not read: {error}") from None
     if loose:
@@ -75,4 +87,6 @@ def _exported(root: Path) -> bytes:
 
 def _is_local(package: dict[str, Any]) -> bool:
     files = [package.get("archive"), package.get("sdist"), *package.get("wheels", ())]
-    return "directory" in package or any(isinstance(file, dict) and "path" in file for file in files)
+    return "directory" in package or any(
+        isinstance(file, dict) and "path" in file for file in files
+    )

@@ -53,12 +53,21 @@ class Installation:
 
 
 def installed_in(*folders: Path) -> dict[str, str]:
-    return dict(sorted((package.name, package.version) for package in distributions(path=list(map(str, folders)))))
+    return dict(
+        sorted(
+            (package.name, package.version)
+            for package in distributions(path=list(map(str, folders)))
+        )
+    )
 
 
 def interpreter_for(environment: Environment) -> str:
     """As uv takes it."""
-    return str(Path(sys.executable).resolve()) if environment.python == THIS_PYTHON else environment.python
+    return (
+        str(Path(sys.executable).resolve())
+        if environment.python == THIS_PYTHON
+        else environment.python
+    )
 
 
 def install(store: Store, environment: Environment, cache: Path) -> Installation:
@@ -70,7 +79,10 @@ def install(store: Store, environment: Environment, cache: Path) -> Installation
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (complete.exists() and installation.python.exists()):
-            log.info("Building the %s's environment from the lock. It is kept for later runs.", cache.name)
+            log.info(
+                "Building the %s's environment from the lock. It is kept for later runs.",
+                cache.name,
+            )
             shutil.rmtree(folder, ignore_errors=True)
             run_uv(cache, "venv", "--no-project", "--python", python, folder)
             sync(store, environment, folder, "--python", installation.python)

@@ -67,7 +67,9 @@ class ContainerSession:
 
     def run(self, job: Job) -> None:
         with image_build.engine() as client:
-            container = client.containers.create(self.image, **self._options(job, client.info()["NCPU"]))
+            container = client.containers.create(
+                self.image, **self._options(job, client.info()["NCPU"])
+            )
             try:
                 status, last_lines = _attend(client, container, job)
             finally:
@@ -93,11 +95,16 @@ class ContainerSession:
             os.chown(folder, user, group)
         return {
             "entrypoint": ["python3", "-I", "-c", _FIRST_PROCESS, self.spec.environment.python],
-            "command": ["python3" if word == "python" else word for word in job.command[:1]] + [*job.command[1:]],
+            "command": ["python3" if word == "python" else word for word in job.command[:1]]
+            + [*job.command[1:]],
             "working_dir": "/job/code",
-            "environment": {**job.environment(Path("/job")), "PYTHONUSERBASE": image_build.PACKAGES},
+            "environment": {
+                **job.environment(Path("/job")),
+                "PYTHONUSERBASE": image_build.PACKAGES,
+            },
             "mounts": [
-                Mount(f"/job/{p.name}", str(p), "bind", read_only=p.name != "output") for p in job.folder.iterdir()
+                Mount(f"/job/{p.name}", str(p), "bind", read_only=p.name != "output")
+                for p in job.folder.iterdir()
             ],
             "tmpfs": dict.fromkeys(("/job/home", "/job/tmp"), "exec,mode=1777"),
             "user": f"{user}:{group}",
@@ -106,12 +113,16 @@ class ContainerSession:
             "read_only": True,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
-            "cpuset_cpus": ",".join(map(str, random.SystemRandom().sample(range(cpus), job.compute.cpus))),
+            "cpuset_cpus": ",".join(
+                map(str, random.SystemRandom().sample(range(cpus), job.compute.cpus))
+            ),
             "mem_limit": job.memory,
             "memswap_limit": job.memory,
             "shm_size": job.memory,
             "pids_limit": _MOST_PROCESSES,
-            "device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])] if job.compute.gpu else [],
+            "device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+            if job.compute.gpu
+            else [],
             "stdin_open": True,
             "auto_remove": True,
             "labels": {LABEL: self.spec.pipeline},

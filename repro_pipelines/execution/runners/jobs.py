@@ -57,7 +57,9 @@ class Job:
 
     def require_cpus(self, available: int) -> None:
         if self.compute.cpus > available:
-            raise SetupError(f"This training needs {self.compute.cpus} CPUs, and {available} are available here.")
+            raise SetupError(
+                f"This training needs {self.compute.cpus} CPUs, and {available} are available here."
+            )
 
     def environment(self, folder: Path) -> dict[str, str]:
         """All that the trainer sees, with the job at `folder`. Nothing is inherited, so no secret is."""
@@ -71,7 +73,11 @@ class Job:
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
-            **({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if self.compute.gpu else {"CUDA_VISIBLE_DEVICES": ""}),
+            **(
+                {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+                if self.compute.gpu
+                else {"CUDA_VISIBLE_DEVICES": ""}
+            ),
             **dict.fromkeys(("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT"), str(self.compute.cpus)),
             **dict.fromkeys(_THREAD_VARIABLES, str(self.compute.threads)),
             **self.variables,
@@ -119,7 +125,9 @@ class _Relay:
         self.last_lines: deque[str] = deque(maxlen=20)
 
     def add(self, chunk: bytes) -> None:
-        self._pending = (self._pending + self._decode(chunk).replace("\r", "\n").replace("\0", ""))[-(2**20) :]
+        self._pending = (self._pending + self._decode(chunk).replace("\r", "\n").replace("\0", ""))[
+            -(2**20) :
+        ]
 
     def flush(self) -> None:
         text, _, self._pending = self._pending.rpartition("\n")
@@ -135,8 +143,12 @@ def failure(status: int, last_lines: list[str]) -> TrainerError:
     # A traceback's frames are indented, and already in the log. What follows the last one is the cause.
     frames = [number for number, line in enumerate(last_lines) if line.startswith("  File ")]
     after = last_lines[frames[-1] :] if frames else last_lines[-3:]
-    cause = " ".join(line for line in after if not line.startswith(" "))[:1000] or "it gave no reason"
+    cause = (
+        " ".join(line for line in after if not line.startswith(" "))[:1000] or "it gave no reason"
+    )
     hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in cause), "")
-    if any("SemLock" in line for line in last_lines):  # It shows in a frame, and its error is only about a file.
+    if any(
+        "SemLock" in line for line in last_lines
+    ):  # It shows in a frame, and its error is only about a file.
         hint = " Here a process pool needs Compute(workers=...) above 1."
     return TrainerError(f"The trainer {ended}: {cause.rstrip('.')}.{hint}")

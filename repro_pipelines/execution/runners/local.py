@@ -27,8 +27,14 @@ _LIBRARIES = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
 # Not /usr or /etc whole: projects live in /usr/src, and secrets in /etc.
 _SYSTEM = [
     *(Path(prefix, folder) for prefix in ("/", "/usr", "/usr/local") for folder in _LIBRARIES),
-    *(Path("/usr/share", name) for name in ("zoneinfo", "locale", "i18n", "fonts", "perl", "perl5")),
-    *(Path("/etc", name) for name in ("ld.so.cache", "passwd", "group", "nsswitch.conf", "os-release")),
+    *(
+        Path("/usr/share", name)
+        for name in ("zoneinfo", "locale", "i18n", "fonts", "perl", "perl5")
+    ),
+    *(
+        Path("/etc", name)
+        for name in ("ld.so.cache", "passwd", "group", "nsswitch.conf", "os-release")
+    ),
     *(Path("/etc", name) for name in ("mime.types", "fonts", "ssl/openssl.cnf", "ssl/certs")),
     *(Path("/sys", name) for name in ("devices/system", "fs/cgroup", "kernel/mm")),
     *map(Path, ("/proc", "/dev/zero", "/dev/random", "/dev/urandom")),
@@ -114,10 +120,18 @@ class LocalSession:
             raise jobs.failure(process.returncode, last_lines)
 
     def _readable(self) -> list[Path]:
-        readable = [*_SYSTEM, self.installation.folder, *(self.installation.base / folder for folder in _LIBRARIES)]
+        readable = [
+            *_SYSTEM,
+            self.installation.folder,
+            *(self.installation.base / folder for folder in _LIBRARIES),
+        ]
         for private in self.private:
-            if exposed := [path for path in readable if private.resolve().is_relative_to(path.resolve())]:
-                raise SetupError(f"Move {private} out of {exposed[0]}, which trainers must be able to read.")
+            if exposed := [
+                path for path in readable if private.resolve().is_relative_to(path.resolve())
+            ]:
+                raise SetupError(
+                    f"Move {private} out of {exposed[0]}, which trainers must be able to read."
+                )
         return readable
 
 

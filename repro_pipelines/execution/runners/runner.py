@@ -32,12 +32,20 @@ class Runner:
 
     def session(self, store: Store, spec: TrainingSpec, role: Role) -> Session:
         if spec.gpu and not hardware.observe().gpus:
-            raise SetupError("This training needs a GPU, and there is none here. It is never run on a CPU instead.")
+            raise SetupError(
+                "This training needs a GPU, and there is none here. It is never run on a CPU instead."
+            )
         if spec.image:
             from repro_pipelines.execution.runners.containers import ContainerSession
 
             return ContainerSession.verified(spec, self.keys)
         if spec.environment.platform != (here := hardware.this_platform()):
-            raise SetupError(f"The model was trained on {spec.environment.platform}, and this is {here}. Run it there.")
-        installation = virtualenv.install(store, spec.environment, self.cache / "environments" / role)
-        return LocalSession(store, spec, installation, (Path(store.location), self.keys.folder, store.project))
+            raise SetupError(
+                f"The model was trained on {spec.environment.platform}, and this is {here}. Run it there."
+            )
+        installation = virtualenv.install(
+            store, spec.environment, self.cache / "environments" / role
+        )
+        return LocalSession(
+            store, spec, installation, (Path(store.location), self.keys.folder, store.project)
+        )

@@ -55,7 +55,9 @@ _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 
 
 def _call(function: Any, *arguments: Any) -> int:
-    result = function(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments))
+    result = function(
+        *(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    )
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{function.__name__}: {os.strerror(ctypes.get_errno())}")
     return int(result)
@@ -82,9 +84,20 @@ def _restrict_files(abi: int, readable: list[str], writable: list[str]) -> None:
     ruleset = _call(_libc.syscall, _CREATE_RULESET, attributes, len(attributes), 0)
     for paths, rights in ((readable, _EXECUTE | _READ_FILE | _READ_DIR), (writable, everything)):
         for path in filter(Path.exists, map(Path, paths)):
-            applicable = everything if path.is_dir() else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
+            applicable = (
+                everything
+                if path.is_dir()
+                else _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL
+            )
             handle = os.open(path, os.O_PATH)
-            _call(_libc.syscall, _ADD_RULE, ruleset, 1, struct.pack("=Qi", rights & applicable, handle), 0)
+            _call(
+                _libc.syscall,
+                _ADD_RULE,
+                ruleset,
+                1,
+                struct.pack("=Qi", rights & applicable, handle),
+                0,
+            )
     _call(_libc.syscall, _RESTRICT_SELF, ruleset, 0)
 
 
@@ -111,11 +124,22 @@ def _restrict_syscalls(abi: int, supervisor: socket.socket) -> None:
     # Process pools talk over Unix sockets, but so do a local database and the Docker engine.
     asks = abi < _ABI_WITH_UNIX_SOCKETS
     unix = only_streams if asks else [allow]
-    shared_state = ("io_uring_setup", "add_key", "request_key", "keyctl", "shmget", "shmat", "msgget", "semget")
+    shared_state = (
+        "io_uring_setup",
+        "add_key",
+        "request_key",
+        "keyctl",
+        "shmget",
+        "shmat",
+        "msgget",
+        "semget",
+    )
     calls = b"".join(
         [
             load(0),
-            when(0x40000000, answer(errno.ENOSYS), test=0x35),  # x32 has the same calls under other numbers.
+            when(
+                0x40000000, answer(errno.ENOSYS), test=0x35
+            ),  # x32 has the same calls under other numbers.
             when(number["socket"], load(16), when(socket.AF_UNIX, *unix), no_network),
             when(number["socketpair"], *unix),
             when(number["connect"], step(0x06, _NOTIFY) if asks else allow),
@@ -125,7 +149,9 @@ def _restrict_syscalls(abi: int, supervisor: socket.socket) -> None:
             allow,
         ]
     )
-    program = ctypes.create_string_buffer(load(4) + when(architecture, calls) + answer(errno.ENOSYS))
+    program = ctypes.create_string_buffer(
+        load(4) + when(architecture, calls) + answer(errno.ENOSYS)
+    )
     described = struct.pack("HP", len(program) // 8, ctypes.addressof(program))
     listener = _call(_libc.syscall, number["seccomp"], 1, _NEW_LISTENER if asks else 0, described)
     if asks:
@@ -137,21 +163,33 @@ def _judge_connections(channel: socket.socket, writable: list[str]) -> None:
     for listener in socket.recv_fds(channel, 1, 1)[1]:
         while select.select([listener], [], []):
             with suppress(OSError):  # The caller has been interrupted, or has ended.
-                id, pid, _, address, length = struct.unpack_from("QII24xQQ", fcntl.ioctl(listener, _RECEIVE, bytes(80)))
+                id, pid, _, address, length = struct.unpack_from(
+                    "QII24xQQ", fcntl.ioctl(listener, _RECEIVE, bytes(80))
+                )
                 allowed = False
                 with suppress(OSError), Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-                    name = os.pread(memory.fileno(), min(length, 110), address)[2:].partition(b"\0")[0]
+                    name = os.pread(memory.fileno(), min(length, 110), address)[2:].partition(
+                        b"\0"
+                    )[0]
                     path = Path(f"/proc/{pid}/cwd", os.fsdecode(name)).resolve()
                     allowed = bool(name) and any(map(path.is_relative_to, writable))
                 fcntl.ioctl(
-                    listener, _SEND, struct.pack("QqiI", id, 0, *((0, _CONTINUE) if allowed else (-errno.EACCES, 0)))
+                    listener,
+                    _SEND,
+                    struct.pack(
+                        "QqiI", id, 0, *((0, _CONTINUE) if allowed else (-errno.EACCES, 0))
+                    ),
                 )
 
 
 def _mount_private_shared_memory(size: int) -> None:
     user, group = os.getuid(), os.getgid()
     _call(_libc.unshare, _CLONE_NEWUSER | _CLONE_NEWNS)
-    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {user} 1"),
+        ("gid_map", f"{group} {group} 1"),
+    ):
         Path("/proc/self", name).write_text(text)
     _call(_libc.mount, b"tmpfs", b"/dev/shm", b"tmpfs", 0, f"size={size}".encode())
 
@@ -203,7 +241,9 @@ def main(orders: dict[str, Any]) -> int:
     if (child := os.fork()) == 0:
         _become(orders, theirs)
     theirs.close()
-    threading.Thread(target=_judge_connections, args=(ours, orders["writable"]), daemon=True).start()
+    threading.Thread(
+        target=_judge_connections, args=(ours, orders["writable"]), daemon=True
+    ).start()
     with suppress(OSError):  # Whichever of the two gets there first makes the group.
         os.setpgid(child, child)
 

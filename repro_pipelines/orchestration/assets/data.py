@@ -21,7 +21,8 @@ DATA_VERSION = "dagster/data_version"
 
 class SnapshotConfig(dg.Config):
     snapshot: str | None = Field(
-        None, description="Use this earlier snapshot (the start of its fingerprint). The run is an experiment."
+        None,
+        description="Use this earlier snapshot (the start of its fingerprint). The run is an experiment.",
     )
 
 
@@ -45,9 +46,14 @@ def report_source(instance: dg.DagsterInstance, seen: SourceVersion) -> None:
     event = instance.get_latest_materialization_event(dg.AssetKey(seen.name))
     last = event.asset_materialization if event else None
     if not last or (last.tags or {}).get(DATA_VERSION) != seen.data_version:
-        shown: metadata.Metadata = {"version": seen.version, "changed_at": dg.MetadataValue.timestamp(seen.changed_at)}
+        shown: metadata.Metadata = {
+            "version": seen.version,
+            "changed_at": dg.MetadataValue.timestamp(seen.changed_at),
+        }
         instance.report_runless_asset_event(
-            dg.AssetMaterialization(seen.name, metadata=shown, tags={DATA_VERSION: seen.data_version})
+            dg.AssetMaterialization(
+                seen.name, metadata=shown, tags={DATA_VERSION: seen.data_version}
+            )
         )
 
 
@@ -75,7 +81,9 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         if config.snapshot is None:
             id = snapshots.take(step.store, pipeline, _upstreams(step.context.instance, pipeline))
         else:
-            id = snapshots.pinned(step.store, snapshots.find(step.store, config.snapshot, pipeline.name), "run")
+            id = snapshots.pinned(
+                step.store, snapshots.find(step.store, config.snapshot, pipeline.name), "run"
+            )
         taken, tags = Snapshot.load(step.store, id), dict[str, str]()
         for seen in (seen for seen in taken.sources if not seen.upstream):
             tags |= consumed(dg.AssetKey(seen.name), seen.data_version)
@@ -102,7 +110,9 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         code_version=digest_of(query.describe(pipeline).text, pipeline.key_columns),
         declared_in=pipeline.declared_in,
         config=SnapshotConfig,
-        checks=[] if pipeline.schema is None else [Check("schema", "Every row meets the pandera schema.", True)],
+        checks=[]
+        if pipeline.schema is None
+        else [Check("schema", "Every row meets the pandera schema.", True)],
         sources={key_of_source(source) for source in pipeline.sources},
         condition=pipeline.automation_condition,
     )
@@ -111,7 +121,9 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
 def _schema_result(snapshot: Snapshot) -> dg.AssetCheckResult:
     if snapshot.validation is None:
         description = "This pinned snapshot was taken before the pipeline had a schema."
-        return dg.AssetCheckResult(passed=False, severity=dg.AssetCheckSeverity.WARN, description=description)
+        return dg.AssetCheckResult(
+            passed=False, severity=dg.AssetCheckSeverity.WARN, description=description
+        )
     passed = not snapshot.validation.failure_count
     return dg.AssetCheckResult(passed=passed, metadata=metadata.of_validation(snapshot.validation))
 
@@ -120,7 +132,9 @@ def folds_asset(pipeline: Pipeline, condition: Any) -> dg.AssetsDefinition:
     def body(step: StageContext, _: None) -> Results:
         store = step.store
         id = folds.assign_folds(
-            store, pipeline, step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest())
+            store,
+            pipeline,
+            step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest()),
         )
         record = Folds.load(store, id)
         snapshot = Snapshot.load(store, record.snapshot)

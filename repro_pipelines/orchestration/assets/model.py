@@ -27,7 +27,9 @@ class ModelConfig(dg.Config):
 
 class ReplayConfig(dg.Config):
     model: str | None = Field(None, description="Replay this model, even if it has a verdict.")
-    candidate: str | None = Field(None, description="Set by the sensor, when the builder is another code location.")
+    candidate: str | None = Field(
+        None, description="Set by the sensor, when the builder is another code location."
+    )
 
 
 def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefinition:
@@ -58,25 +60,35 @@ def model_asset(pipeline: Pipeline, code: str, condition: Any) -> dg.AssetsDefin
     )
 
 
-def replay_asset(name: str, pipeline: Pipeline | None = None, condition: Any = None) -> dg.AssetsDefinition:
+def replay_asset(
+    name: str, pipeline: Pipeline | None = None, condition: Any = None
+) -> dg.AssetsDefinition:
     """Needs no declaration, so that a model still replays after its pipeline is gone."""
 
     def body(step: StageContext, config: ReplayConfig) -> Results:
         named, actor = config.candidate, step.actor()
-        candidate = candidates.load(step.ledger, name, named) if named else candidate_of(step, config.model)
+        candidate = (
+            candidates.load(step.ledger, name, named) if named else candidate_of(step, config.model)
+        )
         limits, again = pipeline.compute if pipeline else None, config.model is not None
-        verdict = verifier.replay(step.ledger, step.runner, candidate, actor, limits=limits, again=again)
+        verdict = verifier.replay(
+            step.ledger, step.runner, candidate, actor, limits=limits, again=again
+        )
         shown = _rows_behind(step.store, candidate) | metadata.of_verdict(verdict)
         yield dg.MaterializeResult(
             metadata=shown | {"experiment": candidate.experiment, RECORD: candidate.name},
             data_version=dg.DataVersion(replay_version(candidate.model, verdict.verdict)),
             tags=step.consumed(candidate.model),
             check_results=[
-                dg.AssetCheckResult(passed=verdict.verdict == "PASS", metadata=metadata.of_verdict(verdict))
+                dg.AssetCheckResult(
+                    passed=verdict.verdict == "PASS", metadata=metadata.of_verdict(verdict)
+                )
             ],
         )
         if verdict.verdict != "PASS":
-            raise CheckError(f"The verdict on {short(candidate.model)} is {verdict.verdict}. {verdict.reason}")
+            raise CheckError(
+                f"The verdict on {short(candidate.model)} is {verdict.verdict}. {verdict.reason}"
+            )
 
     return stage_asset(
         name,

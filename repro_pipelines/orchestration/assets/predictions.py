@@ -27,7 +27,15 @@ def predictions_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         model = models.resolve(step.ledger, config.model or f"{pipeline.name}@production")
         reading = sources.ResolvedSources.now(read, pipeline.root)
         rows = query.Result.of(declared.query, reading).collect()
-        made = predict(step.ledger, step.runner, model, rows, reading.versions, str(declared.to), step.context.run_id)
+        made = predict(
+            step.ledger,
+            step.runner,
+            model,
+            rows,
+            reading.versions,
+            str(declared.to),
+            step.context.run_id,
+        )
         yield dg.MaterializeResult(
             metadata={"dagster/row_count": made.rows, **metadata.of_scoring(made)},
             data_version=dg.DataVersion(made.fingerprint),

@@ -19,8 +19,12 @@ from repro_pipelines.store.records.trust import Comparison
 
 
 class ProductionConfig(dg.Config):
-    model: str | None = Field(None, description="The model to put through the gate, or to roll back to.")
-    approve: bool = Field(False, description="Promote as a person: also an experiment, or an older model.")
+    model: str | None = Field(
+        None, description="The model to put through the gate, or to roll back to."
+    )
+    approve: bool = Field(
+        False, description="Promote as a person: also an experiment, or an older model."
+    )
     rollback: bool = Field(False, description="Return to an earlier production model.")
     reason: str | None = Field(None, description="Kept in the signed log.")
     by: str | None = Field(None, description="Who is deciding.")
@@ -29,7 +33,9 @@ class ProductionConfig(dg.Config):
 def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     def body(step: StageContext, config: ProductionConfig) -> Results:
         decision = _decide(step, pipeline, config)
-        step.context.log.info(f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}")
+        step.context.log.info(
+            f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}"
+        )
         if decision.bundle:
             yield dg.MaterializeResult(
                 metadata=metadata.of_model(step.store, decision.bundle),
@@ -58,20 +64,28 @@ def _decide(step: StageContext, pipeline: Pipeline, config: ProductionConfig) ->
     ledger, actor = step.ledger, step.actor(config.by)
     if config.rollback:
         to = models.resolve(ledger, config.model) if config.model else None
-        return gate.roll_back(ledger, pipeline.name, to, actor, config.reason or "Rolled back by hand.")
+        return gate.roll_back(
+            ledger, pipeline.name, to, actor, config.reason or "Rolled back by hand."
+        )
     candidate = candidate_of(step, config.model)
     return gate.decide(
         ledger,
         candidate,
         pipeline.gate,
         actor,
-        compare_with=lambda production: challenge(ledger, step.runner, candidate, production, actor),
+        compare_with=lambda production: challenge(
+            ledger, step.runner, candidate, production, actor
+        ),
         approved_for=(config.reason or "Promoted by hand.") if config.approve else None,
     )
 
 
 def _checks(step: StageContext, decision: gate.Decision) -> Iterator[dg.AssetCheckResult]:
-    shown: metadata.Metadata = {"model": decision.model, "outcome": decision.outcome, "reason": decision.reason}
+    shown: metadata.Metadata = {
+        "model": decision.model,
+        "outcome": decision.outcome,
+        "reason": decision.reason,
+    }
     try:
         log = step.ledger.log(step.pipeline)
         recall = log.recalled.get(log.production.model) if log.production else None
@@ -87,4 +101,6 @@ def _checks(step: StageContext, decision: gate.Decision) -> Iterator[dg.AssetChe
         severity=dg.AssetCheckSeverity.WARN if waiting else dg.AssetCheckSeverity.ERROR,
         metadata=shown,
     )
-    yield dg.AssetCheckResult(check_name="not_recalled", passed=not doubt, metadata={"reason": doubt} if doubt else {})
+    yield dg.AssetCheckResult(
+        check_name="not_recalled", passed=not doubt, metadata={"reason": doubt} if doubt else {}
+    )

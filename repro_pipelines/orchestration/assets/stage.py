@@ -9,7 +9,14 @@ from typing import Any
 import dagster as dg
 
 from repro_pipelines.orchestration.resources import KEYS, RUNNER, STORE
-from repro_pipelines.orchestration.steps import Stage, StageContext, before, key_of, reported, step_of
+from repro_pipelines.orchestration.steps import (
+    Stage,
+    StageContext,
+    before,
+    key_of,
+    reported,
+    step_of,
+)
 
 TRAINING_POOL = "repro_training"
 
@@ -60,7 +67,9 @@ def stage_asset(
         ins={name: dg.In(dg.Nothing) for name in inputs},
         outs={
             # The gate may leave production as it is.
-            "result": dg.Out(dg.Nothing, is_required=stage != "production", code_version=code_version),
+            "result": dg.Out(
+                dg.Nothing, is_required=stage != "production", code_version=code_version
+            ),
             **{check.name: dg.Out(dg.Nothing) for check in checks},
         },
         config_schema=_schema_of(config) if config else None,
@@ -84,7 +93,9 @@ def stage_asset(
         keys_by_input_name=inputs,
         keys_by_output_name={"result": key},
         check_specs_by_output_name={
-            check.name: dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=check.blocking)
+            check.name: dg.AssetCheckSpec(
+                check.name, asset=key, description=check.description, blocking=check.blocking
+            )
             for check in checks
         },
     )

@@ -27,7 +27,10 @@ class PredictConfig(dg.Config):
 
 def _predict(work: StepContext, config: PredictConfig) -> dict[str, Any]:
     """Scores a table with a model, and records which."""
-    model, reading = models.resolve(work.ledger, config.model), sources.at_path(config.input, config.csv)
+    model, reading = (
+        models.resolve(work.ledger, config.model),
+        sources.at_path(config.input, config.csv),
+    )
     rows, run = reading.rows(), work.context.run.run_id
     reading.confirm()
     scoring = predict(work.ledger, work.runner, model, rows, reading.versions, config.out, run)
@@ -42,7 +45,9 @@ class CrossConfig(dg.Config):
 def _cross(work: StepContext, config: CrossConfig) -> dict[str, Any]:
     """Trains each of two models' recipes on the other's data, as experiments."""
     ledger, run = work.ledger, Run(id=work.context.run.run_id, began=now())
-    a, b = (bundles.open_bundle(ledger, models.resolve(ledger, side)) for side in (config.a, config.b))
+    a, b = (
+        bundles.open_bundle(ledger, models.resolve(ledger, side)) for side in (config.a, config.b)
+    )
     with work.leased(a.provenance.spec.pipeline), work.leased(b.provenance.spec.pipeline):
         a_on_b, b_on_a = (cross(ledger, work.runner, *pair, run) for pair in ((a, b), (b, a)))
     return {"a_on_b": a_on_b.id, "b_on_a": b_on_a.id}

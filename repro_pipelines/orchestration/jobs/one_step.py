@@ -28,7 +28,12 @@ class OneStep:
                 found = self.body(StepContext(context), self.config(**context.op_config))
                 return dg.Output(found, metadata=found)
 
-        @dg.job(name=name, description=self.body.__doc__, resource_defs=resources, executor_def=dg.in_process_executor)
+        @dg.job(
+            name=name,
+            description=self.body.__doc__,
+            resource_defs=resources,
+            executor_def=dg.in_process_executor,
+        )
         def job() -> None:
             op.alias(self.name)()
 

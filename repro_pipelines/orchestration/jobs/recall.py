@@ -22,7 +22,9 @@ class RecallConfig(dg.Config):
     reason: str = Field("The source was wrong.", description="Kept in the signed log.")
     from_version: int | None = None
     to_version: int | None = None
-    since: str | None = Field(None, description="An ISO date or time; UTC unless it says otherwise.")
+    since: str | None = Field(
+        None, description="An ISO date or time; UTC unless it says otherwise."
+    )
     until: str | None = None
     where: str | None = Field(None, description="A SQL condition that picks out the wrong rows.")
     corrected: bool = Field(False, description="The source is right as it stands now.")
@@ -37,19 +39,30 @@ def recall_step(graph: private.AssetGraph = None) -> OneStep:
         """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
         context, assets = work.context, graph or work.context.repository_def.asset_graph
         recalls, actor = Recalls(work.ledger), work.actor(config.by)
-        scope = parse_scope(config.from_version, config.to_version, config.since, config.until, config.where)
+        scope = parse_scope(
+            config.from_version, config.to_version, config.since, config.until, config.where
+        )
         downstream = private.downstream_of(assets, config.source)
         plan = recalls.plan(
-            config.source, scope, config.reason, actor, downstream=downstream, corrected=config.corrected
+            config.source,
+            scope,
+            config.reason,
+            actor,
+            downstream=downstream,
+            corrected=config.corrected,
         )
-        context.log.info(plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it.")
+        context.log.info(
+            plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it."
+        )
         backfills = {}
         if config.confirm:
             with work.leased(None):
                 recalls.apply(plan, actor)
             _flag_production(context.instance, plan)
             declared = (name for name in plan.retrain if assets.has(key_of(name, "replay")))
-            backfills = {name: _backfill(context.instance, plan.incident, name) for name in declared}
+            backfills = {
+                name: _backfill(context.instance, plan.incident, name) for name in declared
+            }
         return {"backfills": backfills, **metadata.of_plan(plan)}
 
     return OneStep("recall", RecallConfig, recall)
@@ -73,5 +86,7 @@ def _backfill(instance: dg.DagsterInstance, incident: Incident, pipeline: str) -
     id = next(id for id in ids if private.backfill_state(instance, id) != "failed")
     if private.backfill_state(instance, id) is None:
         assets = [key_of(pipeline, stage) for stage in STAGES]
-        private.add_backfill(instance, id, assets, f"Recall of {pipeline}", {INCIDENT_TAG: short(incident.id)})
+        private.add_backfill(
+            instance, id, assets, f"Recall of {pipeline}", {INCIDENT_TAG: short(incident.id)}
+        )
     return id

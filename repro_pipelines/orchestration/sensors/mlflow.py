@@ -19,7 +19,8 @@ def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         ledger = open_ledger(context)
         state = digest_of(
-            models.ids(ledger.store), [ledger.log(name).length for name in models.pipelines(ledger.store)]
+            models.ids(ledger.store),
+            [ledger.log(name).length for name in models.pipelines(ledger.store)],
         )
         try:
             if state != context.cursor:

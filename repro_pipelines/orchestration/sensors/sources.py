@@ -33,13 +33,18 @@ _UNFINISHED = [
 ]
 
 
-def source_sensor(name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any]) -> dg.SensorDefinition:
+def source_sensor(
+    name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any]
+) -> dg.SensorDefinition:
     watched = watching.watched(pipelines)
 
     def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
         versions, problems = watching.versions(name, watched)
         for seen in versions.values():
-            if cursor.reported.get(seen.name) != seen.data_version and not watched[seen.name][0].upstream:
+            if (
+                cursor.reported.get(seen.name) != seen.data_version
+                and not watched[seen.name][0].upstream
+            ):
                 report_source(context.instance, seen)
                 cursor.reported[seen.name] = seen.data_version
 
@@ -79,23 +84,34 @@ class _Tick:
         if (trained_on := self._trained_on(pipeline)) == state or (is_new and trained_on is None):
             self.cursor.handle(pipeline.name)
             return []
-        wrong = {t.source for incident in self.incidents.all.values() for t in self.incidents.waiting(incident)}
+        wrong = {
+            t.source
+            for incident in self.incidents.all.values()
+            for t in self.incidents.waiting(incident)
+        }
         if not settled or wrong.intersection(names) or self._is_busy(pipeline.name):
             return []
-        return [dg.RunRequest(self.cursor.handle(pipeline.name), job_name=pipeline.name, tags=RETRY_IF_CUT_OFF)]
+        return [
+            dg.RunRequest(
+                self.cursor.handle(pipeline.name), job_name=pipeline.name, tags=RETRY_IF_CUT_OFF
+            )
+        ]
 
     def _trained_on(self, pipeline: Pipeline) -> str | None:
         store = open_store(self.context)
         if (candidate := candidates.newest(open_ledger(self.context), pipeline.name)) is None:
             return None
         snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
-        return digest_of([seen.data_version for seen in snapshot.sources if seen.name in self.versions])
+        return digest_of(
+            [seen.data_version for seen in snapshot.sources if seen.name in self.versions]
+        )
 
     def _is_busy(self, pipeline: str) -> bool:
         """Whether a run or a recall is on its way to a model. A killed run may stay unfinished for ever."""
         instance, steps = self.context.instance, {step_of(pipeline, "model"), "recall"}
         return key_of(pipeline, "model") in private.assets_in_open_backfills(instance) or any(
-            record.dagster_run.job_name == pipeline or steps.intersection(record.dagster_run.step_keys_to_execute or ())
+            record.dagster_run.job_name == pipeline
+            or steps.intersection(record.dagster_run.step_keys_to_execute or ())
             for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
             if time.time() - record.create_timestamp.timestamp() < _PRESUMED_DEAD_AFTER_S
         )

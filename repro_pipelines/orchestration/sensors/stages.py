@@ -6,7 +6,15 @@ from typing import Any
 
 import dagster as dg
 
-from repro_pipelines.orchestration.steps import RECORD, RETRY_IF_CUT_OFF, Stage, before, key_of, step_of, values
+from repro_pipelines.orchestration.steps import (
+    RECORD,
+    RETRY_IF_CUT_OFF,
+    Stage,
+    before,
+    key_of,
+    step_of,
+    values,
+)
 
 FOLLOWS_TAG = "repro/follows"
 """The id of the run whose result this run takes further."""
@@ -18,7 +26,11 @@ def promotion_sensor(name: str, pipelines: Sequence[str]) -> dg.SensorDefinition
         return {"model": found["model"]} if found.get("experiment") is False else None
 
     return _sensor(
-        name, "Sends each verdict to the gate, where a refusal shows with its reason.", pipelines, "production", config
+        name,
+        "Sends each verdict to the gate, where a refusal shows with its reason.",
+        pipelines,
+        "production",
+        config,
     )
 
 
@@ -26,7 +38,13 @@ def replay_sensor(name: str, pipelines: Sequence[str]) -> dg.SensorDefinition:
     def config(found: dict[str, Any]) -> dict[str, Any] | None:
         return {"candidate": found[RECORD]} if RECORD in found else None
 
-    return _sensor(name, "Replays each model that the builder's code location has made.", pipelines, "replay", config)
+    return _sensor(
+        name,
+        "Replays each model that the builder's code location has made.",
+        pipelines,
+        "replay",
+        config,
+    )
 
 
 def _sensor(
@@ -46,10 +64,18 @@ def _sensor(
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor, requests = json.loads(context.cursor or "{}"), []
         for pipeline in pipelines:
-            for event in _materializations(context.instance, key_of(pipeline, before(stage)), cursor.get(pipeline, 0)):
+            for event in _materializations(
+                context.instance, key_of(pipeline, before(stage)), cursor.get(pipeline, 0)
+            ):
                 cursor[pipeline] = event.storage_id
-                wanted = config(values(event.asset_materialization.metadata) if event.asset_materialization else {})
-                if wanted and not _is_taken(context.instance, step_of(pipeline, stage), event.run_id):
+                wanted = config(
+                    values(event.asset_materialization.metadata)
+                    if event.asset_materialization
+                    else {}
+                )
+                if wanted and not _is_taken(
+                    context.instance, step_of(pipeline, stage), event.run_id
+                ):
                     request = dg.RunRequest(
                         run_key=f"{pipeline}:{event.storage_id}",
                         asset_selection=[key_of(pipeline, stage)],
@@ -57,12 +83,16 @@ def _sensor(
                         tags={FOLLOWS_TAG: event.run_id, **RETRY_IF_CUT_OFF},
                     )
                     requests.append(request)
-        return dg.SensorResult(requests, skip_reason=None if requests else "Nothing is new.", cursor=json.dumps(cursor))
+        return dg.SensorResult(
+            requests, skip_reason=None if requests else "Nothing is new.", cursor=json.dumps(cursor)
+        )
 
     return sensor
 
 
-def _materializations(instance: dg.DagsterInstance, key: dg.AssetKey, after: int) -> Iterator[dg.EventLogRecord]:
+def _materializations(
+    instance: dg.DagsterInstance, key: dg.AssetKey, after: int
+) -> Iterator[dg.EventLogRecord]:
     """All of them, oldest first. Dagster's asset sensor sees only the newest in each tick."""
     while page := instance.fetch_materializations(
         dg.AssetRecordsFilter(key, after_storage_id=after), limit=_PAGE, ascending=True
@@ -73,5 +103,11 @@ def _materializations(instance: dg.DagsterInstance, key: dg.AssetKey, after: int
 
 def _is_taken(instance: dg.DagsterInstance, step: str, run_id: str) -> bool:
     """Whether `repro run`, or the run itself, already goes on to this step."""
-    runs = [instance.get_run_by_id(run_id), *instance.get_runs(dg.RunsFilter(tags={FOLLOWS_TAG: run_id}))]
-    return any(run and not run.is_failure_or_canceled and step in (run.step_keys_to_execute or ()) for run in runs)
+    runs = [
+        instance.get_run_by_id(run_id),
+        *instance.get_runs(dg.RunsFilter(tags={FOLLOWS_TAG: run_id})),
+    ]
+    return any(
+        run and not run.is_failure_or_canceled and step in (run.step_keys_to_execute or ())
+        for run in runs
+    )

@@ -24,7 +24,12 @@ Watched = Mapping[str, tuple[Source, Path]]
 
 
 def watched(pipelines: Iterable[Pipeline]) -> Watched:
-    return {s.name: (s, pipeline.root) for pipeline in pipelines for s in pipeline.sources if sources.is_watchable(s)}
+    return {
+        s.name: (s, pipeline.root)
+        for pipeline in pipelines
+        for s in pipeline.sources
+        if sources.is_watchable(s)
+    }
 
 
 class _Watch(pydantic.BaseModel):
@@ -74,7 +79,9 @@ def sensor(name: str, description: str, jobs: Sequence[Any], tick: Tick) -> dg.S
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor = Cursor.model_validate_json(context.cursor or "{}")
         requests, why_none = tick(context, cursor)
-        return dg.SensorResult(requests, skip_reason=None if requests else why_none, cursor=cursor.model_dump_json())
+        return dg.SensorResult(
+            requests, skip_reason=None if requests else why_none, cursor=cursor.model_dump_json()
+        )
 
     return evaluate
 
@@ -97,7 +104,9 @@ def versions(asker: str, wanted: Watched) -> tuple[dict[str, SourceVersion], lis
     started, deadline = [], time.monotonic() + _ANSWER_WITHIN_S
     for source, root in wanted.values():
         if not ((earlier := _asking.get((asker, source.name, root))) and earlier.is_alive()):
-            thread = _asking[asker, source.name, root] = threading.Thread(target=ask, args=(source, root), daemon=True)
+            thread = _asking[asker, source.name, root] = threading.Thread(
+                target=ask, args=(source, root), daemon=True
+            )
             thread.start()
             started.append(thread)
     for thread in started:

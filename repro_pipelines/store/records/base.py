@@ -39,7 +39,11 @@ def canonical(value: Any) -> bytes:
         from_json(data)
     except ValueError as error:
         lone = re.search(rb'[^"]{0,40}\\udc[89a-f].[^"]{0,40}', data)
-        cause = f"text that is not UTF-8 ({lone[0].decode()})" if lone and "surrogate" in str(error) else error
+        cause = (
+            f"text that is not UTF-8 ({lone[0].decode()})"
+            if lone and "surrogate" in str(error)
+            else error
+        )
         raise DataError(f"This cannot be recorded, as it would not read back: {cause}.") from None
     return data
 
@@ -68,9 +72,13 @@ class Value(pydantic.BaseModel, frozen=True, defer_build=True):
         except pydantic.ValidationError as error:
             problems = error.errors()
         if any(problem["loc"][-1:] == ("format",) for problem in problems):
-            raise SetupError(f"{path} is in a newer format than {FORMAT}. Upgrade repro_pipelines to read it.")
+            raise SetupError(
+                f"{path} is in a newer format than {FORMAT}. Upgrade repro_pipelines to read it."
+            )
         where = ".".join(map(str, problems[0]["loc"])) or "content"
-        raise IntegrityError(f"{path} is not a valid {cls.__name__} ({where}: {problems[0]['msg']}).")
+        raise IntegrityError(
+            f"{path} is not a valid {cls.__name__} ({where}: {problems[0]['msg']})."
+        )
 
 
 @dataclass(frozen=True)
@@ -155,7 +163,9 @@ def walk(store: Store, references: Iterable[Reference]) -> Iterator[Reference]:
 
     def followed(reference: Reference) -> Iterable[Reference]:
         with suppress(IntegrityError):
-            return reference.kind.load(store, reference.sha256).references() if reference.kind else ()
+            return (
+                reference.kind.load(store, reference.sha256).references() if reference.kind else ()
+            )
         return ()
 
     seen: set[Reference] = set()

@@ -7,7 +7,15 @@ from typing import Any, Literal
 import pydantic
 
 from repro_pipelines.pipeline import GAP
-from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, digest_of, short
+from repro_pipelines.store.records.base import (
+    Digest,
+    Record,
+    Reference,
+    RelativePath,
+    Value,
+    digest_of,
+    short,
+)
 
 
 class Upstream(Value, frozen=True):
@@ -153,7 +161,10 @@ class Folds(Record, frozen=True):
     def _in_reading_order(cls, counts: dict[str, int]) -> dict[str, int]:
         return {
             fold: counts[fold]
-            for fold in sorted(counts, key=lambda fold: (fold == GAP, fold == "test", fold == "val", len(fold), fold))
+            for fold in sorted(
+                counts,
+                key=lambda fold: (fold == GAP, fold == "test", fold == "val", len(fold), fold),
+            )
         }
 
     def references(self) -> Iterable[Reference]:

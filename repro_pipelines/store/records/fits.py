@@ -20,13 +20,18 @@ def named_metrics(by_fit: Mapping[str, Mapping[str, float]]) -> dict[str, float]
     folds = [metrics for fit, metrics in earlier if fit.startswith("fold")]
     for name in set.intersection(*map(set, folds)) if folds else ():
         values = [metrics[name] for metrics in folds]
-        named |= {f"{_CROSS_VALIDATION}:{name}": fmean(values), f"{_CROSS_VALIDATION}:{name}_std": stdev(values)}
+        named |= {
+            f"{_CROSS_VALIDATION}:{name}": fmean(values),
+            f"{_CROSS_VALIDATION}:{name}_std": stdev(values),
+        }
     return dict(sorted({**named, **shipped}.items()))
 
 
 def _is_of_another_fit(name: str) -> bool:
     fit, colon, _ = name.partition(":")
-    return bool(colon) and (fit in ("fit", "refit_trainval", _CROSS_VALIDATION) or fit.removeprefix("fold").isdigit())
+    return bool(colon) and (
+        fit in ("fit", "refit_trainval", _CROSS_VALIDATION) or fit.removeprefix("fold").isdigit()
+    )
 
 
 def of_shipped(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -41,5 +46,9 @@ def held_out(metrics: Mapping[str, float]) -> dict[str, float]:
     """For the gate: each plain name stands for the fit with the most data that still held that fold out."""
     found: dict[str, float] = {}
     for fit in (_CROSS_VALIDATION, "fit", "refit_trainval"):
-        found |= {name.partition(":")[2]: value for name, value in metrics.items() if name.startswith(f"{fit}:")}
+        found |= {
+            name.partition(":")[2]: value
+            for name, value in metrics.items()
+            if name.startswith(f"{fit}:")
+        }
     return found | dict(metrics)

@@ -9,7 +9,15 @@ import pydantic
 from repro_pipelines.errors import listed
 from repro_pipelines.pipeline import Compute, Stochastic, Tolerance
 from repro_pipelines.store.objects import sha256
-from repro_pipelines.store.records.base import Digest, Record, Reference, RelativePath, Value, blob, canonical
+from repro_pipelines.store.records.base import (
+    Digest,
+    Record,
+    Reference,
+    RelativePath,
+    Value,
+    blob,
+    canonical,
+)
 from repro_pipelines.store.records.data import Column, Folds, Snapshot, SourceVersion
 
 IMAGE_BY_DIGEST = r"^[a-z0-9][a-z0-9._-]*(:[0-9]+/)?[a-z0-9._/-]*@sha256:[0-9a-f]{64}$"
@@ -66,7 +74,9 @@ class Parent(Value, frozen=True):
 
     def references(self) -> dict[str, Reference]:
         return {
-            path: Reference(f"models/{self.model}/model/{path}", digest) if self.model else blob(digest)
+            path: Reference(f"models/{self.model}/model/{path}", digest)
+            if self.model
+            else blob(digest)
             for path, digest in self.files.items()
         }
 
@@ -138,7 +148,9 @@ class Runtime(Value, frozen=True):
     """Where a training ran, as observed by whoever ran it."""
 
     runner: Literal["local", "docker"]
-    confinement: Literal["landlock+seccomp", "landlock+seccomp, shared /dev/shm", "container", "none"]
+    confinement: Literal[
+        "landlock+seccomp", "landlock+seccomp, shared /dev/shm", "container", "none"
+    ]
     containers: tuple[Container, ...] = ()
     python: str
     installed: dict[str, str]
@@ -152,12 +164,19 @@ def runtime_differences(then: Runtime, now: Runtime, *, gpu: bool) -> list[str]:
         "CPU": (then.hardware.cpu, now.hardware.cpu),
         "CPU count": (then.hardware.cpu_count, now.hardware.cpu_count),
         "Python": (then.python, now.python),
-        **{name: (then.installed.get(name), now.installed.get(name)) for name in then.installed | now.installed},
+        **{
+            name: (then.installed.get(name), now.installed.get(name))
+            for name in then.installed | now.installed
+        },
     }
     if gpu:
         pairs["GPU"] = (listed(then.hardware.gpus), listed(now.hardware.gpus))
         pairs["GPU driver"] = (then.hardware.gpu_driver, now.hardware.gpu_driver)
-    found = [f"{name} ({old or 'absent'}, now {new or 'absent'})" for name, (old, new) in pairs.items() if old != new]
+    found = [
+        f"{name} ({old or 'absent'}, now {new or 'absent'})"
+        for name, (old, new) in pairs.items()
+        if old != new
+    ]
     features = sorted(set(then.hardware.cpu_features) ^ set(now.hardware.cpu_features))
     return [*found, *([f"CPU features ({listed(features)})"] if features else [])]
 

@@ -65,7 +65,10 @@ class Signed(Value, frozen=True):
 
     @property
     def only_forbids(self) -> bool:
-        return isinstance(self, Recall | Incident | Removal | Collection) or getattr(self, "verdict", None) == "FAIL"
+        return (
+            isinstance(self, Recall | Incident | Removal | Collection)
+            or getattr(self, "verdict", None) == "FAIL"
+        )
 
 
 class Policy(Value, frozen=True, extra="forbid", allow_inf_nan=False):

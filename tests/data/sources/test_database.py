@@ -24,7 +24,9 @@ def db(postgres, monkeypatch):
 
 
 def read(*queries):
-    found = database.read([DatabaseSource(f"s{n}", sql, "WAREHOUSE_URL") for n, sql in enumerate(queries)])
+    found = database.read(
+        [DatabaseSource(f"s{n}", sql, "WAREHOUSE_URL") for n, sql in enumerate(queries)]
+    )
     return [rows for _, rows in found.values()]
 
 
@@ -34,7 +36,10 @@ def test_a_pipeline_trains_from_a_database_and_its_password_is_written_nowhere(p
     assert first["promoted"] and first["rows"] == 100 and not second["trained"]
     db.execute("UPDATE points SET y = 0 WHERE id = 1")
     assert project.repro("snapshot", "toy")["fingerprint"] != first["fingerprint"]
-    assert project.repro("impact", "points", "--where", "id = 1")["models"][0]["affected"] == "possibly"
+    assert (
+        project.repro("impact", "points", "--where", "id = 1")["models"][0]["affected"]
+        == "possibly"
+    )
     written = b"".join(file.read_bytes() for file in project.root.rglob("*") if file.is_file())
     assert b"s3cr" not in written + first.stderr.encode()
 
@@ -50,7 +55,10 @@ def test_sources_of_one_database_are_read_at_one_moment_while_another_connection
     writer = threading.Thread(target=transfer)
     writer.start()
     try:
-        seen = [[rows.item() for rows in read("SELECT n FROM a, pg_sleep(0.2)", "SELECT n FROM b")] for _ in range(4)]
+        seen = [
+            [rows.item() for rows in read("SELECT n FROM a, pg_sleep(0.2)", "SELECT n FROM b")]
+            for _ in range(4)
+        ]
     finally:
         done.set()
         writer.join()
@@ -94,7 +102,12 @@ def test_sql_that_cannot_be_used_is_explained(db, sql, cause):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda url: url.replace("pass@", "wrong@"), lambda url: url.replace("%25", "%"), lambda url: url[13:]]
+    "spoil",
+    [
+        lambda url: url.replace("pass@", "wrong@"),
+        lambda url: url.replace("%25", "%"),
+        lambda url: url[13:],
+    ],
 )
 def test_no_error_shows_the_password(db, monkeypatch, spoil):
     monkeypatch.setenv("WAREHOUSE_URL", spoil(db.url))
@@ -119,6 +132,8 @@ def test_the_cheap_query_tells_the_sensor(project, db):
 
 def test_sqlite_reads_too(tmp_path, monkeypatch):
     with sqlite3.connect(tmp_path / "my.db") as connection:
-        connection.executescript("CREATE TABLE t (id INTEGER, name TEXT); INSERT INTO t VALUES (1, 'a'), (2, NULL)")
+        connection.executescript(
+            "CREATE TABLE t (id INTEGER, name TEXT); INSERT INTO t VALUES (1, 'a'), (2, NULL)"
+        )
     monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/my.db")
     assert read("SELECT * FROM t")[0].equals(pl.DataFrame({"id": [1, 2], "name": ["a", None]}))

@@ -26,7 +26,9 @@ ROWS = pl.DataFrame(
 @pytest.fixture
 def read(tmp_path):
     def read(content, **options):
-        (tmp_path / "f.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (tmp_path / "f.csv").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
         return read_csv(tmp_path / "f.csv", Csv(**options))
 
     return read
@@ -124,7 +126,10 @@ def test_a_delta_table_on_s3_is_snapshotted_and_watched(project, s3):
     project.some_rows().write_delta("s3://bucket/points")
     model = project.repro("run", "toy")["model"]
     (seen,) = project.repro("show", model)["provenance"]["snapshot"]["sources"]
-    assert (seen["version"], seen["table_id"]) == ("0", DeltaTable("s3://bucket/points").metadata().id)
+    assert (seen["version"], seen["table_id"]) == (
+        "0",
+        DeltaTable("s3://bucket/points").metadata().id,
+    )
     project.some_rows([100]).write_delta("s3://bucket/points", mode="append")
     assert project.triggered(2) == ["toy"]
 

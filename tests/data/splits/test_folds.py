@@ -18,7 +18,9 @@ def snapshot(store, tmp_path):
     def snapshot(rows, split=SPLIT, key="id"):
         rows.write_parquet(tmp_path / "rows.parquet")
         source = FileSource("t", tmp_path / "rows.parquet")
-        pipeline = Pipeline("p", sources=[source], query="SELECT * FROM t", key=key, split=split, trainer="t")
+        pipeline = Pipeline(
+            "p", sources=[source], query="SELECT * FROM t", key=key, split=split, trainer="t"
+        )
         return pipeline, snapshots.take(store, pipeline)
 
     return snapshot
@@ -27,7 +29,11 @@ def snapshot(store, tmp_path):
 @pytest.fixture
 def assign(store, snapshot):
     def assign(ids, dtype=None, **declared):
-        rows = ids if isinstance(ids, pl.DataFrame) else pl.DataFrame({"id": pl.Series(list(ids), dtype=dtype)})
+        rows = (
+            ids
+            if isinstance(ids, pl.DataFrame)
+            else pl.DataFrame({"id": pl.Series(list(ids), dtype=dtype)})
+        )
         found = with_folds(store, folds.assign_folds(store, *snapshot(rows, **declared)))
         found = found[*declared.get("key", ["id"]), "fold"]
         return {row[0] if len(row) == 2 else row[:-1]: row[-1] for row in found.iter_rows()}
@@ -97,7 +103,9 @@ def test_concurrent_runs_agree_on_every_id(store, snapshot):
 def test_partitions_change_none_of_the_promises(assign, monkeypatch):
     monkeypatch.setattr(spill, "ROWS_PER_PARTITION", 200)
     first, second = assign(range(1000)), assign(range(500, 2000))
-    assert counts(first) == [700, 150, 150] and counts(second) == pytest.approx([1050, 225, 225], abs=3)
+    assert counts(first) == [700, 150, 150] and counts(second) == pytest.approx(
+        [1050, 225, 225], abs=3
+    )
     assert assign(range(2000)).items() == first.items() | second.items()
 
 
@@ -109,7 +117,9 @@ def test_k_folds_are_equal_beside_a_test_share(assign):
 
 def test_each_stratum_has_the_shares_also_after_more_rows(assign):
     for size in (400, 800):
-        rows = pl.DataFrame({"id": range(size)}).with_columns(rare=pl.when(pl.col("id") % 20 == 0).then(True))
+        rows = pl.DataFrame({"id": range(size)}).with_columns(
+            rare=pl.when(pl.col("id") % 20 == 0).then(True)
+        )
         assigned = assign(rows, split=Split(train=0.7, val=0.15, test=0.15, stratify="rare"))
         assert counts({id: assigned[id] for id in range(0, size, 20)}) == [
             size * share // 2000 for share in (70, 15, 15)
@@ -124,7 +134,9 @@ def test_no_group_is_ever_in_two_folds(assign):
     first = assign(rows(range(200)), split=split)
     assign(rows([id for id in range(200) if id % 50 > 9]), split=split)
     later = assign(rows(range(1000, 1300)), split=split)
-    assert counts(first) == [120, 40, 40] and all(fold == first[id % 50] for id, fold in later.items())
+    assert counts(first) == [120, 40, 40] and all(
+        fold == first[id % 50] for id, fold in later.items()
+    )
 
     other = next(id for id in first if first[id] != first[0])
     with pytest.raises(ReproError, match="a group would be in two folds"):
@@ -140,11 +152,15 @@ def days(count, **columns):
 
 
 def letters(assigned):
-    return "".join({"train": "T", "val": "V", "test": "X", "gap": "."}[fold] for fold in assigned.values())
+    return "".join(
+        {"train": "T", "val": "V", "test": "X", "gap": "."}[fold] for fold in assigned.values()
+    )
 
 
 def test_fixed_time_windows_keep_a_gap(assign):
-    split = TimeSplit(time="day", val=date(2026, 1, 6), test=date(2026, 1, 10), gap=timedelta(days=1))
+    split = TimeSplit(
+        time="day", val=date(2026, 1, 6), test=date(2026, 1, 10), gap=timedelta(days=1)
+    )
     assert letters(assign(days(11), split=split)) == "TTTT.VVV.XX"
     assert letters(assign(days(13), split=split)) == "TTTT.VVV.XXXX"
 
@@ -156,18 +172,28 @@ def test_a_cut_off_without_a_zone_is_in_the_columns(assign):
     rows = pl.DataFrame({"id": range(4), "at": hours})
     assert letters(assign(rows, split=TimeSplit(time="at", test=date(2026, 1, 2)))) == "TTXX"
     assert (
-        letters(assign(rows, split=TimeSplit(time="at", test=datetime(2026, 1, 1, 16, tzinfo=UTC), lineage=2)))
+        letters(
+            assign(
+                rows,
+                split=TimeSplit(time="at", test=datetime(2026, 1, 1, 16, tzinfo=UTC), lineage=2),
+            )
+        )
         == "TTTX"
     )
 
 
 def test_rolling_windows_move_rows_only_towards_train(assign):
-    split = TimeSplit(time="day", val=timedelta(days=2), test=timedelta(days=3), gap=timedelta(days=1))
+    split = TimeSplit(
+        time="day", val=timedelta(days=2), test=timedelta(days=3), gap=timedelta(days=1)
+    )
     assert letters(assign(days(10), split=split)) == "TTT.VV.XXX"
     assert letters(assign(days(14), split=split)) == "TTTTTTT.VV.XXX"
     assert letters(assign(days(13), split=split)) == "TTTTTTT.VV.XX"
     with pytest.raises(ReproError, match="ids 0 would move away from train"):
-        assign(days(14).with_columns(pl.col("day").replace(date(2026, 1, 1), date(2026, 1, 13))), split=split)
+        assign(
+            days(14).with_columns(pl.col("day").replace(date(2026, 1, 1), date(2026, 1, 13))),
+            split=split,
+        )
 
 
 def test_group_and_time_together_test_only_on_new_groups(assign):
@@ -179,7 +205,9 @@ def test_group_and_time_together_test_only_on_new_groups(assign):
 
 def test_existing_folds_can_be_imported_and_the_rule_for_new_ids_is_explicit(assign, tmp_path):
     def split(rule):
-        return Split(train=0.5, test=0.5, start_from=FileSource("old", tmp_path / "old.csv"), new_ids=rule)
+        return Split(
+            train=0.5, test=0.5, start_from=FileSource("old", tmp_path / "old.csv"), new_ids=rule
+        )
 
     (tmp_path / "old.csv").write_text("id,fold\n0,test\n1,test\n2,train\n9,test\n")
     assert assign(range(3), split=split("refuse")) == {0: "test", 1: "test", 2: "train"}

@@ -19,9 +19,15 @@ from repro_pipelines.store.records.data import Table
 NANOSECONDS = pl.Series([1_600_000_000_123_456_789, None])
 EVERY_TYPE = {
     **{str(t): pl.Series([0, None], dtype=t) for t in (pl.Int8, pl.Int16, pl.Int32, pl.Int64)},
-    **{f"u{n}": pl.Series([2**n - 1, None], dtype=getattr(pl, f"UInt{n}")) for n in (8, 16, 32, 64, 128)},
+    **{
+        f"u{n}": pl.Series([2**n - 1, None], dtype=getattr(pl, f"UInt{n}"))
+        for n in (8, 16, 32, 64, 128)
+    },
     "i128": pl.Series([-(2**127), None], dtype=pl.Int128),
-    **{str(t): pl.Series([float("nan"), None], dtype=t) for t in (pl.Float16, pl.Float32, pl.Float64)},
+    **{
+        str(t): pl.Series([float("nan"), None], dtype=t)
+        for t in (pl.Float16, pl.Float32, pl.Float64)
+    },
     "ns": NANOSECONDS.cast(pl.Datetime("ns")),
     "ns zoned": NANOSECONDS.cast(pl.Datetime("ns", "Asia/Kolkata")),
     "us": pl.Series([datetime(2020, 1, 1, 0, 0, 0, 1), None]),
@@ -39,7 +45,9 @@ EVERY_TYPE = {
     "list of null": pl.Series([[None], None], dtype=pl.List(pl.Null)),
     "map": pl.Series([{"a": 1.0}, None], dtype=pl.Map(pl.String, pl.Float64)),
     "struct": pl.Series([{"at": time(1), "none": None, "deep": [{"x": 0.5}]}, None]),
-    "extension": pl.Series([1, None], dtype=pl.Int32).ext.to(pl.Extension("acme.unit", pl.Int32, "kg")),
+    "extension": pl.Series([1, None], dtype=pl.Int32).ext.to(
+        pl.Extension("acme.unit", pl.Int32, "kg")
+    ),
     "nan beside null": pl.Series([[float("nan"), None], None]),
     "^odd, name;{}$": pl.Series(["é", ""]),
 }
@@ -78,7 +86,9 @@ def test_a_version_rewrites_only_the_files_with_a_changed_or_removed_row(store):
     random = np.random.default_rng(0)
     ids = [str(UUID(bytes=random.bytes(16))) for _ in range(170_000)]
     first = pl.DataFrame({"id": ids, "x": range(len(ids))})
-    second = pl.concat([first[1:], pl.DataFrame({"id": ["new"], "x": [0]})]).sample(fraction=1, shuffle=True, seed=0)
+    second = pl.concat([first[1:], pl.DataFrame({"id": ["new"], "x": [0]})]).sample(
+        fraction=1, shuffle=True, seed=0
+    )
     second = second.with_columns(pl.col("x").replace(50_000, -1))
 
     id, old = write(store, first)
@@ -99,7 +109,10 @@ def test_tables_too_large_for_memory_give_the_same_versions(store, monkeypatch):
         monkeypatch.setattr(module, name, value)
     first = pl.DataFrame({"id": range(3000), "x": 0})
     second = pl.concat(
-        [first.with_columns(x=(pl.col("id") % 1000 == 7).cast(pl.Int32)), first.with_columns(pl.col("id") + 3000)]
+        [
+            first.with_columns(x=(pl.col("id") % 1000 == 7).cast(pl.Int32)),
+            first.with_columns(pl.col("id") + 3000),
+        ]
     )
     id, old = write(store, first)
     _, new = write(store, second, id)
@@ -126,7 +139,12 @@ def test_the_same_rows_in_another_order_make_no_version(store):
 def test_the_schema_may_change_between_versions_and_change_back(store):
     plain = pl.DataFrame({"id": [1], "x": [1]})
     versions, id = [], None
-    for rows in (plain, plain.with_columns(x=datetime(2020, 1, 1)), plain.cast({"x": pl.Int8}), plain):
+    for rows in (
+        plain,
+        plain.with_columns(x=datetime(2020, 1, 1)),
+        plain.cast({"x": pl.Int8}),
+        plain,
+    ):
         id, table = write(store, rows, id)
         versions.append((table, rows))
     for table, rows in versions:
