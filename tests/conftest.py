@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import hypothesis
 import pytest
 import services
 from projects import Project
@@ -13,9 +14,15 @@ from repro_pipelines.project import dagster_home
 from repro_pipelines.scaffold import create_project
 from repro_pipelines.store.objects import Store
 
+# In CI, every run draws the same examples. Examples write real files, so they have no deadline.
+hypothesis.settings.register_profile(
+    "project", deadline=None, database=None, derandomize="CI" in os.environ
+)
+hypothesis.settings.load_profile("project")
+
 
 @pytest.fixture(scope="session", autouse=True)
-def _isolated(tmp_path_factory):
+def _isolated(tmp_path_factory, pytestconfig):
     """No test sees the user's store, keys, Dagster instance or git settings. All share one environment cache."""
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
@@ -24,7 +31,7 @@ def _isolated(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv(
             "REPRO_CACHE",
-            str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"),
+            str(pytestconfig.cache.mkdir("repro")),
         )
         patch.setenv("REPRO_KEYS", str(base / "keys"))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

@@ -65,7 +65,7 @@ def _files(source: FileSource, root: Path) -> list[str]:
         [pattern]
         if (root / pattern).exists()
         else glob.glob(pattern, root_dir=root, recursive=True)
-    )  # noqa: PTH207
+    )
     if files := sorted(name for name in names if (root / name).is_file()):
         return files
     raise DataError(f"Source {source.name} is missing: no file matches {root / pattern}.")
