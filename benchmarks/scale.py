@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from timing import BIN, in_turn, process, row, seconds, table
 
+from repro_pipelines.store import layout
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Project
 
@@ -54,7 +56,7 @@ def add_models(project, numbers):
     verdict, promotion = history.entries[:2]
     first = bundles.open_bundle(store, keys, verdict.model)
     made, candidate = first.provenance, candidates.newest(store, keys, "toy")
-    weights = store.location / bundles.folder_of(first.id) / "model"
+    weights = store.location / layout.bundle(first.id) / "model"
     histories = History.of_snapshots(store, "toy"), History.of_folds(store, "toy", 1)
     lengths = itertools.count(history.length)
     for number in numbers:

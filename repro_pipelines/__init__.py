@@ -1,32 +1,33 @@
 """Provably reproducible training runs, native to Dagster."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
 
-from repro_pipelines.errors import ReproError
-from repro_pipelines.pipeline import (
-    Command,
-    Compute,
-    Csv,
-    DatabaseSource,
-    DeltaSource,
-    FileSource,
-    Gate,
-    Pipeline,
-    Predictions,
-    Schedule,
-    Split,
-    Stochastic,
-    TimeSplit,
-    Tolerance,
-)
-
+# Importing `typing` would be most of the time in which Ctrl-C can still show a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from repro_pipelines.api import LoadedModel, Project, load_model
+    from repro_pipelines.api import Project, load_model
     from repro_pipelines.data.fingerprint import fingerprint
+    from repro_pipelines.errors import ReproError
+    from repro_pipelines.inference.loading import LoadedModel
     from repro_pipelines.orchestration.component import PipelineComponent
     from repro_pipelines.orchestration.definitions import build_definitions
     from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource
+    from repro_pipelines.pipeline import (
+        Command,
+        Compute,
+        Csv,
+        DatabaseSource,
+        DeltaSource,
+        FileSource,
+        Gate,
+        Pipeline,
+        Predictions,
+        Schedule,
+        Split,
+        Stochastic,
+        TimeSplit,
+        Tolerance,
+    )
     from repro_pipelines.project import load_pipelines
 
 __all__ = [
@@ -57,15 +58,19 @@ __all__ = [
     "load_pipelines",
 ]
 
-# Dagster and Polars take a second to import, which commands that only read the store do not pay.
-_LAZY = {
-    **dict.fromkeys(("LoadedModel", "Project", "load_model"), "api"),
-    "fingerprint": "data.fingerprint",
-    "build_definitions": "orchestration.definitions",
-    "PipelineComponent": "orchestration.component",
+# Each name is imported when it is first used, as Dagster and Polars take a second. Those that are
+# not listed here are declarations.
+_MODULES = {
     "KeysResource": "orchestration.resources",
+    "LoadedModel": "inference.loading",
+    "PipelineComponent": "orchestration.component",
+    "Project": "api",
+    "ReproError": "errors",
     "RunnerResource": "orchestration.resources",
     "StoreResource": "orchestration.resources",
+    "build_definitions": "orchestration.definitions",
+    "fingerprint": "data.fingerprint",
+    "load_model": "api",
     "load_pipelines": "project",
 }
 
@@ -75,6 +80,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> object:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+    module = import_module(f"{__name__}.{_MODULES.get(name, 'pipeline')}")
+    return getattr(module, name)

@@ -1,30 +1,38 @@
-"""What the commands answer, for notebooks and services. Dagster is loaded only to write, or to ask its graph."""
+"""`Project`: every use case of this package, from Python. The command line only calls it.
+
+Dagster and Polars take a second to import, so each method imports them only if it needs them.
+"""
 
 import logging
-import os
-import shutil
-import tempfile
-import weakref
-from contextlib import ExitStack
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from repro_pipelines.errors import ReproError
+from repro_pipelines.errors import DataError, NotFoundError, ReproError, SetupError
 from repro_pipelines.integrations import mlflow_mirror
+from repro_pipelines.maintenance import copies
 from repro_pipelines.maintenance.audit import Audit, audit
-from repro_pipelines.pipeline import PathLike, nearest_project
-from repro_pipelines.project import Settings, current_root, setting
-from repro_pipelines.recall import impact
-from repro_pipelines.recall.scopes import parse_scope
-from repro_pipelines.registry import bundles, models, status, verify
+from repro_pipelines.pipeline import PathLike
+from repro_pipelines.project import (
+    Settings,
+    absolute_path,
+    activated,
+    current_root,
+    location_of,
+    setting,
+)
+from repro_pipelines.recall.findings import Affected
+from repro_pipelines.recall.impact import impact
+from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, Moment, parse_scope
+from repro_pipelines.registry import models, status, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.status import ModelStatus
-from repro_pipelines.store import index
+from repro_pipelines.registry.status import Listing, ModelStatus
+from repro_pipelines.results import PromotionResult, RecallResult, RunResult, SnapshotResult
+from repro_pipelines.store import index, pins
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.model import Provenance, Scoring
-from repro_pipelines.store.records.trust import Entry
+from repro_pipelines.store.records.decisions import Entry, Policy, Verdict
+from repro_pipelines.store.records.model import Image, Scoring
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
 
@@ -33,95 +41,233 @@ if TYPE_CHECKING:
 
     from repro_pipelines.data.diff import Diff
     from repro_pipelines.execution.runners.runner import Runner
-    from repro_pipelines.execution.scoring import Scorer
+    from repro_pipelines.inference.loading import LoadedModel
+    from repro_pipelines.maintenance.gc import GcResult
     from repro_pipelines.orchestration.launch import Launcher
     from repro_pipelines.promotion.compare import ModelComparison
+    from repro_pipelines.replay.diagnosis import Diagnosis
+    from repro_pipelines.training.trial import Trial
 
 log = logging.getLogger(__name__)
 
 
 class Project:
-    """A project's store and keys. A model is an id, the start of one, NAME@production or NAME@latest."""
+    """A project's pipelines, and the store of their models.
+
+    A model is named by its id, a unique start of that, "NAME@production" or "NAME@latest". Bad
+    input or set-up raises a `ReproError`. An answer about a model, such as a FAIL or the gate's
+    refusal, is in the result. Each call sees the project's code and store as they are then.
+
+    Args:
+        root: The project's folder. By default, the project around the current folder. With
+            REPRO_STORE set, reading needs no project.
+
+    Example:
+        project = Project()
+        result = project.run("churn")
+        rows = project.rows(result.model)
+    """
 
     def __init__(self, root: PathLike | None = None) -> None:
-        """By default, the project around the current folder. With REPRO_STORE set, there need not be one."""
-        if root is None:
-            root = (
-                (nearest_project(Path.cwd()) or Path.cwd())
-                if os.environ.get("REPRO_STORE")
-                else current_root()
-            )
-        self.root = Path(root).resolve()
+        self.root = current_root(or_store=True) if root is None else absolute_path(root).resolve()
+        if not self.root.is_dir():
+            raise SetupError(f"There is no project at {self.root}: it is not a folder.")
         self._settings = Settings.of(self.root)
         self.store = Store(self._settings.store, self.root)
-        self.keys = Keys.apart_from(self.store, self._settings.keys)
-        self.ledger = Ledger(self.store, self.keys)
 
-    @cached_property
-    def runner(self) -> "Runner":
-        from repro_pipelines.execution.runners.runner import Runner
+    @classmethod
+    def init(cls, folder: PathLike) -> "Project":
+        """Make a committed project with no pipeline yet."""
+        from repro_pipelines.scaffold import create_project
 
-        return Runner(self._settings.cache, self.keys, self._settings.docker)
+        return cls(create_project(absolute_path(folder)))
 
-    @cached_property
-    def dagster(self) -> "Launcher":
-        from repro_pipelines.orchestration.launch import Launcher
+    def __repr__(self) -> str:
+        return f"Project({str(self.root)!r})"
 
-        return Launcher(self.root)
+    @property
+    def keys(self) -> Keys:
+        """The signing keys, which can be listed, rotated and revoked."""
+        return Keys.apart_from(self.store, self._settings.keys)
+
+    # Training
+
+    def run(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        snapshot: str | None = None,
+        raise_on_error: bool = True,
+    ) -> RunResult:
+        """Snapshot a pipeline's rows, train, replay and promote.
+
+        With `params` or `snapshot` the run is an experiment, which only a person promotes.
+
+        Args:
+            name: The pipeline.
+            params: Values that override some of its parameters.
+            snapshot: The start of an earlier snapshot's fingerprint, to train on that.
+            raise_on_error: If False, an error in a step is the result's `error`, and not raised.
+        """
+        from repro_pipelines.orchestration import runs
+
+        with self._launcher() as launcher:
+            result = runs.run_pipeline(launcher, self._ledger(), name, params or {}, snapshot)
+        if result.model:
+            self._try_to_sync_mlflow()
+        if result.error and raise_on_error and not result.was_judged:
+            raise result.error
+        return result
+
+    def try_(self, name: str, params: Mapping[str, Any] | None = None) -> "Trial":
+        """Train the working tree once, committed or not, and return its validation metrics."""
+        from repro_pipelines.data import snapshots
+        from repro_pipelines.orchestration import runs
+        from repro_pipelines.training.trial import trial
+
+        with self._launcher() as launcher:
+            pipeline = launcher.declaration(name)
+            if snapshots.newest(self.store, name) is None:
+                runs.take_snapshot(launcher, self.store, name)
+            return trial(self._ledger(), self._runner(), pipeline, params or {})
+
+    def snapshot(self, name: str) -> SnapshotResult:
+        """Snapshot a pipeline's rows, without training."""
+        from repro_pipelines.orchestration import runs
+
+        with self._launcher() as launcher:
+            return runs.take_snapshot(launcher, self.store, name)
+
+    def replay(self, model: str) -> Verdict:
+        """Train a model again from the store alone, and return the signed verdict that counts."""
+        from repro_pipelines.orchestration import runs
+
+        id = self.resolve(model)
+        with self._launcher() as launcher:
+            return runs.replay(launcher, self._ledger(), id)
+
+    def diagnose(self, model: str) -> "Diagnosis":
+        """Train a model twice here, and tell if the trainer or the environment makes it differ."""
+        from repro_pipelines.replay.diagnosis import diagnose
+
+        return diagnose(self.store, self._runner(), self.bundle(model))
+
+    def pin(self, name: str, snapshot: str | None = None) -> pins.Pin:
+        """Write pins/NAME.json. While that is committed, the pipeline trains on one snapshot.
+
+        Args:
+            name: The pipeline.
+            snapshot: The start of a fingerprint, or a model. By default, the newest snapshot.
+        """
+        from repro_pipelines.registry.snapshots import pin_for
+
+        with self._reading() as ledger:
+            pin = pin_for(ledger, name, snapshot)
+        pins.write(self.root, name, pin)
+        return pin
+
+    def unpin(self, name: str) -> None:
+        """Remove a pipeline's pin file. Once that is committed, it follows its sources again."""
+        with self._reading():
+            models.require_pipeline(self.store, name)
+        pins.remove(self.root, name)
+
+    # Asking
 
     def resolve(self, model: str) -> str:
-        return models.resolve(self.ledger, model)
+        """Return the id of the model that a name stands for."""
+        with self._reading() as ledger:
+            return models.resolve(ledger, model)
 
     def bundle(self, model: str) -> Bundle:
-        return bundles.open_bundle(self.ledger, self.resolve(model))
-
-    def models(self, pipeline: str | None = None) -> list[ModelStatus]:
-        """Newest first. `audit` lists those that do not open."""
-        return status.listing(self.ledger, pipeline).models
+        """Return a model's signed list of files, and its provenance."""
+        with self._reading() as ledger:
+            return models.open_model(ledger, model)
 
     def show(self, model: str) -> ModelStatus:
-        return status.status_of(self.ledger, self.bundle(model))
+        """Return a model with its verdict, and whether it is in production or recalled."""
+        with self._reading() as ledger:
+            return status.status_of(ledger, models.open_model(ledger, model))
+
+    def models(self, pipeline: str | None = None) -> list[ModelStatus]:
+        """Return the models of one pipeline or all, newest first, but for any that is damaged."""
+        return self._listing(pipeline, newest=None).models
+
+    def listing(self, pipeline: str | None = None, *, newest: int | None = None) -> Listing:
+        """Return the same with what is damaged, or only the `newest` and those in production."""
+        if pipeline:
+            with self._reading():
+                models.require_pipeline(self.store, pipeline)
+        return self._listing(pipeline, newest)
 
     def history(self, pipeline: str) -> list[Entry]:
-        models.require_pipeline(self.store, pipeline)
-        return self.ledger.log(pipeline).entries
-
-    def verify(self, model: str) -> list[str]:
-        """The problems, if there are any."""
-        return verify.verify(self.ledger, self.resolve(model))
-
-    def audit(self) -> Audit:
-        return audit(self.ledger)
+        """Return a pipeline's signed log, oldest first: who decided what, when and why."""
+        with self._reading() as ledger:
+            models.require_pipeline(self.store, pipeline)
+            entries = ledger.log(pipeline).entries
+        return [
+            entry.explained(self.store) if isinstance(entry, Verdict) else entry
+            for entry in entries
+        ]
 
     def rows(self, model: str) -> "pl.DataFrame":
-        """The exact rows that the model was made from, with a `fold` column."""
+        """Return the exact rows that a model was made from, sorted by key, with a `fold` column."""
         from repro_pipelines.data.rows import with_folds
 
         return with_folds(self.store, self.bundle(model).provenance.folds_record)
 
-    def snapshot(self, wanted: str, pipeline: str | None = None) -> tuple[str, Folds | None]:
-        """The id of a snapshot, given by its fingerprint or as a model, and its folds if it has any."""
-        from repro_pipelines.data import snapshots
-        from repro_pipelines.data.splits import folds
-
-        if "@" in wanted or any(id.startswith(wanted) for id in models.ids(self.store)):
-            made_with = self.bundle(wanted).provenance.folds
-            return made_with.snapshot, made_with
-        id = snapshots.find(self.store, wanted, pipeline)
-        snapshots.require_stored(self.store, snapshot := Snapshot.load(self.store, id))
-        return id, folds.of_snapshot(self.store, snapshot)
+    def write_rows(self, model: str, out: PathLike) -> Bundle:
+        """Write what `rows` returns to a Parquet file, and return the model that they are of."""
+        file = absolute_path(out)
+        if file.suffix.lower() != ".parquet":
+            raise DataError(f"The rows are written as Parquet, so {out} must end in .parquet.")
+        self.store.require_outside(file)
+        bundle = self.bundle(model)
+        self.rows(bundle.id).write_parquet(file, mkdir=True)
+        return bundle
 
     def diff(self, a: str, b: str) -> "Diff":
-        from repro_pipelines.data import diff
+        """Return what changed from A to B, each a model or the start of a fingerprint."""
+        from repro_pipelines.registry.snapshots import diff_snapshots
 
-        (old, old_folds), (new, new_folds) = self.snapshot(a), self.snapshot(b)
-        found = diff.diff(
-            self.store, Snapshot.load(self.store, old), Snapshot.load(self.store, new)
-        )
-        found.fold_moves = (
-            diff.fold_moves(self.store, old_folds, new_folds) if old_folds and new_folds else None
-        )
-        return found
+        with self._reading() as ledger:
+            return diff_snapshots(ledger, a, b)
+
+    def compare(self, a: str, b: str, *, attribute: bool = False) -> "ModelComparison":
+        """Return how two models differ, and their scores on rows that neither trained on.
+
+        With `attribute`, each model's recipe is trained on the other's data, as an experiment, and
+        the gap is split into data and recipe.
+        """
+        from repro_pipelines.promotion.compare import compare
+
+        first = self.bundle(a)
+        second = self.bundle(b)
+        crossed_bundles = None
+        if attribute:
+            from repro_pipelines.orchestration.jobs.attribution import CROSS, CrossConfig
+
+            with self._launcher() as launcher:
+                crossed = launcher.run_job(CROSS, CrossConfig(a=first.id, b=second.id))
+            crossed_bundles = self.bundle(crossed.a_on_b), self.bundle(crossed.b_on_a)
+        return compare(self._ledger(), self._runner(), first, second, crossed_bundles)
+
+    # Deciding
+
+    def promote(self, model: str, reason: str | None = None) -> PromotionResult:
+        """Approve a model and put it through the gate. The result says if it was `promoted`."""
+        with self._reading() as ledger:
+            id = models.resolve(ledger, model)
+            name = models.pipeline_of(ledger, id)
+        return self._decide(name, model=id, approve=True, reason=reason)
+
+    def rollback(
+        self, name: str, to: str | None = None, reason: str | None = None
+    ) -> PromotionResult:
+        """Return to a model that was in production: `to`, or the last one that is not recalled."""
+        self._require_store()
+        return self._decide(name, model=to, rollback=True, reason=reason)
 
     def impact(
         self,
@@ -129,77 +275,284 @@ class Project:
         *,
         from_version: int | None = None,
         to_version: int | None = None,
-        since: str | None = None,
-        until: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
         where: str | None = None,
-    ) -> list[impact.Affected]:
-        scope = parse_scope(from_version, to_version, since, until, where)
+    ) -> list[Affected]:
+        """Return the models that a source has reached, those in production first.
+
+        Args:
+            source: A source's name, or the key of an asset upstream of sources.
+            from_version: The first Delta version that was wrong.
+            to_version: The last Delta version that was wrong.
+            since: When it began to be wrong: a date or a time, in UTC unless it has a zone.
+            until: When it was last wrong.
+            where: A SQL condition. Only versions that had such rows count.
+        """
+        fault = Fault(source, parse_scope(from_version, to_version, since, until), where)
+        downstream = None
         # Only a source that names its upstream can be downstream of anything.
-        known = not index.upstreams(self.store) and index.has_source(self.store, source)
-        downstream = None if known else self.dagster.downstream_of(source)
-        return impact.impact(self.ledger, source, scope, downstream).models
+        if index.upstreams(self.store) or not index.has_source(self.store, source):
+            self._require_store()
+            with self._launcher() as launcher:
+                downstream = launcher.downstream_of(source)
+        return impact(self._ledger(), fault, downstream).models
 
-    def compare(self, a: str, b: str, *, attribute: bool = False) -> "ModelComparison":
-        """`attribute` trains each model's recipe on the other's data, as experiments."""
-        from repro_pipelines.promotion.compare import compare
+    def recall(
+        self,
+        source: str,
+        *,
+        from_version: int | None = None,
+        to_version: int | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        where: str | None = None,
+        reason: str = DEFAULT_REASON,
+        corrected: bool = False,
+        dry_run: bool = False,
+    ) -> RecallResult:
+        """Bar the models that `impact` would list, and replace them once the source is corrected.
 
-        one, other, crossings = self.bundle(a), self.bundle(b), None
-        if attribute:
-            trained = self.dagster.one_step("cross", {"a": one.id, "b": other.id})
-            crossings = self.bundle(trained["a_on_b"]), self.bundle(trained["b_on_a"])
-        return compare(self.ledger, self.runner, one, other, crossings)
+        The same call again continues the same recall.
+
+        Args:
+            source: As for `impact`, like the versions, the times and `where`.
+            reason: Why, for the signed log.
+            corrected: The source is right as it stands, whatever its history suggests.
+            dry_run: Only return the plan.
+        """
+        from repro_pipelines.orchestration import runs
+
+        fault = Fault(source, parse_scope(from_version, to_version, since, until), where)
+        self._require_store()
+        use_case = runs.plan_recall if dry_run else runs.recall
+        with self._launcher() as launcher:
+            result = use_case(launcher, self._ledger(), fault, reason, corrected=corrected)
+        if result.applied:
+            self._try_to_sync_mlflow()
+        return result
+
+    # Using a model
+
+    def load_model(self, model: str) -> "LoadedModel":
+        """Verify a model's signatures and every byte that it will run, unless it is recalled."""
+        from repro_pipelines.inference.loading import LoadedModel
+
+        with self._reading() as ledger:
+            bundle = verify.usable_bundle(ledger, models.resolve(ledger, model))
+        return LoadedModel(self.store, self._runner(), bundle)
+
+    def predict(
+        self, model: str, input: PathLike, out: PathLike, *, csv: Mapping[str, Any] | None = None
+    ) -> Scoring:
+        """Score a table into a Delta table, and return the record that names the model.
+
+        Args:
+            model: The model.
+            input: The path of a Delta table, or of a Parquet or CSV file.
+            out: The Delta table to write.
+            csv: What a source would declare in `Csv(...)`, such as {"nulls": ["NA"]}.
+        """
+        from repro_pipelines.orchestration.jobs.predict import PREDICT, PredictConfig
+
+        if not isinstance(input, str | Path):
+            raise DataError(
+                f"Expected the path of the rows to score; found a {type(input).__name__}. "
+                "`load_model(...).predict` takes rows that are in memory."
+            )
+        config = PredictConfig(
+            model=self.resolve(model),
+            input=location_of(input),
+            out=location_of(out),
+            csv=dict(csv or {}),
+        )
+        with self._launcher() as launcher:
+            return launcher.run_job(PREDICT, config)
 
     def scoring_of(self, scores: PathLike) -> Scoring:
-        """Which model made a table of scores, and from what."""
+        """Return the record of which model made a table of scores, and from what."""
         from repro_pipelines.data import sources
         from repro_pipelines.inference.scorings import scoring_of
 
-        return scoring_of(self.store, sources.at_path(str(scores)).rows())
+        rows = sources.at_path(location_of(scores), root=self.root).rows()
+        with self._reading():
+            return scoring_of(self.store, rows)
 
-    def sync_mlflow(self) -> None:
-        """If one is set. An outage is no reason to fail: the store has it all, and the next pass catches up."""
-        if uri := setting(self.root, mlflow_mirror.URI):
+    def export(self, model: str, folder: PathLike) -> Bundle:
+        """Copy a model's bundle into a new folder, with its manifest beside that."""
+        bundle = self.bundle(model)
+        copies.export(self._ledger(), bundle, absolute_path(folder))
+        return bundle
+
+    def sync_mlflow(self) -> dict[str, int]:
+        """Bring MLflow up to date, and return how many versions each pipeline has gained there."""
+        uri = setting(self.root, mlflow_mirror.URI)
+        if uri is None:
+            raise SetupError(f"Set {mlflow_mirror.URI} to the address of an MLflow server.")
+        self._require_store()
+        with activated(self._settings):  # MLflow reads its credentials from the environment.
+            return mlflow_mirror.mirror(self._ledger(), uri)
+
+    # Looking after the store
+
+    def verify(self, model: str) -> list[str]:
+        """Check every signature and byte behind a model, and return the problems."""
+        with self._reading() as ledger:
+            return verify.verify(ledger, models.resolve(ledger, model))
+
+    def audit(self) -> Audit:
+        """Read back the whole store, and return all that is missing, altered or orphaned."""
+        return audit(self._ledger())
+
+    def restore(self, folder: PathLike) -> copies.Restoration:
+        """Repair a stored bundle to its signed bytes, from a copy that `export` made."""
+        from repro_pipelines.orchestration.jobs.maintenance import RESTORE, RestoreConfig
+
+        config = RestoreConfig(folder=str(absolute_path(folder)))
+        self._require_store()
+        with self._launcher() as launcher:
+            return launcher.run_job(RESTORE, config)
+
+    def gc(
+        self,
+        *,
+        delete: bool = False,
+        older_than_days: float | None = None,
+        promoted_too: bool = False,
+    ) -> "GcResult":
+        """Find what no kept model, ancestor, pin or running job needs.
+
+        Args:
+            delete: Free it. Without this, nothing is changed.
+            older_than_days: Also remove models this old that were never promoted.
+            promoted_too: With that, also those that are no longer in production.
+        """
+        from repro_pipelines.orchestration.jobs.maintenance import GC, GcConfig
+
+        config = GcConfig(delete=delete, older_than_days=older_than_days, promoted_too=promoted_too)
+        with self._launcher() as launcher:
+            return launcher.run_job(GC, config)
+
+    def policy(self) -> Policy:
+        """Return the verifier's policy."""
+        self._require_store()
+        return self._ledger().shared_log.policy
+
+    def set_policy(self, changes: Mapping[str, Any], reason: str = "Set by hand.") -> Policy:
+        """Sign a change to some of the policy's settings, and return the new policy."""
+        from repro_pipelines.orchestration.jobs.policy import POLICY, PolicyConfig
+
+        with self._launcher() as launcher:
+            return launcher.run_job(POLICY, PolicyConfig(changes=dict(changes), reason=reason))
+
+    # Deploying
+
+    def build_image(
+        self,
+        name: str,
+        *,
+        repository: str | None = None,
+        key: PathLike | None = None,
+        base: str | None = None,
+    ) -> Image:
+        """Build, push, sign and verify the image for a pipeline's committed code and lock.
+
+        Args:
+            name: The pipeline.
+            repository: Where to push the image. By default REPRO_IMAGE_REPOSITORY.
+            key: A cosign key file or KMS URI. By default REPRO_IMAGE_KEY.
+            base: The image to build on. By default REPRO_BASE_IMAGE, or else python:X.Y-slim.
+        """
+        from repro_pipelines.orchestration.jobs.image import ImageConfig, image_job
+
+        config = ImageConfig(
+            pipeline=name,
+            repository=repository or self._required_setting("REPRO_IMAGE_REPOSITORY", "repository"),
+            key=location_of(key) if key else self._required_setting("REPRO_IMAGE_KEY", "key"),
+            base=base or setting(self.root, "REPRO_BASE_IMAGE"),
+        )
+        with self._launcher() as launcher:
+            return launcher.run_job(image_job([launcher.declaration(name)]), config)
+
+    def bake(self) -> str:
+        """Write down the commit, code and lock for an image with no .git, and return the commit."""
+        from repro_pipelines.execution.code import checkout
+
+        return checkout.bake(self.root).commit
+
+    def build_environments(self) -> list[Path]:
+        """Build the training environments ahead of runs, and return their folders."""
+        from repro_pipelines.execution.environments.prebuild import prebuild
+
+        return prebuild(self.root, self._settings.cache)
+
+    def _required_setting(self, variable: str, argument: str) -> str:
+        value = setting(self.root, variable)
+        if value is None:
+            raise SetupError(f"No {argument} was given, and {variable} is not set.")
+        return value
+
+    def _ledger(self) -> Ledger:
+        return Ledger(self.store, self.keys)
+
+    def _runner(self) -> "Runner":
+        from repro_pipelines.execution.runners.runner import Runner
+
+        return Runner(self._settings.cache, self.keys, self._settings.docker)
+
+    def _launcher(self) -> AbstractContextManager["Launcher"]:
+        from repro_pipelines.orchestration.launch import open_launcher
+
+        return open_launcher(self._settings)
+
+    def _require_store(self) -> None:
+        """Refuse a REPRO_STORE that leads nowhere. A project's own store just starts out empty."""
+        if not self._settings.has_default_store:
+            self.store.require_present()
+
+    @contextmanager
+    def _reading(self) -> Iterator[Ledger]:
+        """Open the ledger, and where something is not found, say so if the whole store is not."""
+        try:
+            yield self._ledger()
+        except NotFoundError:
+            self._require_store()
+            raise
+
+    def _listing(self, pipeline: str | None, newest: int | None) -> Listing:
+        listing = status.listing(self._ledger(), pipeline, newest)
+        if not listing.models:
+            self._require_store()
+        return listing
+
+    def _decide(self, name: str, **config: Any) -> PromotionResult:
+        from repro_pipelines.orchestration import runs
+        from repro_pipelines.orchestration.assets.production import ProductionConfig
+
+        with self._launcher() as launcher:
+            result = runs.decide(launcher, name, ProductionConfig(**config))
+        self._try_to_sync_mlflow()
+        return result
+
+    def _try_to_sync_mlflow(self) -> None:
+        """Sync MLflow if one is set. An outage fails nothing, as the next pass catches up."""
+        if setting(self.root, mlflow_mirror.URI):
             try:
-                mlflow_mirror.mirror(self.ledger, uri)
+                self.sync_mlflow()
             except ReproError as error:
                 log.warning("%s", error)
 
-    def load_model(self, model: str) -> "LoadedModel":
-        return LoadedModel(self, verify.usable(self.ledger, self.resolve(model)))
 
+def load_model(model: str, project: PathLike | None = None) -> "LoadedModel":
+    """Verify a model's signatures and every byte that it will run, and return it ready to use.
 
-class LoadedModel:
-    """A model whose signatures and bytes have been verified, and that was not recalled when it was loaded."""
+    It refuses a recalled model, and does not import Dagster.
 
-    def __init__(self, project: Project, bundle: Bundle) -> None:
-        self.id = bundle.id
-        self.provenance: Provenance = bundle.provenance
-        self.folder = Path(tempfile.mkdtemp(prefix="repro-"))
-        """A private copy of the trainer's files, for loading them in this process."""
-        self._project, self._bundle, self._opened = project, bundle, ExitStack()
-        self._opened.callback(shutil.rmtree, self.folder, ignore_errors=True)
-        self.close = weakref.finalize(self, self._opened.close)
-        bundle.copy_weights(project.store, self.folder)
+    Args:
+        model: An id, a unique start of one, "NAME@production" or "NAME@latest".
+        project: The project's folder, as `Project` takes it.
 
-    @cached_property
-    def _scorer(self) -> "Scorer":
-        from repro_pipelines.execution.scoring import open_scorer
-
-        return self._opened.enter_context(
-            open_scorer(
-                self._project.store,
-                self._project.runner,
-                self._bundle.provenance,
-                self._bundle.weight_files,
-            )
-        )
-
-    def predict(self, rows: Any) -> "pl.Series":
-        """For a Polars, Arrow or pandas table. It runs confined, in the environment that the model was trained in."""
-        from repro_pipelines.data.fingerprint import as_polars
-
-        return self._scorer.predict(as_polars(rows).lazy().collect())
-
-
-def load_model(model: str, project: PathLike | None = None) -> LoadedModel:
+    Example:
+        scores = load_model("churn@production").predict(rows)
+    """
     return Project(project).load_model(model)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class ReproError(Exception):
-    """Bad input or set-up, unless a subclass says otherwise."""
+    """The base of every error of this package. It means bad input or set-up, with exit code 2."""
 
     exit_code = 2
 
@@ -21,6 +21,10 @@ class TransientError(SetupError):
     """The same step may well succeed a moment later, so Dagster retries it."""
 
 
+class NewerFormatError(SetupError):
+    """A later release wrote something that this one cannot read. Nothing is wrong with the store."""
+
+
 class DataError(ReproError):
     """A source cannot be read, or the query's rows cannot be trained on."""
 
@@ -30,11 +34,11 @@ class TrainerError(ReproError):
 
 
 class NotFoundError(ReproError):
-    """The store has no such model or snapshot."""
+    """There is no such store, pipeline, model or snapshot."""
 
 
 class CheckError(ReproError):
-    """The input was well formed, and a check said no."""
+    """The input was well formed, and a check said no. The exit code is 1."""
 
     exit_code = 1
 
@@ -44,16 +48,21 @@ class IntegrityError(CheckError):
 
 
 class RevokedError(IntegrityError):
-    """It is signed with a key that has been revoked."""
+    """Something stored is signed with a key that has been revoked."""
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:
-    """The first few items, for a message."""
+    """Join the first few items for a message, and say how many more there are."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return (", ".join(names[:most]) or "none") + rest
+    if not names:
+        return "none"
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text
 
 
 def summary(error: BaseException) -> str:
-    """A library's error without the query plans and backtraces that follow its first paragraph."""
-    return " ".join(str(error).strip().split("\n\n")[0].split()) or type(error).__name__
+    """Return the first paragraph of a library's error, without its query plan or backtrace."""
+    first_paragraph = str(error).strip().split("\n\n")[0]
+    return " ".join(first_paragraph.split()) or type(error).__name__

@@ -1,7 +1,6 @@
 """A user's project, and the things that users do to one."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -17,9 +16,11 @@ from click.testing import CliRunner
 from deltalake import write_deltalake
 
 from repro_pipelines import api
-from repro_pipelines.cli import repro
-from repro_pipelines.project import dagster_home, import_from
+from repro_pipelines.cli.main import repro
+from repro_pipelines.project import Settings, activated, dagster_home, import_from
 from repro_pipelines.scaffold import commit
+from repro_pipelines.store.records.decisions import Verdict
+from repro_pipelines.trust.ledger import Ledger
 
 DECLARATION = {
     "sources": '[DeltaSource("points", "warehouse/points")]',
@@ -120,28 +121,9 @@ class Project:
         self.write(f"assets/{name}/trainer.py", TRAINER.format(**lines))
         self.commit()
 
-    @contextmanager
-    def imported(self):
-        """As a new process would see the project."""
-        path, bytecode = list(sys.path), sys.dont_write_bytecode
-        environment = dict(os.environ)
-        sys.dont_write_bytecode = True
-        try:
-            with chdir(self.root):
-                yield
-        finally:
-            sys.path[:], sys.dont_write_bytecode = path, bytecode
-            sys.path_importer_cache.clear()
-            os.environ.clear()
-            os.environ.update(environment)
-            for name in [
-                name for name in sys.modules if name.split(".")[0] in ("assets", "resources")
-            ]:
-                del sys.modules[name]
-
     def repro(self, *arguments):
         """Run a command in this process, which saves importing Dagster each time."""
-        with self.imported():
+        with chdir(self.root):
             result = CliRunner().invoke(
                 repro, [*map(str, arguments), "--json"], catch_exceptions=False
             )
@@ -149,7 +131,7 @@ class Project:
 
     def printed(self, *arguments):
         """What a command shows a person."""
-        with self.imported():
+        with chdir(self.root):
             return CliRunner().invoke(repro, arguments, catch_exceptions=False, color=True).stdout
 
     def start(self, *arguments, **options):
@@ -163,7 +145,7 @@ class Project:
     def dagster(self):
         """The project's definitions and instance."""
         with (
-            self.imported(),
+            activated(Settings.of(self.root)),
             dg.DagsterInstance.from_config(str(dagster_home(self.root))) as instance,
         ):
             yield import_from(self.root, "assets.definitions").defs(), instance
@@ -193,10 +175,13 @@ class Project:
 
     @property
     def ledger(self):
-        return api.Project(self.root).ledger
+        return Ledger(self.store, self.keys)
 
     def log(self, name="toy"):
         return self.ledger.log(name)
+
+    def verdicts(self):
+        return self.log().of(Verdict)
 
     def stored(self, pattern):
         """Leaving out leases, which every run takes."""
@@ -205,7 +190,7 @@ class Project:
         )
 
     def production(self, name="toy"):
-        return (entry := self.log(name).production) and entry.model
+        return self.log(name).production_model
 
     def tick(self, sensor, cursor=None):
         """One tick of a sensor."""

@@ -78,8 +78,8 @@ def _unshared(
 def _unshared_files(store: Store, *versions: str) -> tuple[list[Iterable[pl.DataFrame]], int]:
     """For each of two table versions, the rows of the files that the other lacks; and the larger count."""
     one, other = (Table.load(store, id) for id in versions)
-    shared = {file.content for file in one.files} & {file.content for file in other.files}
-    own = [[file for file in table.files if file.content not in shared] for table in (one, other)]
+    shared = {file.sha256 for file in one.files} & {file.sha256 for file in other.files}
+    own = [[file for file in table.files if file.sha256 not in shared] for table in (one, other)]
     streams = [
         tables.batches(store, table, files=files)
         for table, files in zip((one, other), own, strict=True)

@@ -16,7 +16,7 @@ from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.project import blamed_line
-from repro_pipelines.store.records.base import short
+from repro_pipelines.reprs import short
 from repro_pipelines.store.records.data import Column, Query
 
 _VOLATILE = re.compile(

@@ -9,8 +9,8 @@ from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, IntegrityError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 
 

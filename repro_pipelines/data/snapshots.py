@@ -15,9 +15,9 @@ from repro_pipelines.data.fingerprint import Fingerprint
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed
 from repro_pipelines.pipeline import Pipeline
-from repro_pipelines.store import index, pins
+from repro_pipelines.reprs import short
+from repro_pipelines.store import index, layout, pins
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion, Table, Upstream
 from repro_pipelines.store.sequences import History
 
@@ -102,12 +102,12 @@ def _queried(
     checked = validation.validate(pipeline, whole) if whole is not None else None
     frames, table_id = _with_progress(result.batches() if whole is None else [whole]), None
     if pipeline.pin == "copy":
-        path = f"tables/{pipeline.name}/snapshots"
+        path = layout.snapshots_table(pipeline.name)
         table_id = tables.write(
             store, path, frames, result.schema, key, previous.table if previous else None
         )
         table = Table.load(store, table_id)
-        fingerprint, rows = table.fingerprint, sum(file.rows for file in table.files)
+        fingerprint, rows = table.fingerprint, table.rows
     else:
         fingerprint, rows = _referenced(pipeline, result, frames)
     return Snapshot(
@@ -163,7 +163,7 @@ def _referenced(
 def find(store: Store, wanted: str, pipeline: str | None = None) -> str:
     """The newest snapshot whose fingerprint or id starts so, in one pipeline or any."""
     found: dict[str, str] = {}
-    for name in [pipeline] if pipeline else store.children("pipelines"):
+    for name in [pipeline] if pipeline else store.children(layout.PIPELINES):
         history = History.of_snapshots(store, name)
         taken = store.each(history.at, reversed(history.taken))
         for id, snapshot in zip(
@@ -191,9 +191,9 @@ def pinned(store: Store, id: str, by: Literal["run", "commit"]) -> str:
     return snapshot.model_copy(update={"pinned_by": by}).save(store)
 
 
-def require_usable(snapshot: Snapshot, pipeline: Pipeline) -> None:
+def require_usable(store: Store, snapshot: Snapshot, pipeline: Pipeline) -> None:
     """The snapshot passed its schema and, unless it was asked for by id, is of the pipeline as it is now."""
-    validation.require_passed(snapshot)
+    validation.require_passed(store, snapshot)
     if snapshot.pinned_by == "run":
         return
     if pin := pins.read(pipeline.root, pipeline.name):

@@ -8,7 +8,9 @@ import polars as pl
 from repro_pipelines.data import ids
 from repro_pipelines.errors import CheckError, DeclarationError, listed
 from repro_pipelines.pipeline import Pipeline
-from repro_pipelines.store.records.base import digest_of, short
+from repro_pipelines.reprs import short
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import SchemaFailure, Snapshot, Validation
 
 _FAILURES_KEPT = 50
@@ -88,10 +90,8 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
             .head(_FAILURES_KEPT)
             .iter_rows(named=True)
         ]
-        return Validation(
-            schema_digest=digest, failure_count=cases.height, failures=tuple(failures)
-        )
-    return Validation(schema_digest=digest, failure_count=0, failures=())
+        return Validation.of(digest, cases.height, failures)
+    return Validation.of(digest, 0, [])
 
 
 def _require_checks_only(pipeline: Pipeline) -> None:
@@ -113,12 +113,12 @@ def _require_checks_only(pipeline: Pipeline) -> None:
             )
 
 
-def require_passed(snapshot: Snapshot) -> None:
+def require_passed(store: Store, snapshot: Snapshot) -> None:
     if not (result := snapshot.validation) or not result.failure_count:
         return
     lines = [
         f"  {f'row {f.key}: ' if f.key else ''}{f.column or 'table'} fails {f.check} with {f.value or 'null'}"
-        for f in result.failures[:10]
+        for f in result.read_failures(store)[:10]
     ]
     raise CheckError(
         f"Snapshot {short(snapshot.fingerprint)} failed its schema {result.failure_count:,} time(s), so it can "

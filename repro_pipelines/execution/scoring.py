@@ -13,9 +13,10 @@ from repro_pipelines.execution import hardware
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import TrainingWorkspace, open_workspace
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Reference, copy_all, short
 from repro_pipelines.store.records.model import Provenance
+from repro_pipelines.store.records.references import Reference, copy_all
 
 _MOST_PROCESSES = 8
 
@@ -70,7 +71,7 @@ def open_scorer(
             f"Model {short(provenance.model)} was trained by a Command, which has no predict."
         )
     with open_workspace(
-        store, runner, "verifier", provenance.spec, None, provenance.compute
+        store, runner, "verifier", provenance.spec, None, provenance.compute.declared()
     ) as workspace:
         copy_all(store, weights, workspace.folder / "shipped")
         yield Scorer(workspace, workspace.folder / "shipped")

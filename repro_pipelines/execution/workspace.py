@@ -21,15 +21,28 @@ from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.execution.runners.runner import Runner, Session
 from repro_pipelines.pipeline import FOLD_COLUMN, Compute
+from repro_pipelines.store import format_1
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records import fits
-from repro_pipelines.store.records.base import canonical, copy_all
+from repro_pipelines.store.records.base import canonical
+from repro_pipelines.store.records.metrics import (
+    named_metrics,
+)
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
+from repro_pipelines.store.records.references import blob, copy_all, save_blob
 from repro_pipelines.trust.keys import Role
 
 log = logging.getLogger(__name__)
 
 WORKER = ("python", "../worker.py")
+
+
+def save_worker(store: Store) -> str:
+    """Store this release's worker, which a spec then names, and return its digest.
+
+    A model is always run with the worker that it was trained with, so worker.py may change freely.
+    How a job's folder is laid out and how a worker is called may not: stored workers depend on it.
+    """
+    return save_blob(store, Path(__file__).with_name("worker.py").read_bytes())
 
 
 @dataclass(frozen=True)
@@ -81,7 +94,7 @@ class TrainingWorkspace:
                 scores.metrics,
                 pl.Schema({"prediction": scores.predictions.popitem()[1].dtype}),
             )
-        return Trained(output / "model", files, fits.named_metrics(found), schema)
+        return Trained(output / "model", files, named_metrics(found), schema)
 
     def samples(self) -> tuple[Metrics, ...]:
         """The metrics of one training for each of a stochastic spec's seeds."""
@@ -179,7 +192,8 @@ class TrainingWorkspace:
             _link(self.folder / "parent", job / "parent")
         (job / "output/model").mkdir(parents=True)
         (job / "params.json").write_bytes(canonical(self.spec.params))
-        shutil.copyfile(Path(__file__).with_name("worker.py"), job / "worker.py")
+        if self.spec.module:
+            os.link(self.folder / "worker.py", job / "worker.py")
         inputs = {name: f"../inputs/{name}/{item.entry}" for name, item in self.spec.inputs.items()}
         # Relative paths, so that a model which records where it was made is the same everywhere.
         variables = {
@@ -219,6 +233,9 @@ def open_workspace(
         folder = Path(name).resolve()
         if folds_id:
             _write_folds(store, folds_id, folder / "folds", role)
+        if spec.module:
+            worker = blob(spec.worker).read(store) if spec.worker else format_1.worker()
+            (folder / "worker.py").write_bytes(worker)
         for input_name, item in spec.inputs.items():
             trees.unpack(store, item.tree, folder / "inputs" / input_name)
         if spec.parent and folds_id:

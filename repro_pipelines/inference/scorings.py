@@ -14,9 +14,10 @@ from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed,
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.registry import verify
-from repro_pipelines.store import index
+from repro_pipelines.reprs import short
+from repro_pipelines.store import index, s3
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import now, short
+from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.model import Scoring
 from repro_pipelines.trust.ledger import Ledger
@@ -37,16 +38,20 @@ def predict(
     run: str,
 ) -> Scoring:
     """Each call is a new version of the table at `out`, with the model's key columns and its predictions."""
-    bundle = verify.usable(ledger, model)
+    bundle = verify.usable_bundle(ledger, model)
     ledger.store.require_outside(
         location := out if "://" in out else str(ledger.store.project / Path(out).expanduser())
     )
+    options = s3.storage_options(location, ledger.store.project)
     key = list(bundle.provenance.snapshot.key)
     if rows.is_empty() or not set(key) <= set(rows.columns):
         raise DataError(
             f"Scoring needs rows with the key {listed(key)}; found {rows.height} rows of {listed(rows.columns)}."
         )
-    if DeltaTable.is_deltatable(location) and DeltaTable(location).metadata().name != _TABLE_NAME:
+    if (
+        DeltaTable.is_deltatable(location, options)
+        and DeltaTable(location, storage_options=options).metadata().name != _TABLE_NAME
+    ):
         raise SetupError(
             f"{out} is a table that does not hold scores, and would be overwritten. Choose another place."
         )
@@ -75,6 +80,7 @@ def predict(
             mode="overwrite",
             schema_mode="overwrite",
             name=_TABLE_NAME,
+            storage_options=options,
             commit_properties=told,
         )
     except (DeltaError, OSError) as error:

@@ -6,10 +6,11 @@ import re
 from typing import Any
 
 from repro_pipelines.errors import SetupError, TransientError
-from repro_pipelines.registry import bundles, status
+from repro_pipelines.registry import status
 from repro_pipelines.registry.status import ModelStatus
+from repro_pipelines.reprs import short
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import short
 from repro_pipelines.trust.ledger import Ledger
 
 URI = "REPRO_MLFLOW_URI"
@@ -71,7 +72,7 @@ def _mirror_pipeline(client: Any, store: Store, name: str, own: list[ModelStatus
             tags = {
                 _MODEL_TAG: id,
                 "repro.weights": provenance.weights,
-                "repro.bundle": store.url(bundles.folder_of(id)),
+                "repro.bundle": store.url(layout.bundle(id)),
             }
             versions[id] = client.create_model_version(
                 name, f"{run.info.artifact_uri}/bundle", run.info.run_id, tags | state

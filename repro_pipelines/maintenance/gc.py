@@ -1,210 +1,257 @@
 """Freeing what no kept model, ancestor, pin or running job needs.
 
-Records and logs are small, and stay: they say what there was. Rows, bundles and blobs are what is freed.
+Records and logs are small, and stay: they say what there was. Rows, bundles and blobs are freed.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
 from repro_pipelines.data.splits import folds
-from repro_pipelines.errors import TransientError
+from repro_pipelines.errors import DataError, TransientError
 from repro_pipelines.execution.code import git
-from repro_pipelines.registry import bundles, candidates, models
+from repro_pipelines.maintenance.roots import find_roots
+from repro_pipelines.registry import bundles, candidates, models, publishing
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store import images, leases, pins
-from repro_pipelines.store.records.base import Reference, blob, now, walk
-from repro_pipelines.store.records.data import Folds, Snapshot, Table
-from repro_pipelines.store.records.trust import Actor, Collection, Incident, Promotion, Removal
-from repro_pipelines.store.sequences import History
+from repro_pipelines.reprs import short_repr
+from repro_pipelines.store import layout, leases, pins
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.data import Snapshot, Table
+from repro_pipelines.store.records.decisions import Actor, Collection, Promotion, Removal
+from repro_pipelines.store.records.references import Reference, walk
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import SHARED
 
-_LEASE_S = 60
+_SEARCH_LEASE_S = 600
+_DELETION_LEASE_S = 60
+_ID_LENGTH = 64
+_MOST_DAYS = 100_000
+
+HasEnded = Callable[[str], bool]
+"""Tells whether the Dagster run with an id is known to have ended."""
 
 
 @dataclass(frozen=True)
 class Retention:
+    """Which models to keep. By default, that is every one."""
+
     older_than_days: float | None = None
-    """Without this, every model is kept."""
     promoted_too: bool = False
+
+    def __post_init__(self) -> None:
+        if self.older_than_days is not None and not 0 <= self.older_than_days <= _MOST_DAYS:
+            raise DataError(f"An age is 0 to {_MOST_DAYS:,} days; found {self.older_than_days}.")
 
 
 @dataclass(frozen=True)
-class Garbage:
-    models: dict[str, Bundle]
-    claims: list[str]
-    """On the training keys of models that go. While one stands, a run would complete its model again."""
-    files: dict[str, int]
-    """Sizes by path."""
+class GcResult:
+    """What a garbage collection freed, or would free.
+
+    Attributes:
+        deleted: Whether it was freed. False for a dry run.
+        models: The ids of the models that go.
+        files: How many files go.
+        bytes: Their size.
+        busy: The pipelines that were left alone, each with a run that is at work on it.
+    """
+
+    deleted: bool
+    models: list[str]
+    files: int
+    bytes: int
     busy: dict[str, str]
-    """The pipelines that were left alone, each with a run that is at work on it."""
+
+    def __repr__(self) -> str:
+        return short_repr(self, "deleted", "models", "files", "bytes")
+
+
+@dataclass(frozen=True)
+class _Garbage:
+    models: list[Bundle]
+    claims: list[str]
+    """On the training keys of models that go. While one stands, a run would complete its model."""
+    sizes: dict[str, int]
+    """Of each file that goes, by its path."""
+    busy: dict[str, str]
 
 
 def collect(
-    ledger: Ledger,
-    retention: Retention,
-    actor: Actor,
-    *,
-    has_ended: Callable[[str], bool],
-    delete: bool,
-) -> Garbage:
-    if not delete:
-        return _find(ledger, retention, has_ended)
-    lease = leases.take(ledger.store, leases.COLLECTIONS, actor.run, None, _LEASE_S * 10)
+    ledger: Ledger, retention: Retention, actor: Actor, *, has_ended: HasEnded, delete: bool
+) -> GcResult:
+    """Find what nothing needs, and with `delete`, free it."""
+    ledger.store.require_present()
+    if delete:
+        garbage = _find_and_delete(ledger, retention, actor, has_ended)
+    else:
+        garbage = _find_garbage(ledger, retention, has_ended)
+    return GcResult(
+        deleted=delete,
+        models=[bundle.id for bundle in garbage.models],
+        files=len(garbage.sizes),
+        bytes=sum(garbage.sizes.values()),
+        busy=garbage.busy,
+    )
+
+
+def _find_and_delete(
+    ledger: Ledger, retention: Retention, actor: Actor, has_ended: HasEnded
+) -> _Garbage:
+    """Hold new runs off with a lease, for as long as it takes to find the garbage and free it."""
+    store = ledger.store
+    lease = leases.take(store, leases.COLLECTIONS, actor.run, None, _SEARCH_LEASE_S)
     try:
-        garbage = _find(ledger, retention, has_ended)
-        for delete_one in _deletions(ledger, garbage, actor):
-            if (left := (lease.expires - now()).total_seconds()) < _LEASE_S / 2:
-                if left <= 1:
-                    raise TransientError(
-                        "The collection was held up for so long that runs may have started. Run it again."
-                    )
-                lease = leases.take(ledger.store, leases.COLLECTIONS, actor.run, None, _LEASE_S)
-            delete_one()
-        for ended in (
-            run
-            for run in leases.held(ledger.store, leases.RUNS)
-            if run.expires < now() or has_ended(run.run)
-        ):
-            leases.release(ledger.store, leases.RUNS, ended)
+        garbage = _find_garbage(ledger, retention, has_ended)
+        for deletion in _deletions(ledger, garbage, actor):
+            lease = _renewed_if_due(store, lease)
+            deletion()
+        for run_lease in leases.held(store, leases.RUNS):
+            if run_lease.has_expired or has_ended(run_lease.run):
+                leases.release(store, leases.RUNS, run_lease)
         return garbage
     finally:
-        leases.release(ledger.store, leases.COLLECTIONS, lease)
+        leases.release(store, leases.COLLECTIONS, lease)
 
 
-def _deletions(ledger: Ledger, garbage: Garbage, actor: Actor) -> Iterator[Callable[[], object]]:
-    """A model is announced as removed, and stops being found, before any of its files goes."""
-    for id, bundle in garbage.models.items():
-        removal = Removal(model=id, **actor.says("It was older than `gc` was told to keep."))
-        yield partial(ledger.append, bundle.provenance.spec.pipeline, removal)
-        yield partial(ledger.store.delete, bundles.manifest_of(id))
-    if any(path.startswith("tables/") for path in garbage.files):
-        ids = [
-            name[:64]
-            for name in ledger.store.children(f"records/{Table.folder}")
-            if name.endswith(".json")
-        ]
-        tables = zip(ids, ledger.store.each(partial(Table.load, ledger.store), ids), strict=True)
-        freed = tuple(
-            id
-            for id, table in tables
-            if any(file.path in garbage.files for file in table.references())
+def _renewed_if_due(store: Store, lease: leases.Lease) -> leases.Lease:
+    seconds_left = (lease.expires - now()).total_seconds()
+    if seconds_left <= 1:
+        raise TransientError(
+            "The collection was held up for so long that runs may have started. Run it again."
         )
-        collection = Collection(tables=freed, **actor.says("Nothing needed their rows."))
-        yield partial(ledger.append, SHARED, collection)
-    yield from (partial(ledger.store.delete, path) for path in (*garbage.claims, *garbage.files))
+    if seconds_left < _DELETION_LEASE_S / 2:
+        return leases.take(store, leases.COLLECTIONS, lease.run, None, _DELETION_LEASE_S)
+    return lease
 
 
-def _find(ledger: Ledger, retention: Retention, has_ended: Callable[[str], bool]) -> Garbage:
-    running = (
-        lease
-        for lease in leases.held(ledger.store, leases.RUNS)
-        if lease.expires > now() and not has_ended(lease.run)
-    )
-    busy = {lease.pipeline or SHARED: lease.run for lease in running}
-    everything = {
-        found.id: found
-        for found in ledger.store.each(
-            partial(bundles.open_bundle, ledger), models.ids(ledger.store)
-        )
-    }
-    kept = _kept(ledger, everything, retention, busy)
+def _deletions(ledger: Ledger, garbage: _Garbage, actor: Actor) -> Iterator[Callable[[], None]]:
+    """Yield each write in an order that is safe to cut off anywhere.
 
-    roots = [
-        *(reference for id in kept for reference in everything[id].references()),
-        *_other_roots(ledger),
-    ]
-    needed = {reference.path: reference for reference in walk(ledger.store, roots)}
-    # What a damaged record needs is unknown, so then nothing is freed.
-    ledger.store.each(
-        lambda record: record.check(ledger.store),
-        (reference for reference in needed.values() if reference.kind),
+    A model is announced as removed, and stops being found, before any of its files goes.
+    """
+    store = ledger.store
+    for bundle in garbage.models:
+        removal = Removal(model=bundle.id, **actor.says("It was older than `gc` was told to keep."))
+        yield partial(ledger.append, bundle.pipeline, removal)
+        yield partial(store.delete, layout.manifest(bundle.id))
+    if any(map(layout.is_data_file, garbage.sizes)):
+        tables = _tables_that_have(store, garbage.sizes)
+        collection = Collection(tables=tables, **actor.says("Nothing needed their rows."))
+        yield partial(ledger.append, layout.SHARED_LOG, collection)
+    for path in (*garbage.claims, *garbage.sizes):
+        yield partial(store.delete, path)
+
+
+def _tables_that_have(store: Store, paths: Container[str]) -> tuple[str, ...]:
+    """Return the ids of the table versions that have any of these files."""
+    names = store.children(layout.records(Table.folder))
+    ids = [name.removesuffix(".json") for name in names if name.endswith(".json")]
+    tables = store.each(partial(Table.load, store), ids)
+    return tuple(
+        id
+        for id, table in zip(ids, tables, strict=True)
+        if any(file.path in paths for file in table.references())
     )
 
-    # A run may be about to refer to any blob, or to publish a model, and to any rows of its own pipeline.
-    folders = [f"tables/{name}" for name in ledger.store.children("tables") if name not in busy]
-    files = {
-        path: size
-        for folder in folders
-        for path, size in ledger.store.sizes(folder).items()
-        if "/_data/" in path
-    }
-    dropped = {id: bundle for id, bundle in everything.items() if id not in kept}
+
+def _find_garbage(ledger: Ledger, retention: Retention, has_ended: HasEnded) -> _Garbage:
+    store = ledger.store
+    busy = {}
+    for lease in leases.held(store, leases.RUNS):
+        if not lease.has_expired and not has_ended(lease.run):
+            busy[lease.pipeline or layout.SHARED_LOG] = lease.run
+
+    opened = store.each(partial(bundles.open_bundle, ledger), models.ids(store))
+    every_model = {bundle.id: bundle for bundle in opened}
+    kept = _kept_models(ledger, every_model, retention, busy)
+    needed = _needed_paths(ledger, [every_model[id] for id in kept])
+    removed = [bundle for bundle in opened if bundle.id not in kept]
+
+    # A run may be about to refer to any rows of its own pipeline, to any blob, or to a new model.
+    sizes: dict[str, int] = {}
+    for name in set(store.children(layout.TABLES)) - busy.keys():
+        table_files = store.sizes(layout.tables(name))
+        sizes |= {path: size for path, size in table_files.items() if layout.is_data_file(path)}
     claims: dict[str, str | None] = {
-        id: bundles.publication_of(bundle.provenance.spec.pipeline, bundle.provenance.training_key)
-        for id, bundle in dropped.items()
+        bundle.id: publishing.publication_path(bundle.provenance) for bundle in removed
     }
     if not busy:
-        files |= ledger.store.sizes("blobs")
-        claims |= _abandoned(ledger, everything)
-    for id in claims:
-        files |= ledger.store.sizes(bundles.folder_of(id))
-    unneeded = {path: size for path, size in files.items() if path not in needed}
-    return Garbage(dropped, list(filter(None, claims.values())), unneeded, busy)
+        sizes |= store.sizes(layout.BLOBS)
+        claims |= _abandoned_models(ledger, every_model)
+    for model in claims:
+        sizes |= store.sizes(layout.bundle(model))
+
+    return _Garbage(
+        models=removed,
+        claims=[claim for claim in claims.values() if claim],
+        sizes={path: size for path, size in sizes.items() if path not in needed},
+        busy=busy,
+    )
 
 
-def _abandoned(ledger: Ledger, listed: Container[str]) -> dict[str, str | None]:
-    """Models with no manifest, and their claims: those that never won a key, and those whose removal was cut off."""
-    if not (
-        unlisted := [
-            id for id in ledger.store.children("models") if len(id) == 64 and id not in listed
-        ]
-    ):
+def _needed_paths(ledger: Ledger, kept: list[Bundle]) -> set[str]:
+    """Return the path of all that the kept models, the store's other roots and the pins lead to."""
+    store = ledger.store
+    roots = find_roots(ledger, kept, models.pipelines(store)).all()
+    needed = list(walk(store, [*roots, *_pinned(store)]))
+    # What a damaged record needs is unknown, so then nothing is freed.
+    records = [reference for reference in needed if reference.kind]
+    store.each(lambda record: record.check(store), records)
+    return {reference.path for reference in needed}
+
+
+def _abandoned_models(ledger: Ledger, published: Container[str]) -> dict[str, str | None]:
+    """Return the models that have files and no manifest, each with its claim if it has one.
+
+    They never won their training key, or their removal was cut off.
+    """
+    store = ledger.store
+    folders = [name for name in store.children(layout.MODELS) if len(name) == _ID_LENGTH]
+    unpublished = [id for id in folders if id not in published]
+    if not unpublished:
         return {}
-    claims = bundles.claims(ledger.store)
-    removed = {
-        entry.model
-        for name in models.pipelines(ledger.store)
-        for entry in ledger.log(name).of(Removal)
-    }
-    return {id: claims.get(id) for id in unlisted if id in removed or id not in claims}
+    claims = publishing.claims(store)
+    removed: set[str] = set()
+    for name in models.pipelines(store):
+        removed.update(removal.model for removal in ledger.log(name).of(Removal))
+    return {id: claims.get(id) for id in unpublished if id in removed or id not in claims}
 
 
-def _kept(
-    ledger: Ledger, everything: dict[str, Bundle], retention: Retention, busy: Iterable[str]
+def _kept_models(
+    ledger: Ledger, every_model: dict[str, Bundle], retention: Retention, busy: Container[str]
 ) -> set[str]:
+    """Return the ids of the models that stay."""
     if retention.older_than_days is None:
-        return set(everything)
+        return set(every_model)
     cutoff = now() - timedelta(days=retention.older_than_days)
     kept = {
-        id
-        for id, b in everything.items()
-        if b.provenance.finished > cutoff or b.provenance.spec.pipeline in busy
+        bundle.id
+        for bundle in every_model.values()
+        if bundle.provenance.finished > cutoff or bundle.pipeline in busy
     }
     for name in models.pipelines(ledger.store):
-        promoted = [entry.model for entry in ledger.log(name).of(Promotion)]
+        promoted = [promotion.model for promotion in ledger.log(name).of(Promotion)]
         kept.update(promoted[-1:] if retention.promoted_too else promoted)
-        kept.update(newest.model for newest in [candidates.newest(ledger, name)] if newest)
-    kept &= everything.keys()
-    return kept | {
-        ancestor.id
-        for id in kept
-        for ancestor in models.ancestors(ledger, everything[id].provenance.spec)
-    }
+        if newest := candidates.newest(ledger, name):
+            kept.add(newest.model)
+    kept &= every_model.keys()
+
+    for id in list(kept):
+        spec = every_model[id].provenance.spec
+        kept.update(ancestor.id for ancestor in models.ancestors(ledger, spec))
+    return kept
 
 
-def _other_roots(ledger: Ledger) -> Iterator[Reference]:
-    """What the next run builds on, what is pinned, and what open recalls compare against."""
-    for name in models.pipelines(ledger.store):
-        yield from images.evidence(ledger.store, name)
-        if snapshot := History.of_snapshots(ledger.store, name).newest():
-            yield Snapshot.reference(snapshot)
-        for history in History.of_every_lineage(ledger.store, name):
-            if newest := history.newest():
-                yield Folds.reference(newest)
-    pinned = [
-        pins.parse(file.read_bytes(), str(file))
-        for file in (ledger.store.project / pins.FOLDER).glob("*.json")
-    ]
-    if git.has_git(ledger.store.project):
-        pinned += git.pinned(ledger.store.project)
-    for pin in (
-        pin for pin in pinned if ledger.store.exists(Snapshot.reference(pin.snapshot).path)
-    ):
-        yield Snapshot.reference(pin.snapshot)
-        if drawn := folds.of_snapshot(ledger.store, Snapshot.load(ledger.store, pin.snapshot)):
-            yield from drawn.references()
-    for incident in ledger.log(SHARED).of(Incident):
-        yield from (blob(taint.wrong_rows) for taint in incident.taints if taint.wrong_rows)
+def _pinned(store: Store) -> Iterator[Reference]:
+    """Yield the rows and folds that pin files name: in the working tree, a branch or a tag."""
+    files = (store.project / pins.FOLDER).glob("*.json")
+    all_pins = [pins.parse(file.read_bytes(), str(file)) for file in files]
+    if git.has_git(store.project):
+        all_pins += git.pinned(store.project)
+    for pin in all_pins:
+        reference = Snapshot.reference(pin.snapshot)
+        if not store.exists(reference.path):  # The pin is for another store.
+            continue
+        yield reference
+        if pinned_folds := folds.of_snapshot(store, Snapshot.load(store, pin.snapshot)):
+            yield from pinned_folds.references()

@@ -11,35 +11,43 @@ import dagster as dg
 from repro_pipelines.errors import DeclarationError, listed
 from repro_pipelines.execution.code.checkout import code_versions
 from repro_pipelines.integrations import mlflow_mirror
-from repro_pipelines.orchestration.assets.data import folds_asset, snapshot_asset, source_spec
-from repro_pipelines.orchestration.assets.model import model_asset, replay_asset
+from repro_pipelines.orchestration.assets.folds import folds_asset
+from repro_pipelines.orchestration.assets.model import model_asset
 from repro_pipelines.orchestration.assets.predictions import predictions_asset
 from repro_pipelines.orchestration.assets.production import production_asset
-from repro_pipelines.orchestration.jobs.image import image_step
-from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, POLICY
-from repro_pipelines.orchestration.jobs.models import CROSS, PREDICT, RESTORE
-from repro_pipelines.orchestration.jobs.one_step import Resources
-from repro_pipelines.orchestration.jobs.recall import recall_step
+from repro_pipelines.orchestration.assets.replay import replay_asset
+from repro_pipelines.orchestration.assets.snapshot import snapshot_asset
+from repro_pipelines.orchestration.assets.sources import source_spec
+from repro_pipelines.orchestration.assets.stage import Condition
+from repro_pipelines.orchestration.jobs.attribution import CROSS
+from repro_pipelines.orchestration.jobs.image import image_job
+from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, RESTORE
+from repro_pipelines.orchestration.jobs.one_step import OneStepJob
+from repro_pipelines.orchestration.jobs.policy import POLICY
+from repro_pipelines.orchestration.jobs.predict import PREDICT
+from repro_pipelines.orchestration.jobs.recall import recall_job
 from repro_pipelines.orchestration.resources import (
     KeysResource,
+    Resources,
     RunnerResource,
     StoreResource,
     resources_of,
 )
-from repro_pipelines.orchestration.sensors.corrections import recall_sensor
+from repro_pipelines.orchestration.sensors.corrections import corrections_sensor
 from repro_pipelines.orchestration.sensors.mlflow import mlflow_sensor
 from repro_pipelines.orchestration.sensors.sources import source_sensor
 from repro_pipelines.orchestration.sensors.stages import promotion_sensor, replay_sensor
-from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, STAGES, key_of
+from repro_pipelines.orchestration.stages import RETRY_IF_CUT_OFF, Stage, asset_key
 from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
-from repro_pipelines.project import Settings, setting
+from repro_pipelines.project import setting
 
 _ROLES = ("both", "builder", "verifier")
+_BUILDER_STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model")
 
 
 @dataclass(frozen=True)
 class Declarations:
-    """A resource that no step needs. By it the command line finds the pipelines, however they were declared."""
+    """A resource that no step needs. By it `Project` finds pipelines, however they are declared."""
 
     pipelines: Sequence[Pipeline]
 
@@ -56,130 +64,152 @@ def build_definitions(
     prefix: str = "repro",
     define_sources: bool = True,
 ) -> dg.Definitions:
-    """The pipelines' assets, jobs, schedules and sensors, to merge into a project's own definitions.
+    """Build the pipelines' assets, jobs, schedules and sensors, to merge into a project's own.
 
-    A resource that is not given is set by the environment. `executor` applies to the pipelines' jobs only.
-    `role` is "builder", "verifier" or "both", and by default REPRO_ROLE or else "both".
-    `prefix` starts the names of the sensors and the recall job, which these pipelines share.
+    Args:
+        pipelines: The declarations, usually from `load_pipelines`.
+        store: Where everything is kept. By default, what REPRO_STORE says.
+        keys: The signing keys. By default, what REPRO_KEYS says.
+        runner: How trainers are run. By default, what REPRO_RUNNER and REPRO_CACHE say.
+        role: "builder", "verifier" or "both". By default REPRO_ROLE, or else "both".
+        executor: The executor of the pipelines' own jobs.
+        audit_schedule: When the whole store is audited, or None for never.
+        prefix: Starts the names of the sensors and jobs that these pipelines share.
+        define_sources: Whether each source gets an external asset with a description.
+
+    Example:
+        defs = dg.Definitions.merge(your_definitions, build_definitions(load_pipelines("assets")))
     """
     pipelines = list(pipelines)
-    if repeated := [
-        name for name, count in Counter(p.name for p in pipelines).items() if count > 1
-    ]:
+    names = Counter(pipeline.name for pipeline in pipelines)
+    if repeated := [name for name, count in names.items() if count > 1]:
         raise DeclarationError(
             f"More than one pipeline is named {listed(repeated)}. Rename all but one."
         )
     if not pipelines:
         return dg.Definitions()
     root = pipelines[0].root
-    if (role := role or Settings.of(root).role) not in _ROLES:
+    role = role or setting(root, "REPRO_ROLE") or "both"
+    if role not in _ROLES:
         raise DeclarationError(f"The role is one of {listed(_ROLES)}; found {role!r}.")
-    location = _Location(
-        pipelines, prefix, resources_of(root, store, keys, runner), both=role == "both"
-    )
-    sources = [source for source in _sources(pipelines) if define_sources and not source.upstream]
-    halves = dg.Definitions.merge(
-        location.shared(),
-        dg.Definitions() if role == "verifier" else location.builder(sources, executor),
-        dg.Definitions() if role == "builder" else location.verifier(audit_schedule),
-    )
-    return dg.Definitions.merge(halves, location.automation(halves))
+
+    resources = resources_of(root, store, keys, runner)
+    location = _CodeLocation(pipelines, prefix, resources, has_both_roles=role == "both")
+    external_sources = [source for source in _distinct_sources(pipelines) if not source.upstream]
+    parts = [location.for_either_role()]
+    if role != "verifier":
+        parts.append(location.for_builder(external_sources if define_sources else [], executor))
+    if role != "builder":
+        parts.append(location.for_verifier(audit_schedule))
+    return dg.Definitions.merge(*parts, location.automation(parts))
 
 
 @dataclass(frozen=True)
-class _Location:
-    """The parts of a code location."""
+class _CodeLocation:
+    """Builds the parts of a code location, role by role."""
 
     pipelines: Sequence[Pipeline]
     prefix: str
     resources: Resources
-    both: bool
-    """Whether it plays both roles."""
+    has_both_roles: bool
 
-    def shared(self) -> dg.Definitions:
+    def for_either_role(self) -> dg.Definitions:
+        """Return the resources, and the jobs that sign nothing."""
+        declarations = {f"{self.prefix}_declarations": Declarations(self.pipelines)}
         return dg.Definitions(
-            jobs=[step.job(self.prefix, self.resources) for step in (PREDICT, RESTORE)],
-            resources={
-                **self.resources,
-                f"{self.prefix}_declarations": Declarations(self.pipelines),
-            },
+            jobs=[self._job(PREDICT), self._job(RESTORE)],
+            resources={**self.resources, **declarations},
         )
 
-    def builder(self, sources: Iterable[Source], executor: dg.ExecutorDefinition) -> dg.Definitions:
-        code, assets = code_versions(self.pipelines), list[Any](map(source_spec, sources))
+    def for_builder(
+        self, sources: Iterable[Source], executor: dg.ExecutorDefinition
+    ) -> dg.Definitions:
+        """Return all from the sources to a signed model."""
+        code = code_versions(self.pipelines)
+        stages = (*_BUILDER_STAGES, "replay") if self.has_both_roles else _BUILDER_STAGES
+        assets: list[Any] = [source_spec(source) for source in sources]
+        jobs = []
+        schedules = []
         for pipeline in self.pipelines:
-            follows = _follows(pipeline)
-            assets += [snapshot_asset(pipeline), folds_asset(pipeline, follows)]
-            assets.append(model_asset(pipeline, code[pipeline.name], follows))
-        jobs = {
-            pipeline.name: dg.define_asset_job(
+            condition = _joins_the_run(pipeline)
+            assets.append(snapshot_asset(pipeline))
+            assets.append(folds_asset(pipeline, condition))
+            assets.append(model_asset(pipeline, code[pipeline.name], condition))
+            job = dg.define_asset_job(
                 pipeline.name,
-                selection=[
-                    key_of(pipeline.name, stage) for stage in STAGES[: 4 if self.both else 3]
-                ],
-                description="From the sources to a signed model. Sensors take it from where this ends to the gate.",
+                selection=[asset_key(pipeline.name, stage) for stage in stages],
+                description=(
+                    "From the sources to a signed model. "
+                    "Sensors take it from where this ends to the gate."
+                ),
                 executor_def=executor,
             )
-            for pipeline in self.pipelines
-        }
+            jobs.append(job)
+            if pipeline.schedule:
+                schedules.append(_schedule(pipeline.schedule, job))
         return dg.Definitions(
-            assets,
-            schedules=[_schedule(p.schedule, jobs[p.name]) for p in self.pipelines if p.schedule],
-            sensors=[source_sensor(f"{self.prefix}_sources", self.pipelines, [*jobs.values()])],
-            jobs=[
-                *jobs.values(),
-                *(s.job(self.prefix, self.resources) for s in (CROSS, image_step(self.pipelines))),
-            ],
+            assets=assets,
+            schedules=schedules,
+            sensors=[source_sensor(f"{self.prefix}_sources", self.pipelines, jobs)],
+            jobs=[*jobs, self._job(CROSS), self._job(image_job(self.pipelines))],
         )
 
-    def verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:
-        prefix, names, assets = self.prefix, [pipeline.name for pipeline in self.pipelines], []
+    def for_verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:
+        """Return all from the replay on, and what looks after the store."""
+        assets = []
         for pipeline in self.pipelines:
-            assets.append(
-                replay_asset(pipeline.name, pipeline, _follows(pipeline) if self.both else None)
-            )
-            assets += [
-                production_asset(pipeline),
-                *([predictions_asset(pipeline)] if pipeline.predictions else []),
-            ]
-        jobs = {
-            step.name: step.job(prefix, self.resources)
-            for step in (recall_step(), GC, AUDIT, POLICY)
-        }
-        sensors = [
-            promotion_sensor(f"{prefix}_promotion", names),
-            recall_sensor(f"{prefix}_corrections", self.pipelines, jobs["recall"]),
-        ]
-        if not self.both:
-            sensors.append(replay_sensor(f"{prefix}_replay", names))
-        if uri := setting(self.pipelines[0].root, mlflow_mirror.URI):
-            sensors.append(mlflow_sensor(f"{prefix}_mlflow", uri))
-        schedules = [_schedule(audit_schedule, jobs["audit"])] if audit_schedule else []
-        return dg.Definitions(assets, schedules, sensors, jobs.values())
+            condition = _joins_the_run(pipeline) if self.has_both_roles else None
+            assets.append(replay_asset(pipeline.name, pipeline, condition))
+            assets.append(production_asset(pipeline))
+            if pipeline.predictions:
+                assets.append(predictions_asset(pipeline, pipeline.predictions))
 
-    def automation(self, definitions: dg.Definitions) -> dg.Definitions:
-        specs = (spec for asset in definitions.assets or () for spec in getattr(asset, "specs", ()))
-        if not (automated := [spec.key for spec in specs if spec.automation_condition]):
+        recall = self._job(recall_job())
+        audit = self._job(AUDIT)
+        names = [pipeline.name for pipeline in self.pipelines]
+        sensors = [
+            promotion_sensor(f"{self.prefix}_promotion", names),
+            corrections_sensor(f"{self.prefix}_corrections", self.pipelines, recall),
+        ]
+        if not self.has_both_roles:
+            sensors.append(replay_sensor(f"{self.prefix}_replay", names))
+        if uri := setting(self.pipelines[0].root, mlflow_mirror.URI):
+            sensors.append(mlflow_sensor(f"{self.prefix}_mlflow", uri))
+        return dg.Definitions(
+            assets=assets,
+            schedules=[_schedule(audit_schedule, audit)] if audit_schedule else [],
+            sensors=sensors,
+            jobs=[recall, audit, self._job(GC), self._job(POLICY)],
+        )
+
+    def automation(self, parts: Iterable[dg.Definitions]) -> dg.Definitions:
+        """Return the sensor that evaluates the assets' conditions, if any has one."""
+        assets = [asset for part in parts for asset in part.assets or ()]
+        specs = [spec for asset in assets for spec in getattr(asset, "specs", ())]
+        automated = [spec.key for spec in specs if spec.automation_condition]
+        if not automated:
             return dg.Definitions()
-        name, running = f"{self.prefix}_automation", dg.DefaultSensorStatus.RUNNING
         sensor = dg.AutomationConditionSensorDefinition(
-            name, target=automated, default_status=running
+            f"{self.prefix}_automation",
+            target=automated,
+            default_status=dg.DefaultSensorStatus.RUNNING,
         )
         return dg.Definitions(sensors=[sensor])
 
+    def _job(self, job: OneStepJob[Any, Any]) -> dg.JobDefinition:
+        return job.definition(self.prefix, self.resources)
 
-def _follows(pipeline: Pipeline) -> Any:
-    """The user's condition starts the snapshot. This one brings the stages after it into the same run."""
-    condition = dg.AutomationCondition
-    return (
-        condition.any_deps_match(condition.will_be_requested())
-        if pipeline.automation_condition
-        else None
-    )
+
+def _joins_the_run(pipeline: Pipeline) -> Condition:
+    """Return the condition that brings a stage into the run that the user's condition starts."""
+    if not pipeline.automation_condition:
+        return None
+    return dg.AutomationCondition.any_deps_match(dg.AutomationCondition.will_be_requested())
 
 
 def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
-    when = Schedule(when) if isinstance(when, str) else when
+    if isinstance(when, str):
+        when = Schedule(when)
     try:
         return dg.ScheduleDefinition(
             name=f"{job.name}_schedule",
@@ -195,24 +225,24 @@ def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
         ) from None
 
 
-def _sources(pipelines: list[Pipeline]) -> list[Source]:
-    """Pipelines share a source by giving it the same name."""
-    found: dict[str, Source] = {}
+def _distinct_sources(pipelines: list[Pipeline]) -> list[Source]:
+    """Return each source once. Pipelines share a source by giving it the same name."""
+    by_name: dict[str, Source] = {}
     for pipeline in pipelines:
-        for source in (
-            *pipeline.sources,
-            *(pipeline.predictions.sources if pipeline.predictions else ()),
-        ):
-            first = found.setdefault(source.name, source)
+        scored_sources = pipeline.predictions.sources if pipeline.predictions else ()
+        for source in (*pipeline.sources, *scored_sources):
+            first = by_name.setdefault(source.name, source)
             if _identity(first, pipeline.root) != _identity(source, pipeline.root):
                 raise DeclarationError(
-                    f"Source {source.name} is declared both at {first.location} and, in {pipeline.name}, at "
-                    f"{source.location}. Declare one table alike everywhere, and give different tables different names."
+                    f"Source {source.name} is declared both at {first.location} and, in "
+                    f"{pipeline.name}, at {source.location}. Declare one table alike everywhere, "
+                    "and give different tables different names."
                 )
-    return list(found.values())
+    return list(by_name.values())
 
 
 def _identity(source: Source, root: Path) -> object:
-    return (
-        source if isinstance(source, DatabaseSource) else (root / source.location, source.upstream)
-    )
+    """Return what two declarations of one source must agree on."""
+    if isinstance(source, DatabaseSource):
+        return source
+    return root / source.location, source.upstream

@@ -12,6 +12,7 @@ NO_COMPUTE_LOGS = {
     "module": "dagster._core.storage.noop_compute_log_manager",
     "class": "NoOpComputeLogManager",
 }
+_LONGEST_HEARTBEAT_S = 90
 
 AssetGraph = Any
 
@@ -27,7 +28,7 @@ def add_backfill(
     title: str,
     tags: Mapping[str, str],
 ) -> None:
-    """Dagster has no public Python call for this."""
+    """Request a backfill of some assets, for which Dagster has no public Python call."""
     backfill = PartitionBackfill.from_asset_graph_subset(
         backfill_id=id,
         backfill_timestamp=time.time(),
@@ -44,6 +45,7 @@ def add_backfill(
 def backfill_state(
     instance: dg.DagsterInstance, id: str
 ) -> Literal["open", "done", "failed"] | None:
+    """Return how far a backfill has got, or None if there is no such backfill."""
     backfill = instance.get_backfill(id)
     if backfill is None:
         return None
@@ -53,8 +55,9 @@ def backfill_state(
 
 
 def assets_in_open_backfills(instance: dg.DagsterInstance) -> set[dg.AssetKey]:
-    found = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
-    return {key for backfill in found for key in backfill.asset_selection or ()}
+    """Return every asset that an unfinished backfill selects."""
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED]))
+    return {key for backfill in backfills for key in backfill.asset_selection or ()}
 
 
 def close_backfill(
@@ -64,34 +67,33 @@ def close_backfill(
     backfill = instance.get_backfill(id)
     assert backfill and backfill.asset_backfill_data
     targets = backfill.asset_backfill_data.target_subset
-    done = _subset(materialized)
+    succeeded = _subset(materialized)
+    failed = targets - succeeded
     progress = backfill.asset_backfill_data._replace(
         requested_runs_for_target_roots=True,
         requested_subset=targets,
-        materialized_subset=done,
-        failed_and_downstream_subset=targets - done,
+        materialized_subset=succeeded,
+        failed_and_downstream_subset=failed,
     )
     status = (
-        BulkActionStatus.COMPLETED_SUCCESS
-        if (targets - done).is_empty
-        else BulkActionStatus.COMPLETED_FAILED
+        BulkActionStatus.COMPLETED_SUCCESS if failed.is_empty else BulkActionStatus.COMPLETED_FAILED
     )
-    instance.update_backfill(
-        backfill._replace(
-            asset_backfill_data=progress, status=status, backfill_end_timestamp=time.time()
-        )
+    closed = backfill._replace(
+        asset_backfill_data=progress, status=status, backfill_end_timestamp=time.time()
     )
+    instance.update_backfill(closed)
 
 
 def daemon_is_running(instance: dg.DagsterInstance) -> bool:
+    """Tell whether a daemon is there to execute backfills."""
     heartbeat = instance.get_daemon_heartbeats().get("BACKFILL")
-    return heartbeat is not None and time.time() - heartbeat.timestamp < 90
+    return heartbeat is not None and time.time() - heartbeat.timestamp < _LONGEST_HEARTBEAT_S
 
 
 def downstream_of(graph: AssetGraph, name: str) -> set[str] | None:
-    """Every asset after this one, or None if the graph has no such asset."""
+    """Return every asset after this one, or None if the graph has no such asset."""
     key = dg.AssetKey.from_user_string(name)
     if not graph.has(key):
         return None
-    after = dg.AssetSelection.assets(key).downstream(include_self=False).resolve(graph)
-    return {found.to_user_string() for found in after}
+    downstream = dg.AssetSelection.assets(key).downstream(include_self=False)
+    return {asset.to_user_string() for asset in downstream.resolve(graph)}

@@ -1,5 +1,6 @@
 """The three things that a deployment binds: the store, the keys and the runner."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -12,15 +13,23 @@ from repro_pipelines.store.objects import Store
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
 
+STORE = "repro_store"
+KEYS = "repro_keys"
+RUNNER = "repro_runner"
+
 Context = dg.OpExecutionContext | dg.SensorEvaluationContext
+Resources = Mapping[str, object]
 
 _Resource = TypeVar("_Resource")
-_made: dict[str, Any] = {}
+_interned_resources: dict[str, Any] = {}
 
 
-def _shared(resource: _Resource) -> _Resource:
-    """Dagster merges two sets of definitions only if they bind a key to the very same object."""
-    return cast(_Resource, _made.setdefault(repr(resource), resource))
+def _interned(resource: _Resource) -> _Resource:
+    """Return one object for all equal resources.
+
+    Dagster merges two sets of definitions only if they bind a key to the very same object.
+    """
+    return cast(_Resource, _interned_resources.setdefault(repr(resource), resource))
 
 
 class StoreResource(dg.ConfigurableResource[None]):
@@ -28,12 +37,13 @@ class StoreResource(dg.ConfigurableResource[None]):
 
     location: str = Field(description="The store's folder, or its s3:// URL.")
     project: str | None = Field(
-        None, description="Where sources' relative paths start; by default the project."
+        default=None, description="Where sources' relative paths start; by default the project."
     )
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        return _shared(cls(location=str(Settings.of(root).store), project=str(root)))
+        """Return the store that REPRO_STORE names for the project at `root`."""
+        return _interned(cls(location=str(Settings.in_run(root).store), project=str(root)))
 
 
 class KeysResource(dg.ConfigurableResource[None]):
@@ -45,7 +55,8 @@ class KeysResource(dg.ConfigurableResource[None]):
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        return _shared(cls(folder=str(Settings.of(root).keys)))
+        """Return the keys that REPRO_KEYS names for the project at `root`."""
+        return _interned(cls(folder=str(Settings.in_run(root).keys)))
 
 
 class RunnerResource(dg.ConfigurableResource[None]):
@@ -53,16 +64,14 @@ class RunnerResource(dg.ConfigurableResource[None]):
 
     cache: str = Field(description="Where training environments are kept.")
     docker: bool = Field(
-        False, description="Train in the signed image that `repro image build` made."
+        default=False, description="Train in the signed image that `repro image build` made."
     )
 
     @classmethod
     def from_environment(cls, root: Path) -> Self:
-        settings = Settings.of(root)
-        return _shared(cls(cache=str(settings.cache), docker=settings.docker))
-
-
-STORE, KEYS, RUNNER = "repro_store", "repro_keys", "repro_runner"
+        """Return the runner that REPRO_RUNNER and REPRO_CACHE set for the project at `root`."""
+        settings = Settings.in_run(root)
+        return _interned(cls(cache=str(settings.cache), docker=settings.docker))
 
 
 def resources_of(
@@ -70,10 +79,10 @@ def resources_of(
     store: StoreResource | None = None,
     keys: KeysResource | None = None,
     runner: RunnerResource | None = None,
-) -> dict[str, object]:
-    """What is not given is set by the environment."""
+) -> Resources:
+    """Return all three resources by their keys. One that is not given is set by the environment."""
     if store and not store.project:
-        store = _shared(StoreResource(location=store.location, project=str(root)))
+        store = _interned(StoreResource(location=store.location, project=str(root)))
     return {
         STORE: store or StoreResource.from_environment(root),
         KEYS: keys or KeysResource.from_environment(root),
@@ -81,17 +90,16 @@ def resources_of(
     }
 
 
-def open_store(context: Context) -> Store:
-    resource: StoreResource = getattr(context.resources, STORE)
-    return Store(resource.location, Path(resource.project) if resource.project else None)
-
-
 def open_ledger(context: Context) -> Ledger:
-    store = open_store(context)
-    folder = Path(getattr(context.resources, KEYS).folder)
-    return Ledger(store, Keys.apart_from(store, folder))
+    """Open the store and the keys that a step or a sensor is bound to."""
+    store_resource: StoreResource = getattr(context.resources, STORE)
+    keys_resource: KeysResource = getattr(context.resources, KEYS)
+    project = Path(store_resource.project) if store_resource.project else None
+    store = Store(store_resource.location, project)
+    return Ledger(store, Keys.apart_from(store, Path(keys_resource.folder)))
 
 
-def open_runner(context: Context) -> Runner:
+def open_runner(context: Context, keys: Keys) -> Runner:
+    """Return the runner that a step is bound to."""
     resource: RunnerResource = getattr(context.resources, RUNNER)
-    return Runner(Path(resource.cache), open_ledger(context).keys, resource.docker)
+    return Runner(Path(resource.cache), keys, resource.docker)

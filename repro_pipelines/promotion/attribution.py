@@ -11,12 +11,12 @@ from repro_pipelines.promotion.factors import differences
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
-from repro_pipelines.store import index
+from repro_pipelines.reprs import short
+from repro_pipelines.store import index, layout
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
+from repro_pipelines.store.records.decisions import Candidate
 from repro_pipelines.store.records.model import Provenance, Run
-from repro_pipelines.store.records.trust import Candidate
 from repro_pipelines.training import builder
 from repro_pipelines.trust.ledger import Ledger
 
@@ -72,7 +72,7 @@ def _requeried(store: Store, how: Provenance, what: Provenance) -> Snapshot:
         result = query.Result.of(
             how.snapshot.query.text, ResolvedSources.at_versions(versions, store.project)
         )
-        path = f"tables/{how.spec.pipeline}/crossings"
+        path = layout.attribution_table(how.spec.pipeline)
         table = Table.load(
             store,
             id := tables.write(
@@ -104,7 +104,7 @@ def _folds_for(store: Store, snapshot: Snapshot, *sides: Provenance) -> Folds:
     )
     present = present.join(known.unique(key, keep="first"), on=key, how="left")
     present = present.with_columns(pl.col(FOLD_COLUMN).fill_null(next(iter(like.counts))))
-    path = f"tables/{snapshot.pipeline}/crossing-folds"
+    path = layout.attribution_folds_table(snapshot.pipeline)
     table = tables.write(store, path, [present], present.schema, snapshot.key, None)
     drawn = {"table": table, "fingerprint": Table.load(store, table).fingerprint}
     return like.model_copy(

@@ -14,19 +14,24 @@ from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.records import fits
-from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.trust import Actor, Candidate, Comparison
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.decisions import Actor, Candidate, Comparison
+from repro_pipelines.store.records.model import Fit
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
+
+
+def seen_folds(fit: Fit) -> list[str]:
+    """`fit` may tune on val, so val is held out only where nothing else is."""
+    return [*fit.train, *([fit.val] if fit.val and "test" in fit.scored else [])]
 
 
 def unseen_rows(ledger: Ledger, judged: Bundle, others: Sequence[Bundle]) -> pl.DataFrame:
     """The held-out rows of `judged` that no model or ancestor has seen."""
 
     def seen(bundle: Bundle) -> pl.Expr:
-        return pl.col(FOLD_COLUMN).is_in(fits.seen_folds(bundle.provenance.spec.fits[-1]))
+        return pl.col(FOLD_COLUMN).is_in(seen_folds(bundle.provenance.spec.fits[-1]))
 
     key = list(judged.provenance.snapshot.key)
     rows = with_folds(ledger.store, judged.provenance.folds_record)

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from repro_pipelines.errors import listed
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import canonical, short
+from repro_pipelines.store.records.base import canonical
 from repro_pipelines.store.records.model import Provenance, TrainingSpec, Tree, runtime_differences
 
 
@@ -19,7 +20,9 @@ def differences(store: Store, a: Provenance, b: Provenance) -> dict[str, str]:
         "data": _data(a, b),
         "split": _split(a, b),
         "inputs": [] if a.spec.inputs == b.spec.inputs else ["their files differ"],
-        "parent": [] if a.spec.parent == b.spec.parent else ["they start from other weights"],
+        "parent": []
+        if (a.spec.parent and a.spec.parent.weights) == (b.spec.parent and b.spec.parent.weights)
+        else ["they start from other weights"],
         "environment": [
             *runtime_differences(a.runtime, b.runtime, gpu=a.spec.gpu or b.spec.gpu),
             *_changed(_surroundings(a), _surroundings(b)),
@@ -61,7 +64,8 @@ def _settings(spec: TrainingSpec) -> dict[str, Any]:
 
 def _surroundings(side: Provenance) -> dict[str, Any]:
     return {name: getattr(side.spec, name) for name in ("threads", "workers", "gpu")} | {
-        "runner": side.runtime.runner
+        "runner": side.runtime.runner,
+        "worker": side.spec.worker and short(side.spec.worker),
     }
 
 

@@ -6,23 +6,27 @@ from typing import Literal
 
 from repro_pipelines.errors import CheckError, NotFoundError, listed
 from repro_pipelines.pipeline import Gate
-from repro_pipelines.registry import bundles, candidates, models, verify
+from repro_pipelines.registry import bundles, candidates, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
-from repro_pipelines.store.records import fits
-from repro_pipelines.store.records.base import short
+from repro_pipelines.registry.status import why_ancestor_recalled
+from repro_pipelines.reprs import short
 from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.trust import (
+from repro_pipelines.store.records.decisions import (
     Actor,
     Candidate,
     Comparison,
+    GateRecord,
     Promotion,
     Reinstatement,
     Verdict,
     sortable,
 )
+from repro_pipelines.store.records.metrics import (
+    held_out_metrics,
+)
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import SHARED, Log
+from repro_pipelines.trust.log import Log
 from repro_pipelines.trust.policy import objections
 
 EXPERIMENT = "It is an experiment, made with overridden parameters or a pinned snapshot, so only a person promotes it."
@@ -65,7 +69,7 @@ def decide(
             if (
                 not by_hand
                 and current != model
-                and (overtaken := _overtaken(ledger, log, candidate))
+                and (overtaken := _overtaken(ledger, log, candidate, bundle))
             ):
                 return Decision(model, "superseded", overtaken)
 
@@ -75,19 +79,20 @@ def decide(
                 ledger.store, Folds.load(ledger.store, candidate.folds).snapshot
             )
             Incidents.read(ledger).require_clear(snapshot)
-            if inherited := models.recall_in_line(ledger, bundle, itself=False):
+            if inherited := why_ancestor_recalled(ledger, bundle):
                 raise CheckError(inherited)
             if (recall := log.recalled.get(model)) and candidate.run.began > recall.at:
-                log.append(
+                ledger.append_if_unchanged(
+                    candidate.pipeline,
                     Reinstatement(
                         model=model, **actor.says("A version that is right gives the same rows.")
-                    )
+                    ),
                 )
                 continue
             _require_not_recalled(log, model)
 
             # 3. It is good enough, by itself and beside production. A recalled model is no yardstick.
-            missed = list(_missed_bounds(gate, fits.held_out(bundle.provenance.metrics)))
+            missed = list(_missed_bounds(gate, held_out_metrics(bundle.provenance.metrics)))
             if (
                 not missed
                 and gate.compares
@@ -95,9 +100,7 @@ def decide(
                 and current != model
                 and current not in log.recalled
             ):
-                made = [
-                    c for c in log.of(Comparison) if (c.model, c.production) == (model, current)
-                ]
+                made = [c for c in log.about(model, Comparison) if c.production == current]
                 if not made:
                     compare_with(current)
                     continue
@@ -119,12 +122,12 @@ def decide(
                 manifest=bundle.manifest,
                 replaces=current,
                 candidate=None if by_hand else candidate.name,
-                gate=gate,
+                gate=GateRecord.of(gate),
                 **actor.says(
                     approved_for or f"Its replay was {verdict.match}, and it meets the gate."
                 ),
             )
-            if log.append(promotion):
+            if ledger.append_if_unchanged(candidate.pipeline, promotion):
                 return Decision(model, "promoted", promotion.reason, bundle)
     except CheckError as error:
         return Decision(model, "refused", str(error))
@@ -138,7 +141,7 @@ def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reaso
         usable = (
             m
             for m in reversed(earlier)
-            if m not in log.recalled and ledger.store.exists(bundles.manifest_of(m))
+            if m not in log.recalled and bundles.has_manifest(ledger.store, m)
         )
         model = to or next(usable, None)
         if model is None and not earlier:
@@ -162,7 +165,9 @@ def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reaso
             "candidate": None,
             "gate": None,
         }
-        if log.append(Promotion(kind="rollback", model=model, **details, **actor.says(reason))):
+        if ledger.append_if_unchanged(
+            pipeline, Promotion(kind="rollback", model=model, **details, **actor.says(reason))
+        ):
             return Decision(model, "rolled back", reason, bundle)
 
 
@@ -176,24 +181,33 @@ def _succession(log: Log) -> list[str]:
     return models
 
 
-def _overtaken(ledger: Ledger, log: Log, candidate: Candidate) -> str | None:
+def _overtaken(ledger: Ledger, log: Log, candidate: Candidate, bundle: Bundle) -> str | None:
     """Why an automatic promotion would undo something newer."""
     if (current := log.production) is None:
         return None
-    last = next(
-        (e for e in reversed(log.of(Promotion)) if candidate.model in (e.model, e.replaces)), None
-    )
-    if last and last.replaces == candidate.model and last.candidate is None:
+    twins = _twins(log, bundle)
+    last = next((e for e in reversed(log.of(Promotion)) if twins & {e.model, e.replaces}), None)
+    if last and last.model not in twins and last.candidate is None:
         return (
             f"{last.by} took it out of production ({last.reason}), so only a person puts it back."
         )
-    newest = candidates.newest(ledger, log.pipeline, model=current.model)
+    newest = candidates.newest(ledger, candidate.pipeline, model=current.model)
     if (
         max(current.candidate or sortable(current.at), newest.name if newest else "")
         > candidate.name
     ):
         return f"Model {short(current.model)}, from a later run or decision, is in production."
     return None
+
+
+def _twins(log: Log, bundle: Bundle) -> set[str]:
+    """Return the model, and those of its declared key that a person took out of production.
+
+    An upgrade of this package trains such a model again under a new id, and must not bring it back.
+    """
+    taken_out = {entry.replaces for entry in log.of(Promotion) if entry.candidate is None}
+    verdicts = [verdict for model in taken_out if model for verdict in log.about(model, Verdict)]
+    return {bundle.id} | {v.model for v in verdicts if v.attached_to == bundle.declared_key}
 
 
 def _intact(ledger: Ledger, model: str) -> Bundle:
@@ -205,29 +219,30 @@ def _intact(ledger: Ledger, model: str) -> Bundle:
 
 def _passed(ledger: Ledger, log: Log, bundle: Bundle) -> Verdict:
     # 1. The verifier has judged exactly this model and manifest.
-    verdict = log.verdict_on(bundle.id, bundle.provenance.training_key)
+    verdict = log.verdict_on(bundle.id, bundle.declared_key)
     if verdict is None:
+        verdicts = log.of(Verdict)
         other = (
-            f" The newest is about another model, {short(log.verdicts[-1].model)}."
-            if log.verdicts
-            else ""
+            f" The newest is about another model, {short(verdicts[-1].model)}." if verdicts else ""
         )
         raise CheckError(f"There is no verdict on model {short(bundle.id)}.{other} Replay it.")
     if verdict.verdict != "PASS":
-        raise CheckError(f"Its verdict is {verdict.verdict}: {verdict.reason}")
+        raise CheckError(
+            f"Its verdict is {verdict.verdict}: {verdict.explained(ledger.store).reason}"
+        )
     if verdict.manifest != bundle.manifest:
         raise CheckError(
             "Its verdict is about another manifest than the one in the store. Replay it."
         )
 
     # 2. The verdict is a second opinion.
-    if log.keys.roles_share_a_signer():
+    if ledger.keys.roles_share_a_signer():
         raise CheckError(
             "Its verdict is signed with the builder's key. Give the verifier a key of its own."
         )
 
     # 3. The replay meets the verifier's policy as it is now.
-    policy = ledger.log(SHARED).policy
+    policy = ledger.shared_log.policy
     for objection in objections(
         policy,
         bundle.provenance,

@@ -2,40 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from repro_pipelines.errors import DataError, NotFoundError, listed
+from repro_pipelines.recall.findings import Affected, Finding
+from repro_pipelines.recall.scopes import Fault
+from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
-from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.trust import Scope
+from repro_pipelines.store.records.decisions import Scope
 from repro_pipelines.trust.ledger import Ledger
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What one read of a source means for the models made from it."""
-
-    certain: bool
-    why: str
-    ids: Any = None
-    """The keys of the wrong rows that are in the snapshot, if they can be told."""
-
-    @property
-    def answer(self) -> str:
-        return "yes" if self.certain else "possibly"
-
-
-@dataclass
-class Affected:
-    model: str
-    pipeline: str
-    promoted: bool
-    finding: Finding
-    versions: list[str] = field(default_factory=list)
-    folds: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,10 +25,9 @@ class Impact:
     """The last read of each source that the fault can reach."""
 
 
-def impact(
-    ledger: Ledger, source: str, scope: Scope, downstream: Collection[str] | None = None
-) -> Impact:
+def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = None) -> Impact:
     """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
+    source, scope = fault.source, fault.scope
     everything, upstreams = index.source_reads(ledger.store), index.upstreams(ledger.store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
     # Another pipeline may read the same table under another name.
@@ -67,13 +43,13 @@ def impact(
         )
 
     in_range = [seen for seen in direct if in_scope(scope, seen)]
-    if scope.where is None:
+    if fault.where is None:
         findings = dict.fromkeys(in_range, Finding(True, "It was made from this version."))
     else:
         # Polars and deltalake take longer to import than a question about versions takes to answer.
         from repro_pipelines.recall import wrong_rows
 
-        findings = wrong_rows.locate(ledger.store, in_range, scope.where)
+        findings = wrong_rows.locate(ledger.store, in_range, fault.where)
     # A derived table may carry the fault for as long as it likes, so only the start of the range narrows it.
     start = Scope(since=scope.since)
     for seen in (seen for seen in indirect if in_scope(start, seen)):
@@ -98,11 +74,8 @@ def in_scope(scope: Scope, seen: SourceRead) -> bool:
         last = int(seen.changed_in) if scope.to_version is None else scope.to_version
         if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:
             return False
-    return (
-        scope.since is None or seen.read_at >= index.milliseconds(scope.since.timestamp())
-    ) and (
-        scope.until is None
-        or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until.timestamp())
+    return (scope.since is None or seen.read_at >= index.milliseconds(scope.since)) and (
+        scope.until is None or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until)
     )
 
 
@@ -110,7 +83,7 @@ def affected(ledger: Ledger, findings: Iterable[tuple[SourceRead, Finding]]) -> 
     """The models made from these reads and all that descend from them, those in production first."""
     found: dict[str, Affected] = {}
     made_from = cache(lambda pipeline: index.models(ledger.store, pipeline))
-    production = cache(lambda pipeline: (entry := ledger.log(pipeline).production) and entry.model)
+    production = cache(lambda pipeline: ledger.log(pipeline).production_model)
     by_rows = defaultdict(list)
     for seen, finding in findings:
         by_rows[seen.pipeline, seen.rows].append((seen.version, finding))

@@ -7,23 +7,25 @@ from repro_pipelines.data import sources
 from repro_pipelines.data.fingerprint import row_digests
 from repro_pipelines.errors import DataError, SetupError, listed
 from repro_pipelines.recall import impact, wrong_rows
-from repro_pipelines.recall.impact import Affected, Finding
+from repro_pipelines.recall.findings import Affected, Finding
+from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
+from repro_pipelines.store.layout import SHARED_LOG
 from repro_pipelines.store.objects import sha256
-from repro_pipelines.store.records.base import blob, now, save_blob, short
+from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.data import SourceVersion
-from repro_pipelines.store.records.trust import (
+from repro_pipelines.store.records.decisions import (
     Actor,
     AffectedSource,
     Correction,
     Incident,
     Recall,
-    Scope,
 )
+from repro_pipelines.store.records.references import Erasable, blob, save_blob
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import SHARED
 
 
 @dataclass(frozen=True)
@@ -65,31 +67,36 @@ class Recalls:
 
     def plan(
         self,
-        source: str,
-        scope: Scope,
+        fault: Fault,
         reason: str,
         actor: Actor,
         *,
         downstream: Collection[str] | None,
         corrected: bool = False,
     ) -> Plan:
-        """`corrected` is a person's word that the sources are right as they stand."""
-        incidents, blobs = Incidents.read(self.ledger), list[bytes]()
-        # Asking again continues the same recall. A new incident would also bar the replacements.
-        same = (
-            known
-            for known in incidents.all.values()
-            if (known.source, known.scope) == (source, scope)
-        )
-        known = next(
-            (known for known in same if known.reason == reason or incidents.waiting(known)), None
-        )
+        """Work out what a recall would do now.
+
+        `corrected` is a person's word that the sources are right as they stand.
+        """
+        incidents = Incidents.read(self.ledger)
+        blobs: list[bytes] = []
         details: dict[str, Affected] = {}
-        if (incident := known) is None:
-            found = impact.impact(self.ledger, source, scope, downstream)
+        incident = known = self._continued(incidents, fault, reason)
+        if incident is None:
+            found = impact.impact(self.ledger, fault, downstream)
             details = {entry.model: entry for entry in found.models}
-            taints = tuple(self._taint(found, last, scope, blobs) for last in found.latest.values())
-            incident = Incident(source=source, scope=scope, taints=taints, **actor.says(reason))
+            where = None if fault.where is None else Erasable.of(fault.where)
+            incident = Incident(
+                id=digest_of(fault.source, fault.scope.as_json(), where and where.sha256, reason),
+                source=fault.source,
+                scope=fault.scope,
+                where=where,
+                affected_sources=tuple(
+                    self._affected_source(found, last, fault, blobs)
+                    for last in found.latest.values()
+                ),
+                **actor.says(reason),
+            )
 
         corrections = self._corrections(incidents, incident, corrected)
         after = Incidents(
@@ -100,18 +107,32 @@ class Recalls:
             details.get(entry.model, entry)
             for entry in self._reached(after, incident, source_reads)
         ]
-        waiting = [taint.source for taint in after.waiting(incident)]
+        waiting = [affected.source for affected in after.waiting(incident)]
         blocked = {seen.pipeline for seen in source_reads if seen.source in waiting}
         retrain = sorted({entry.pipeline for entry in models} - blocked)
         return Plan(incident, known is None, corrections, models, waiting, retrain, blobs)
 
-    def apply(self, plan: Plan, actor: Actor) -> None:
-        """Each write stands alone, so an interrupted recall is finished by planning and applying it again."""
+    def _continued(self, incidents: Incidents, fault: Fault, reason: str) -> Incident | None:
+        """Return the incident that this recall continues. A new one would bar the replacements."""
+        for incident in incidents.all.values():
+            if (incident.source, incident.scope) != (fault.source, fault.scope):
+                continue
+            is_same_recall = incident.reason == reason or incidents.waiting(incident)
+            if is_same_recall and incident.read_where(self.ledger.store) == fault.where:
+                return incident
+        return None
+
+    def apply(self, plan: Plan, actor: Actor) -> bool:
+        """Carry a plan out. False means that a log has grown since it was made: plan again.
+
+        Each write stands alone, so an interrupted recall is finished by planning and applying it
+        again.
+        """
         incident = plan.incident
         for content in plan.blobs:
             save_blob(self.ledger.store, content)
-        if plan.is_new:
-            self.ledger.append(SHARED, incident)
+        if plan.is_new and not self.ledger.append_if_unchanged(SHARED_LOG, incident):
+            return False
         for pipeline in sorted({entry.pipeline for entry in plan.models}):
             earlier = self.ledger.log(pipeline).of(Recall)
             barred = {
@@ -129,14 +150,17 @@ class Recalls:
                 self.ledger.append(pipeline, recall)
         for version in plan.corrections:
             said = actor.says(f"{version.name} is right again at version {short(version.version)}.")
-            self.ledger.append(SHARED, Correction(incident=incident.id, version=version, **said))
+            self.ledger.append(
+                SHARED_LOG, Correction(incident=incident.id, version=version, **said)
+            )
+        return True
 
     def _reached(
         self, incidents: Incidents, incident: Incident, source_reads: list[SourceRead]
     ) -> list[Affected]:
         wrong = {seen.snapshot for seen in source_reads if incidents.covers(incident, seen)}
         # Rows that a right version has given since are not wrong, whichever version gave them first.
-        recorded = index.milliseconds(incident.at.timestamp())
+        recorded = index.milliseconds(incident.at)
         right = {
             (s.pipeline, s.rows)
             for s in source_reads
@@ -150,37 +174,37 @@ class Recalls:
         finding = Finding(True, "It was made from a recalled version.")
         return impact.affected(self.ledger, ((seen, finding) for seen in reached))
 
-    def _taint(
-        self, found: impact.Impact, last: SourceRead, scope: Scope, blobs: list[bytes]
+    def _affected_source(
+        self, found: impact.Impact, last: SourceRead, fault: Fault, blobs: list[bytes]
     ) -> AffectedSource:
-        states = tuple(
+        data_versions = tuple(
             sorted({seen.data_version for seen in found.wrong if seen.source == last.source})
         )
         seen = wrong_rows.version_of(self.ledger.store, last)
         current = self._current(seen)
-        taint = AffectedSource(
+        affected = AffectedSource(
             source=last.source,
             direct=last.source in found.direct,
-            states=states,
+            data_versions=data_versions,
             still_wrong=current or seen,
         )
-        if current is None or not taint.direct:
-            return taint
+        if current is None or not affected.direct:
+            return affected
         sighted = last._replace(
             changed_in=current.changed_in[:16],
             version=current.version[:16],
-            changed_at=index.milliseconds(current.changed_at.timestamp()),
-            read_at=index.milliseconds(now().timestamp()),
+            changed_at=index.milliseconds(current.changed_at),
+            read_at=index.milliseconds(now()),
         )
-        if not impact.in_scope(scope, sighted):
-            return taint.model_copy(update={"still_wrong": None})
-        if scope.where is None:
-            return taint
-        rows = wrong_rows.at(current, self.ledger.store.project, scope.where)
+        if not impact.in_scope(fault.scope, sighted):
+            return affected.model_copy(update={"still_wrong": None})
+        if fault.where is None:
+            return affected
+        rows = wrong_rows.at(current, self.ledger.store.project, fault.where)
         if rows.is_empty():
-            return taint.model_copy(update={"still_wrong": None})
+            return affected.model_copy(update={"still_wrong": None})
         blobs.append(row_digests(rows).tobytes())
-        return taint.model_copy(
+        return affected.model_copy(
             update={"columns": tuple(rows.columns), "wrong_rows": sha256(blobs[-1])}
         )
 
@@ -199,34 +223,39 @@ class Recalls:
         # A derived table counts only if it was rewritten after the fault was known, and after its cause was put right.
         causes = [v.changed_at for (id, _), v in incidents.corrections.items() if id == incident.id]
         cause_remains = False
-        for taint in sorted(incidents.waiting(incident), key=lambda taint: not taint.direct):
-            assert taint.still_wrong
-            current = self._current(taint.still_wrong)
+        for affected in sorted(
+            incidents.waiting(incident), key=lambda affected: not affected.direct
+        ):
+            assert affected.still_wrong
+            current = self._current(affected.still_wrong)
             in_time = current and (
-                taint.direct
+                affected.direct
                 or (not cause_remains and current.changed_at > max([incident.at, *causes]))
             )
-            if current and (declared or (in_time and self._is_corrected(incident, taint, current))):
+            if current and (
+                declared or (in_time and self._is_corrected(incident, affected, current))
+            ):
                 found.append(current)
-                causes += [current.changed_at] if taint.direct else []
+                causes += [current.changed_at] if affected.direct else []
             else:
-                cause_remains |= taint.direct
+                cause_remains |= affected.direct
         return found
 
     def _is_corrected(
-        self, incident: Incident, taint: AffectedSource, current: SourceVersion
+        self, incident: Incident, affected: AffectedSource, current: SourceVersion
     ) -> bool:
         """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
-        assert taint.still_wrong
-        rewritten = sources.was_rewritten(taint.still_wrong, current, self.ledger.store.project)
-        if taint.wrong_rows is None or incident.scope.where is None or rewritten is False:
+        assert affected.still_wrong
+        where = incident.read_where(self.ledger.store)
+        rewritten = sources.was_rewritten(affected.still_wrong, current, self.ledger.store.project)
+        if affected.wrong_rows is None or where is None or rewritten is False:
             return bool(rewritten)
         try:
-            rows = wrong_rows.at(current, self.ledger.store.project, incident.scope.where)
+            rows = wrong_rows.at(current, self.ledger.store.project, where)
         except DataError:
             return False
-        if not set(taint.columns) <= set(rows.columns):
+        if not set(affected.columns) <= set(rows.columns):
             return rows.is_empty()
-        wrong = blob(taint.wrong_rows).read(self.ledger.store)
+        wrong = blob(affected.wrong_rows).read(self.ledger.store)
         known = {wrong[start : start + 32] for start in range(0, len(wrong), 32)}
-        return known.isdisjoint(row_digests(rows[list(taint.columns)]).tolist())
+        return known.isdisjoint(row_digests(rows[list(affected.columns)]).tolist())

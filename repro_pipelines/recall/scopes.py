@@ -1,38 +1,52 @@
-"""Reading which part of a source a person means."""
+"""Reading which part of a source a person says was wrong."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
 from repro_pipelines.errors import DataError
-from repro_pipelines.store.records.trust import Scope
+from repro_pipelines.store.records.decisions import Scope
+
+DEFAULT_REASON = "The source was wrong."
+
+Moment = str | date | datetime
+"""A date or a time, or its ISO 8601 text. It is in UTC unless it has a zone."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Which source was wrong, when, and in which rows."""
+
+    source: str
+    scope: Scope
+    where: str | None
 
 
 def parse_scope(
-    from_version: int | None,
-    to_version: int | None,
-    since: str | None,
-    until: str | None,
-    where: str | None,
+    from_version: int | None, to_version: int | None, since: Moment | None, until: Moment | None
 ) -> Scope:
-    start, end = _moment(since, time.min), _moment(until, time.max)
-    if (start and end and start > end) or (
-        to_version is not None and (from_version or 0) > to_version
-    ):
+    """Return the range of versions and times that a person means."""
+    start = _moment(since, time.min)
+    end = _moment(until, time.max)
+    for version in (from_version, to_version):
+        if version is not None and (type(version) is not int or version < 0):
+            raise DataError(f"A version is a whole number from 0; found {version!r}.")
+    times_are_reversed = start is not None and end is not None and start > end
+    versions_are_reversed = to_version is not None and (from_version or 0) > to_version
+    if times_are_reversed or versions_are_reversed:
         raise DataError("The range ends before it starts.")
-    return Scope(
-        from_version=from_version, to_version=to_version, since=start, until=end, where=where
-    )
+    return Scope(from_version=from_version, to_version=to_version, since=start, until=end)
 
 
-def _moment(text: str | None, time_of_day: time) -> datetime | None:
-    """A date alone stands for its whole day."""
-    if text is None:
+def _moment(given: Moment | None, time_of_day: time) -> datetime | None:
+    """Return a bound in UTC. A date alone stands for its whole day."""
+    if given is None:
         return None
+    text = str(given)
     try:
-        moment = (
-            datetime.fromisoformat(text)
-            if ":" in text
-            else datetime.combine(date.fromisoformat(text), time_of_day)
-        )
+        if ":" in text:
+            moment = datetime.fromisoformat(text)
+        else:
+            moment = datetime.combine(date.fromisoformat(text), time_of_day)
     except ValueError:
         raise DataError(
             f"Expected a time such as 2026-03-01 or 2026-03-01T09:30+01:00; found {text!r}."

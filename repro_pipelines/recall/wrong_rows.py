@@ -11,11 +11,11 @@ from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.spill import rebatched
 from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
 from repro_pipelines.pipeline import FOLD_COLUMN
-from repro_pipelines.recall.impact import Affected, Finding
+from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.registry import bundles
+from repro_pipelines.reprs import short
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
 from repro_pipelines.trust.ledger import Ledger
 

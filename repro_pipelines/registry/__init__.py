@@ -1,1 +1,1 @@
-"""Models at rest: bundles, manifests, candidates, finding a model by name, and verifying it."""
+"""Models at rest: bundles and manifests, finding a model by name, its status, and verifying it."""

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from repro_pipelines.errors import CheckError
+from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
-from repro_pipelines.store.records.base import short
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
-from repro_pipelines.store.records.trust import AffectedSource, Correction, Incident
+from repro_pipelines.store.records.decisions import AffectedSource, Correction, Incident
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import SHARED
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class Incidents:
 
     @classmethod
     def read(cls, ledger: Ledger) -> Self:
-        log = ledger.log(SHARED)
+        log = ledger.shared_log
         # Of two runs that record the same thing at once, the first counts.
         return cls(
             {incident.id: incident for incident in reversed(log.of(Incident))},
@@ -35,19 +34,22 @@ class Incidents:
         """The incident's sources that are not corrected yet."""
         return [
             t
-            for t in incident.taints
+            for t in incident.affected_sources
             if t.still_wrong and (incident.id, t.source) not in self.corrections
         ]
 
     def covers(self, incident: Incident, seen: SourceRead) -> bool:
         """Whether this read is of wrong rows: a known state, or any made between the incident and its correction."""
-        taint = next((taint for taint in incident.taints if taint.source == seen.source), None)
-        corrected = taint and self.corrections.get((incident.id, taint.source))
-        if taint is None or (corrected and corrected.data_version == seen.data_version):
+        affected = next(
+            (affected for affected in incident.affected_sources if affected.source == seen.source),
+            None,
+        )
+        corrected = affected and self.corrections.get((incident.id, affected.source))
+        if affected is None or (corrected and corrected.data_version == seen.data_version):
             return False
-        if seen.data_version in taint.states or taint.still_wrong is None:
-            return seen.data_version in taint.states
-        return _time(taint.still_wrong) <= seen.changed_at and (
+        if seen.data_version in affected.data_versions or affected.still_wrong is None:
+            return seen.data_version in affected.data_versions
+        return _time(affected.still_wrong) <= seen.changed_at and (
             not corrected or seen.changed_at < _time(corrected)
         )
 
@@ -67,4 +69,4 @@ class Incidents:
 
 
 def _time(version: SourceVersion) -> int:
-    return index.milliseconds(version.changed_at.timestamp())
+    return index.milliseconds(version.changed_at)

@@ -1,100 +1,152 @@
-"""Models, each with what has been decided about it."""
+"""What has been decided about a model: its verdict, and whether it is in production or recalled."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.registry import bundles, candidates, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.records.trust import Verdict
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.decisions import Verdict
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import Log
 
 
 @dataclass(frozen=True)
 class ModelStatus:
+    """A model, and what has been decided about it.
+
+    Attributes:
+        bundle: The model's files and provenance.
+        verdict: The verdict that counts, or None if it has not been replayed.
+        promoted: Whether it is its pipeline's production model now.
+        experiment: Whether only experiments have arrived at it.
+        recalled: Whether a recall bars it.
+    """
+
     bundle: Bundle
     verdict: Verdict | None
     promoted: bool
     experiment: bool
     recalled: bool
 
+    @property
+    def model(self) -> str:
+        """The model's id."""
+        return self.bundle.id
+
+    @property
+    def state(self) -> str:
+        """Whether it is in production, an experiment or recalled, in words."""
+        words = []
+        if self.promoted:
+            words.append("production")
+        elif self.experiment:
+            words.append("experiment")
+        if self.recalled:
+            words.append("RECALLED")
+        return ", ".join(words)
+
+    def __repr__(self) -> str:
+        verdict = self.verdict.verdict if self.verdict else None
+        return (
+            f"ModelStatus(model={short(self.model)!r}, pipeline={self.bundle.pipeline!r}, "
+            f"verdict={verdict!r}, state={self.state!r})"
+        )
+
 
 @dataclass(frozen=True)
 class Listing:
+    """The models of one pipeline or all."""
+
     models: list[ModelStatus]
     """Newest first."""
     problems: list[str]
     """What is wrong with those that do not open."""
     left_out: int
+    """How many older ones were not opened."""
 
 
 def status_of(ledger: Ledger, bundle: Bundle) -> ModelStatus:
-    name = bundle.provenance.spec.pipeline
-    return _status(
-        ledger,
-        bundle,
-        ledger.log(name),
-        candidates.names_by_model(ledger.store, name).get(bundle.id, ()),
-    )
+    """Return one model's status."""
+    by_model = candidates.names_by_model(ledger.store, bundle.pipeline)
+    return _status(ledger, bundle, by_model.get(bundle.id, ()))
 
 
-def _status(ledger: Ledger, bundle: Bundle, log: Log, offers: Iterable[str]) -> ModelStatus:
+def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> ModelStatus:
+    log = ledger.log(bundle.pipeline)
+    verdict = log.verdict_on(bundle.id, bundle.declared_key)
+    runs = candidates.load_unrevoked(ledger, bundle.pipeline, candidate_names)
     return ModelStatus(
         bundle=bundle,
-        verdict=log.verdict_on(bundle.id, bundle.provenance.training_key),
-        promoted=log.production is not None and log.production.model == bundle.id,
+        verdict=verdict.explained(ledger.store) if verdict else None,
+        promoted=log.production_model == bundle.id,
         recalled=bundle.id in log.recalled,
-        experiment=all(
-            found.experiment for found in candidates.loaded(ledger, log.pipeline, offers)
-        ),
+        experiment=all(candidate.experiment for candidate in runs),
     )
+
+
+def why_recalled(ledger: Ledger, bundle: Bundle) -> str | None:
+    """Say that the model or one that it descends from is recalled, if that is so."""
+    if recall := ledger.log(bundle.pipeline).recalled.get(bundle.id):
+        return f"It is recalled ({recall.reason})."
+    return why_ancestor_recalled(ledger, bundle)
+
+
+def why_ancestor_recalled(ledger: Ledger, bundle: Bundle) -> str | None:
+    """Say that a model that this one descends from is recalled, if that is so."""
+    for ancestor in models.ancestors(ledger, bundle.provenance.spec):
+        if recall := ledger.log(ancestor.pipeline).recalled.get(ancestor.id):
+            return f"Its ancestor {short(ancestor.id)} is recalled ({recall.reason})."
+    return None
 
 
 def listing(ledger: Ledger, pipeline: str | None, newest: int | None = None) -> Listing:
-    """The models of one pipeline or all. With `newest`, only so many are opened, and those in production."""
-    offers = {
-        name: candidates.names_by_model(ledger.store, name)
-        for name in models.pipelines(ledger.store)
-    }
-    first_offer = {
-        model: names[-1] for by_model in offers.values() for model, names in by_model.items()
-    }
-    # A model whose run was cut off has no candidate to tell its pipeline or its age, so it is always opened.
-    ids = [
-        id
-        for id in models.ids(ledger.store)
-        if not pipeline or id in offers.get(pipeline, ()) or id not in first_offer
-    ]
-    ids.sort(key=lambda id: first_offer.get(id, "~"), reverse=True)
-    problems = set[str]()
+    """List the models of one pipeline or all.
 
-    @cache
-    def log_of(name: str) -> Log | None:
+    With `newest`, only so many are opened, and those that are in production.
+    """
+    store = ledger.store
+    candidate_names = {
+        name: candidates.names_by_model(store, name) for name in models.pipelines(store)
+    }
+    ids = _newest_first(models.ids(store), candidate_names, pipeline)
+    problems: set[str] = set()
+
+    in_production = set()
+    for name in [pipeline] if pipeline else candidate_names:
         try:
-            (log := ledger.log(name)).of(Verdict)
+            log = ledger.log(name)
+            in_production.add(log.production_model)
+            log.prefetch(ids[:newest])
         except IntegrityError as error:
             problems.add(str(error))
-            return None
-        return log
 
-    def opened(id: str) -> ModelStatus | None:
+    def open_status(id: str) -> ModelStatus | None:
         try:
             bundle = bundles.open_bundle(ledger, id)
-            if pipeline in (None, name := bundle.provenance.spec.pipeline) and (
-                log := log_of(name)
-            ):
-                return _status(ledger, bundle, log, offers.get(name, {}).get(id, ()))
+            if pipeline in (None, bundle.pipeline):
+                return _status(ledger, bundle, candidate_names.get(bundle.pipeline, {}).get(id, ()))
         except IntegrityError as error:
             problems.add(str(error))
         return None
 
-    logs = [log_of(name) for name in offers if pipeline in (None, name)]
-    shown = {
-        *ids[:newest],
-        *(log.production.model for log in logs if log and log.production),
-    } & set(ids)
-    found = [model for model in ledger.store.each(opened, shown) if model]
-    found.sort(key=lambda model: model.bundle.provenance.started, reverse=True)
-    return Listing(found, sorted(problems), len(ids) - len(shown))
+    shown = set(ids[:newest]) | in_production.intersection(ids)
+    statuses = [status for status in store.each(open_status, filter(None, shown)) if status]
+    statuses.sort(key=lambda status: status.bundle.provenance.started, reverse=True)
+    return Listing(statuses, sorted(problems), left_out=len(ids) - len(shown))
+
+
+def _newest_first(
+    ids: list[str], candidate_names: dict[str, dict[str, list[str]]], pipeline: str | None
+) -> list[str]:
+    """Order the models that may be a pipeline's by their first candidates, without opening any.
+
+    A model whose run was cut off has no candidate to tell its pipeline or its age, so it is first.
+    """
+    first_candidate: dict[str, str] = {}
+    for by_model in candidate_names.values():
+        first_candidate |= {model: names[-1] for model, names in by_model.items()}
+    cut_off = [id for id in ids if id not in first_candidate]
+    wanted = candidate_names.get(pipeline, {}) if pipeline else first_candidate
+    finished = [id for id in ids if id in wanted]
+    return cut_off + sorted(finished, key=first_candidate.__getitem__, reverse=True)

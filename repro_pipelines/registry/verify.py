@@ -2,21 +2,23 @@
 
 import json
 import os
-from collections import deque
 from collections.abc import Iterable
 
 from repro_pipelines.errors import CheckError, IntegrityError
-from repro_pipelines.registry import bundles, models
+from repro_pipelines.registry import bundles, status
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.reprs import short
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Reference, short, walk
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.model import TrainingSpec
+from repro_pipelines.store.records.references import Reference, walk
 from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import Log
 
 
 def problems(store: Store, references: Iterable[Reference]) -> list[str]:
-    """Which of these objects are missing or altered."""
+    """Say which of these objects are missing or altered."""
 
     def problem(reference: Reference) -> str | None:
         try:
@@ -29,86 +31,111 @@ def problems(store: Store, references: Iterable[Reference]) -> list[str]:
 
 
 def extra_files(bundle: Bundle, paths: Iterable[str]) -> list[str]:
-    """Among these paths in the bundle's folder."""
-    extra = (
-        path
-        for path in paths
-        if path.removeprefix(f"{bundles.folder_of(bundle.id)}/") not in bundle.files
-    )
+    """Say which of these paths in a bundle's folder the manifest does not list."""
+    folder = f"{layout.bundle(bundle.id)}/"
     return [
-        f"{path} is an extra file, which the manifest does not list. Remove it." for path in extra
+        f"{path} is an extra file, which the manifest does not list. Remove it."
+        for path in paths
+        if path.removeprefix(folder) not in bundle.files
     ]
 
 
 def contradictions(store: Store, bundle: Bundle) -> list[str]:
-    """People read the provenance, and a replay runs what it refers to. A builder must not tell the two apart."""
-    told, spec, metrics = bundle.provenance, bundle.file(bundles.SPEC), bundle.file(bundles.METRICS)
-    folds = Folds.load(store, told.folds_record)
+    """Say where a provenance disagrees with what it refers to.
+
+    People read the provenance, and a replay runs what it refers to. A builder must not be able to
+    tell the two different things.
+    """
+    provenance = bundle.provenance
+    spec_file = bundle.file(bundles.SPEC)
+    spec = TrainingSpec.parse(spec_file.read(store), spec_file.path)
+    metrics = json.loads(bundle.file(bundles.METRICS).read(store))
+    folds = Folds.load(store, provenance.folds_record)
     snapshot = Snapshot.load(store, folds.snapshot)
-    claims: dict[str, tuple[object, object]] = {
-        "training key": (told.training_key, spec.sha256),
-        "training spec": (told.spec, TrainingSpec.parse(spec.read(store), spec.path)),
-        "weights": (told.weights, bundles.digest_of_files(bundle.weights)),
-        "metrics": (told.metrics, json.loads(metrics.read(store))),
-        "fit mode": (told.fit_mode, told.spec.fits[-1].name),
+    is_true = {
+        "training key": provenance.training_key == spec_file.sha256,
+        "training spec": provenance.spec == spec,
+        "weights": provenance.weights == bundles.digest_of_files(bundle.weights),
+        "metrics": provenance.metrics == metrics,
+        "fit mode": provenance.fit_mode == provenance.spec.fits[-1].name,
         "snapshot": (
-            (told.snapshot, told.spec.snapshot, told.spec.snapshot_fingerprint),
-            (snapshot, snapshot.identity, snapshot.fingerprint),
+            provenance.snapshot == snapshot
+            and provenance.spec.snapshot == snapshot.identity
+            and provenance.spec.snapshot_fingerprint == snapshot.fingerprint
         ),
-        "folds": ((told.folds, told.spec.folds_fingerprint), (folds, folds.fingerprint)),
+        "folds": (
+            provenance.folds == folds and provenance.spec.folds_fingerprint == folds.fingerprint
+        ),
     }
-    untrue = [name for name, (claimed, found) in claims.items() if claimed != found]
-    return [f"The provenance of model {short(bundle.id)} misstates its {name}." for name in untrue]
+    return [
+        f"The provenance of model {short(bundle.id)} misstates its {claim}."
+        for claim, holds in is_true.items()
+        if not holds
+    ]
 
 
 def damage(store: Store, bundle: Bundle) -> list[str]:
-    """What is missing or altered among the bundle's files and all that it was made from, untrue, or extra."""
-    found = problems(store, walk(store, bundle.references())) or contradictions(store, bundle)
-    return found + extra_files(bundle, store.paths(bundles.folder_of(bundle.id)))
+    """Say what is missing, altered, untrue or extra in a bundle and all that it was made from."""
+    damaged = problems(store, walk(store, bundle.references()))
+    if not damaged:
+        damaged = contradictions(store, bundle)
+    return damaged + extra_files(bundle, store.paths(layout.bundle(bundle.id)))
 
 
-def usable(ledger: Ledger, model: str) -> Bundle:
-    """The model, if it is not recalled and all that would be run or loaded is as it was signed."""
+def usable_bundle(ledger: Ledger, model: str) -> Bundle:
+    """Return a model's bundle, if it is not recalled and all that would run is as it was signed."""
+    store = ledger.store
     bundle = bundles.open_bundle(ledger, model)
-    if recalled := models.recall_in_line(ledger, bundle):
+    if recalled := status.why_recalled(ledger, bundle):
         raise CheckError(f"Model {short(model)} cannot be used. {recalled}")
     # Predicting needs no training rows, so a service need not be able to read them.
-    needed = walk(
-        ledger.store,
-        (reference for reference in bundle.references() if reference.kind is not Folds),
-    )
-    if found := problems(ledger.store, needed) + extra_files(
-        bundle, ledger.store.paths(bundles.folder_of(model))
-    ):
-        raise IntegrityError(found[0])
+    needed = [reference for reference in bundle.references() if reference.kind is not Folds]
+    damaged = problems(store, walk(store, needed))
+    damaged += extra_files(bundle, store.paths(layout.bundle(model)))
+    if damaged:
+        raise IntegrityError(damaged[0])
     return bundle
 
 
 def verify(ledger: Ledger, model: str) -> list[str]:
-    """Every problem with the model, what it was made from, and its pipeline's log."""
-    found = []
+    """Return every problem with a model, what it was made from, and its pipeline's log."""
+    all_problems = []
     try:
+        # 1. The builder signed it.
         bundle = bundles.open_bundle(ledger, model)
-        found += damage(ledger.store, bundle)
-        if bundle.provenance.snapshot.table is None:
-            from repro_pipelines.data import (
-                rows,  # Only a reference needs Polars: its query is run again.
-            )
 
-            deque(rows.batches(ledger.store, bundle.provenance.snapshot), maxlen=0)
-        log = ledger.log(bundle.provenance.spec.pipeline)
-        verdict, recall = (
-            log.verdict_on(model, bundle.provenance.training_key),
-            log.recalled.get(model),
-        )
+        # 2. Every byte behind it is as it was signed.
+        all_problems += damage(ledger.store, bundle)
+        if bundle.provenance.snapshot.table is None:
+            _query_again(ledger.store, bundle.provenance.snapshot)
+
+        # 3. Its log is whole, and holds nothing against it.
+        log = ledger.log(bundle.pipeline)
+        log.chain.verify_whole()
+        all_problems += _held_against(log, bundle)
     except IntegrityError as error:
-        return [*found, str(error)]
-    if verdict is None and any(getattr(entry, "model", None) == model for entry in log.void):
-        found.append("Its verdict is signed with a revoked key. Replay it.")
-    if recall:
-        found.append(f"It is recalled: {recall.reason}")
+        all_problems.append(str(error))
+    return all_problems
+
+
+def _query_again(store: Store, snapshot: Snapshot) -> None:
+    """Check that the query of a snapshot that is pinned by reference still gives its rows."""
+    from repro_pipelines.data import rows  # Nothing else here needs Polars.
+
+    for _ in rows.batches(store, snapshot):
+        continue
+
+
+def _held_against(log: Log, bundle: Bundle) -> list[str]:
+    """Say what a log has against a model."""
+    objections = []
+    verdict = log.verdict_on(bundle.id, bundle.declared_key)
+    if verdict is None and any(getattr(entry, "model", None) == bundle.id for entry in log.void):
+        objections.append("Its verdict is signed with a revoked key. Replay it.")
+    if recall := log.recalled.get(bundle.id):
+        objections.append(f"It is recalled: {recall.reason}")
     if verdict and verdict.verdict == "FAIL":
-        found.append(f"Its replay's verdict is FAIL: {verdict.reason}")
+        objections.append(f"Its replay's verdict is FAIL: {verdict.reason}")
     elif verdict and verdict.manifest not in (None, bundle.manifest):
-        found.append("Its verdict is about another manifest than the one in the store.")
-    return found
+        objections.append("Its verdict is about another manifest than the one in the store.")
+    return objections

@@ -31,7 +31,7 @@ class Diagnosis:
 def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
     provenance, spec = bundle.provenance, bundle.provenance.spec
     with open_workspace(
-        store, runner, "verifier", spec, provenance.folds_record, provenance.compute
+        store, runner, "verifier", spec, provenance.folds_record, provenance.compute.declared()
     ) as workspace:
         log.info("Training twice here.")
         shipped = Trained(

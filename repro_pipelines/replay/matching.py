@@ -7,8 +7,8 @@ from statistics import fmean, stdev
 import polars as pl
 
 from repro_pipelines.data import types
-from repro_pipelines.store.records.base import short
-from repro_pipelines.store.records.trust import Compared
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.decisions import Compared
 
 ROUNDING = 1e-9
 """What may always differ, both absolutely and relatively."""

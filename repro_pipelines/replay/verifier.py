@@ -7,20 +7,35 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, Self
 
-from repro_pipelines.errors import IntegrityError, ReproError, TransientError, listed
+from repro_pipelines.errors import (
+    IntegrityError,
+    NewerFormatError,
+    ReproError,
+    TransientError,
+    listed,
+)
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.replay import matching
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records import fits
-from repro_pipelines.store.records.base import short
+from repro_pipelines.store.records.decisions import (
+    Actor,
+    Candidate,
+    Compared,
+    Match,
+    Policy,
+    Verdict,
+)
+from repro_pipelines.store.records.metrics import (
+    shipped_metrics,
+)
 from repro_pipelines.store.records.model import Runtime, runtime_differences
-from repro_pipelines.store.records.trust import Actor, Candidate, Compared, Match, Policy, Verdict
+from repro_pipelines.store.records.references import Erasable
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import SHARED
 from repro_pipelines.trust.policy import objections
 
 log = logging.getLogger(__name__)
@@ -41,6 +56,7 @@ class _Finding:
     match: Match | None = None
     comparison: tuple[Compared, ...] = ()
     runtime: Runtime | None = None
+    error: Erasable | None = None
 
 
 @dataclass(frozen=True)
@@ -69,38 +85,40 @@ def replay(
 ) -> Verdict:
     """The verdict that counts. A model that has a PASS or a FAIL is replayed only if asked `again`."""
     ledger.keys.require_signer("verifier")
-    history, policy, bundle = ledger.log(candidate.pipeline), ledger.log(SHARED).policy, None
+    history, policy, bundle = ledger.log(candidate.pipeline), ledger.shared_log.policy, None
     try:
         bundle = bundles.open_bundle(ledger, candidate.model)
-        earlier = history.verdict_on(bundle.id, bundle.provenance.training_key)
+        earlier = history.verdict_on(bundle.id, bundle.declared_key)
         if earlier and not again and _still_stands(earlier, bundle, policy):
             log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
             return earlier
         finding = _retrain(
-            ledger.store, runner, bundle, limits or bundle.provenance.compute, policy
+            ledger.store, runner, bundle, limits or bundle.provenance.compute.declared(), policy
         )
-    except TransientError:  # An outage says nothing about the model, and the step is tried again.
+    except (TransientError, NewerFormatError):  # Neither says anything about the model.
         raise
     except ReproError as error:
-        finding = _Finding("ERROR", str(error))
+        finding = _Finding(
+            "ERROR", "The replay could not be completed.", error=Erasable.of(str(error))
+        )
 
     verdict = Verdict(
         model=candidate.model,
         manifest=bundle.manifest if bundle else None,
         training_key=bundle.provenance.training_key if bundle else None,
+        declared_key=bundle.declared_key if bundle else None,
         **vars(finding) | actor.says(finding.reason),
         policy=policy,
         self_verified=ledger.keys.holds("builder"),
     )
-    earlier = ledger.append(candidate.pipeline, verdict).verdict_on(
-        verdict.model, verdict.training_key
-    )
+    ledger.append(candidate.pipeline, verdict)
+    earlier = ledger.log(candidate.pipeline).verdict_on(verdict.model, verdict.attached_to)
     if earlier and earlier.verdict == "FAIL" and verdict.verdict != "FAIL":
         log.info(
             "This replay gave %s, but a FAIL stays: it is about the same inputs.", verdict.verdict
         )
         return earlier
-    return verdict
+    return verdict.explained(ledger.store)
 
 
 def _still_stands(verdict: Verdict, bundle: Bundle, policy: Policy) -> bool:
@@ -194,7 +212,7 @@ def _compare(
     def of_shipped(tolerances: matching.Metrics) -> list[Compared]:
         return list(
             matching.metrics(
-                fits.of_shipped(recorded), shipped.metrics, tolerances, " of the shipped files"
+                shipped_metrics(recorded), shipped.metrics, tolerances, " of the shipped files"
             )
         )
 

@@ -1,19 +1,26 @@
-"""From sources to models, their children and their scores. All is in the objects' names, so one listing answers."""
+"""The index from sources to models, their children and their scores.
+
+Its objects are empty. All is in their names, so one listing answers a question.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Snapshot
 from repro_pipelines.store.records.model import Scoring, TrainingSpec
 
-_SIGHTINGS, _UPSTREAMS = "index/sightings", "index/upstreams"
-_MODELS, _CHILDREN, _SCORES = "index/models", "index/children", "index/scores"
+DIGITS = 16
+"""How much of a digest a name holds, where it need not hold all."""
+_ID_LENGTH = 64
 
 
 class SourceRead(NamedTuple):
-    """A pipeline read a version of a source, and got these rows. Times are milliseconds since 1970."""
+    """A pipeline read a version of a source, and got these rows. Times are in milliseconds."""
 
     source: str
     source_id: str
@@ -28,121 +35,142 @@ class SourceRead(NamedTuple):
 
     @property
     def is_numbered(self) -> bool:
-        return len(self.version) < 16
-
-    @property
-    def content(self) -> str:
-        """Equal only for equal rows. A database's state is just what its cheap query says."""
-        return self.data_version if self.is_numbered else f"{self.version}@{self.source_id}"
+        """Whether the source's versions are numbers, as opposed to digests."""
+        return len(self.version) < DIGITS
 
     @property
     def data_version(self) -> str:
+        """The same as the `data_version` of the SourceVersion that was read."""
         return f"{self.changed_in}@{self.source_id}"
 
+    @property
+    def content(self) -> str:
+        """A text that is equal only for equal rows, which a database's data version is not."""
+        return self.data_version if self.is_numbered else f"{self.version}@{self.source_id}"
 
-def milliseconds(seconds: float) -> int:
-    return round(seconds * 1000)
+
+class Child(NamedTuple):
+    """A model that was warm-started from another."""
+
+    pipeline: str
+    model: str
 
 
-def source_reads_of(snapshot: Snapshot, id: str) -> list[SourceRead]:
-    """As of now."""
+def milliseconds(moment: datetime) -> int:
+    """Return a time as the index holds it, in milliseconds since 1970."""
+    return round(moment.timestamp() * 1000)
+
+
+def _add(store: Store, folder: str, *names: str) -> None:
+    store.create("/".join([folder, *names]), b"")
+
+
+def _entries(store: Store, folder: str) -> Iterator[list[str]]:
+    """Yield the names that lead to each object under a folder, but for unfinished writes."""
+    for path in store.paths(folder):
+        if "#" not in path:
+            yield path.removeprefix(f"{folder}/").split("/")
+
+
+def source_reads_of(snapshot: Snapshot, snapshot_id: str) -> list[SourceRead]:
+    """Return a read for each of a snapshot's sources, as if they were read now."""
     return [
         SourceRead(
-            source=seen.name,
-            source_id=seen.source_id,
+            source=source.name,
+            source_id=source.source_id,
             pipeline=snapshot.pipeline,
-            changed_in=seen.changed_in[:16],
-            version=seen.version[:16],
-            changed_at=milliseconds(seen.changed_at.timestamp()),
-            read_at=milliseconds(now().timestamp()),
-            rows=snapshot.identity[:16],
-            snapshot=id,
+            changed_in=source.changed_in[:DIGITS],
+            version=source.version[:DIGITS],
+            changed_at=milliseconds(source.changed_at),
+            read_at=milliseconds(now()),
+            rows=snapshot.identity[:DIGITS],
+            snapshot=snapshot_id,
         )
-        for seen in snapshot.sources
+        for source in snapshot.sources
     ]
 
 
-def add_source_reads(store: Store, snapshot: Snapshot, id: str) -> None:
-    for seen, sighting in zip(snapshot.sources, source_reads_of(snapshot, id), strict=True):
-        if seen.upstream:
-            store.create(f"{_UPSTREAMS}/{seen.name}/{seen.upstream.asset.encode().hex()}", b"")
-        store.create(
-            f"{_SIGHTINGS}/{'/'.join(sighting[:3])}/{'_'.join(map(str, sighting[3:]))}", b""
+def add_source_reads(store: Store, snapshot: Snapshot, snapshot_id: str) -> None:
+    """Note that a snapshot's sources were read now, and which assets write them."""
+    for source in snapshot.sources:
+        if source.upstream:
+            _add(store, layout.UPSTREAMS_INDEX, source.name, source.upstream.asset.encode().hex())
+    for read in source_reads_of(snapshot, snapshot_id):
+        name = (
+            f"{read.changed_in}_{read.version}_{read.changed_at}_{read.read_at}"
+            f"_{read.rows}_{read.snapshot}"
         )
+        _add(store, layout.SOURCE_READS_INDEX, read.source, read.source_id, read.pipeline, name)
 
 
 def source_reads(store: Store) -> list[SourceRead]:
-    found = []
-    for path in store.paths(_SIGHTINGS):
-        match path.split("/")[2:-1], path.rpartition("/")[2].split("_"):
-            case [source, place, pipeline], [
+    """Return every read of every source."""
+    reads = []
+    for *folders, name in _entries(store, layout.SOURCE_READS_INDEX):
+        match folders, name.split("_"):
+            case [source, source_id, pipeline], [
                 changed_in,
                 version,
                 changed_at,
                 read_at,
                 rows,
-                id,
-            ] if len(id) == 64:
-                found.append(
+                snapshot,
+            ] if len(snapshot) == _ID_LENGTH:
+                times = int(changed_at), int(read_at)
+                reads.append(
                     SourceRead(
-                        source,
-                        place,
-                        pipeline,
-                        changed_in,
-                        version,
-                        int(changed_at),
-                        int(read_at),
-                        rows,
-                        id,
+                        source, source_id, pipeline, changed_in, version, *times, rows, snapshot
                     )
                 )
-    return found
+    return reads
 
 
 def has_source(store: Store, name: str) -> bool:
-    return name in store.children(_SIGHTINGS)
+    """Tell whether a pipeline has read a source of this name."""
+    return name in store.children(layout.SOURCE_READS_INDEX)
 
 
 def upstreams(store: Store) -> list[tuple[str, str]]:
-    """Each source that has named an asset as its upstream, with that asset."""
-    pairs = (path.split("/")[2:] for path in store.paths(_UPSTREAMS) if "#" not in path)
+    """Return each source that has named an asset as its upstream, with that asset."""
+    pairs = _entries(store, layout.UPSTREAMS_INDEX)
     return [(source, bytes.fromhex(asset).decode()) for source, asset in pairs]
 
 
-def children(store: Store) -> dict[str, list[tuple[str, str]]]:
-    """The warm starts of each model, as pipeline and model."""
-    found = defaultdict(list)
-    for parent, pipeline, model in (
-        path.split("/")[2:] for path in store.paths(_CHILDREN) if "#" not in path
-    ):
-        found[parent].append((pipeline, model))
-    return dict(found)
-
-
 def add_model(store: Store, spec: TrainingSpec, model: str) -> None:
+    """Note which rows a model was made from, and which model it was warm-started from."""
     if spec.parent and spec.parent.model:
-        store.create(f"{_CHILDREN}/{spec.parent.model}/{spec.pipeline}/{model}", b"")
-    store.create(f"{_MODELS}/{spec.pipeline}/{spec.snapshot[:16]}_{model}", b"")
+        _add(store, layout.CHILDREN_INDEX, spec.parent.model, spec.pipeline, model)
+    _add(store, layout.MODELS_INDEX, spec.pipeline, f"{spec.snapshot[:DIGITS]}_{model}")
 
 
 def models(store: Store, pipeline: str) -> dict[str, list[str]]:
-    """The pipeline's models, by the rows that they were made from."""
-    found = defaultdict(list)
-    for path in store.paths(f"{_MODELS}/{pipeline}"):
-        rows, _, model = path.rpartition("/")[2].partition("_")
-        if len(model) == 64:
-            found[rows].append(model)
-    return dict(found)
+    """Return a pipeline's models, by the start of the identity of the rows they were made from."""
+    by_rows = defaultdict(list)
+    for *_, name in _entries(store, f"{layout.MODELS_INDEX}/{pipeline}"):
+        rows, _separator, model = name.partition("_")
+        if len(model) == _ID_LENGTH:
+            by_rows[rows].append(model)
+    return dict(by_rows)
 
 
-def add_scoring(store: Store, scoring: Scoring, id: str) -> None:
-    store.create(f"{_SCORES}/{scoring.fingerprint}/{id}", b"")
+def children(store: Store) -> dict[str, list[Child]]:
+    """Return the models that were warm-started from each model."""
+    by_parent = defaultdict(list)
+    for parent, pipeline, model in _entries(store, layout.CHILDREN_INDEX):
+        by_parent[parent].append(Child(pipeline, model))
+    return dict(by_parent)
+
+
+def add_scoring(store: Store, scoring: Scoring, scoring_id: str) -> None:
+    """Note that a scoring gave the scores with its fingerprint."""
+    _add(store, layout.SCORES_INDEX, scoring.fingerprint, scoring_id)
 
 
 def scorings(store: Store, fingerprint: str) -> list[str]:
-    """The records of the runs that gave exactly these scores."""
-    return store.children(f"{_SCORES}/{fingerprint}")
+    """Return the ids of the scorings that gave exactly these scores."""
+    return store.children(f"{layout.SCORES_INDEX}/{fingerprint}")
 
 
 def every_scoring(store: Store) -> list[str]:
-    return [path.rpartition("/")[2] for path in store.paths(_SCORES) if "#" not in path]
+    """Return the id of every scoring."""
+    return [names[-1] for names in _entries(store, layout.SCORES_INDEX)]

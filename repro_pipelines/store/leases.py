@@ -1,7 +1,7 @@
 """Keeping `gc` and running jobs out of each other's way.
 
-Each side announces itself and then looks for the other, so at least one sees the other. A run waits for a
-collection to end; a collection leaves alone whatever a run may need.
+Each side announces itself and then looks for the other, so at least one sees the other. A run
+waits for a collection to end; a collection leaves alone whatever a run may need.
 """
 
 import itertools
@@ -12,37 +12,48 @@ from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
 from repro_pipelines.errors import IntegrityError, TransientError
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Value, canonical, now
 
 log = logging.getLogger(__name__)
 
-RUNS, COLLECTIONS = "leases/runs", "leases/collections"
-_LONGEST_STEP_S, _BETWEEN_STEPS_S = 30 * 24 * 3600, 6 * 3600
+RUNS = layout.RUN_LEASES
+COLLECTIONS = layout.COLLECTION_LEASES
+
+_LONGEST_STEP_S = 30 * 24 * 3600
+_BETWEEN_STEPS_S = 6 * 3600
+_POLL_S = 0.25
+_POLLS_BEFORE_SAYING_SO = 4
 
 
-class Lease(Value, frozen=True):
+class Lease(Value, frozen=True, extra="ignore"):
+    """A run's word that it is at work, on one pipeline or on the whole store."""
+
     run: str
     pipeline: str | None
     expires: datetime
 
-
-def _path(folder: str, lease: Lease) -> str:
-    return f"{folder}/{lease.run}-{lease.pipeline}.json"
+    @property
+    def has_expired(self) -> bool:
+        """Whether its time is up, as when its run was killed."""
+        return self.expires <= now()
 
 
 def take(store: Store, folder: str, run: str, pipeline: str | None, seconds: float) -> Lease:
+    """Take a lease for so many seconds from now, or renew it."""
     lease = Lease(run=run, pipeline=pipeline, expires=now() + timedelta(seconds=seconds))
-    store.put(_path(folder, lease), canonical(lease.as_json()))
+    store.put(layout.lease(folder, run, pipeline), canonical(lease.as_json()))
     return lease
 
 
 def release(store: Store, folder: str, lease: Lease) -> None:
-    store.delete(_path(folder, lease))
+    """Give a lease up."""
+    store.delete(layout.lease(folder, lease.run, lease.pipeline))
 
 
 def held(store: Store, folder: str) -> Iterator[Lease]:
-    """Expired ones too."""
+    """Yield the leases that have not been released, whether or not they have expired."""
     for name in store.children(folder):
         with suppress(IntegrityError):  # It has just been released.
             yield Lease.parse(store.get(f"{folder}/{name}"), name)
@@ -50,10 +61,10 @@ def held(store: Store, folder: str) -> Iterator[Lease]:
 
 @contextmanager
 def working(store: Store, run: str, pipeline: str | None) -> Iterator[None]:
-    """Hold a lease for one step, and for a while after it: the run's next step may be queued."""
+    """Hold a lease for one step, and for a while after it, as the run's next may be queued."""
     take(store, RUNS, run, pipeline, _LONGEST_STEP_S)
-    _wait_for_collections(store)
     try:
+        _wait_for_collections(store)
         yield
     finally:
         with suppress(TransientError):  # The step's own error says more.
@@ -61,9 +72,9 @@ def working(store: Store, run: str, pipeline: str | None) -> Iterator[None]:
 
 
 def _wait_for_collections(store: Store) -> None:
-    for waited in itertools.count():
-        if not any(lease.expires > now() for lease in held(store, COLLECTIONS)):
+    for polls in itertools.count():
+        if all(lease.has_expired for lease in held(store, COLLECTIONS)):
             return
-        if waited == 4:
+        if polls == _POLLS_BEFORE_SAYING_SO:
             log.info("Waiting for `repro gc` to finish.")
-        time.sleep(0.25)
+        time.sleep(_POLL_S)

@@ -1,4 +1,4 @@
-"""A scratch layer over a store: it reads through to the store, and never writes to it."""
+"""A scratch layer over a store, for work that must leave nothing behind."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,9 +7,12 @@ from repro_pipelines.store.objects import Store
 
 
 class Overlay(Store):
+    """Writes to a scratch folder, and reads from there or else from the store beneath."""
+
     def __init__(self, scratch: Path, base: Store) -> None:
         super().__init__(scratch, base.project)
-        self._base, self.overlap = base, base.overlap
+        self._base = base
+        self.overlap = base.overlap
 
     def get(self, path: str) -> bytes:
         return super().get(path) if super().exists(path) else self._base.get(path)

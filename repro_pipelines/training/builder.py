@@ -14,17 +14,28 @@ from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.code import checkout, trees
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import WORKER, open_workspace
-from repro_pipelines.pipeline import Command, Compute, Pipeline, Stochastic, Tolerance, is_json
-from repro_pipelines.registry import bundles, candidates
-from repro_pipelines.registry.bundles import Bundle, Draft
+from repro_pipelines.execution.workspace import WORKER, open_workspace, save_worker
+from repro_pipelines.pipeline import Command, Pipeline, Stochastic, Tolerance, is_json
+from repro_pipelines.registry import bundles, candidates, publishing
+from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.registry.publishing import Draft
+from repro_pipelines.reprs import short
 from repro_pipelines.store import images
 from repro_pipelines.store.objects import Store, sha256_of_file
-from repro_pipelines.store.records.base import now, short
+from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.model import Image, Parent, Provenance, Run, TrainingSpec
-from repro_pipelines.store.records.trust import Candidate
+from repro_pipelines.store.records.decisions import Candidate
+from repro_pipelines.store.records.model import (
+    ComputeRecord,
+    Image,
+    Parent,
+    Provenance,
+    Run,
+    StochasticRecord,
+    ToleranceRecord,
+    TrainingSpec,
+)
 from repro_pipelines.training import fits, warm_start
 from repro_pipelines.trust.ledger import Ledger
 
@@ -38,7 +49,7 @@ class Origin:
     commit: str
     lock: str
     declaration: str
-    compute: Compute
+    compute: ComputeRecord
 
 
 @dataclass(frozen=True)
@@ -58,7 +69,7 @@ def train(
 ) -> Built:
     folds = Folds.load(ledger.store, folds_id)
     snapshot = Snapshot.load(ledger.store, folds.snapshot)
-    snapshots.require_usable(snapshot, pipeline)
+    snapshots.require_usable(ledger.store, snapshot, pipeline)
     require_same_split(folds, pipeline)
     Incidents.read(ledger).require_clear(snapshot)
     ledger.keys.require_signer("builder")
@@ -67,7 +78,9 @@ def train(
     if runner.docker:
         spec = spec.model_copy(update={"image": _image(ledger.store, spec)})
     spec = warm_start.with_parent(ledger, pipeline, spec)
-    origin = Origin(export.commit, export.lock, export.declaration, pipeline.compute)
+    origin = Origin(
+        export.commit, export.lock, export.declaration, ComputeRecord.of(pipeline.compute)
+    )
     bundle, reused = model_for(ledger, runner, spec, folds_id, origin, run)
 
     experiment = bool(overrides) or snapshot.pinned_by == "run"
@@ -82,7 +95,7 @@ def model_for(
     ledger: Ledger, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
 ) -> tuple[Bundle, bool]:
     """The model of this training key, and whether it was there already."""
-    if existing := bundles.trained(ledger, spec):
+    if existing := publishing.published_model(ledger, spec):
         log.info(
             "Code, data and environment are those of model %s: nothing to train.",
             short(existing.id),
@@ -91,7 +104,7 @@ def model_for(
     folds, started = Folds.load(ledger.store, folds_id), now()
     warm_start.require_unseen(ledger, spec, folds)
     with open_workspace(
-        ledger.store, runner, "builder", spec, folds_id, origin.compute
+        ledger.store, runner, "builder", spec, folds_id, origin.compute.declared()
     ) as workspace:
         size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
         log.info("Training on %s rows, from commit %s.", f"{size:,}", short(origin.commit))
@@ -120,7 +133,7 @@ def model_for(
             folds=folds,
             snapshot=Snapshot.load(ledger.store, folds.snapshot),
         )
-        return bundles.publish(ledger, draft, provenance), False
+        return publishing.publish(ledger, draft, provenance), False
 
 
 def _built_with() -> dict[str, str]:
@@ -200,8 +213,13 @@ def spec_of(
         gpu=pipeline.compute.gpu,
         image=None,
         parent=None,
-        tolerance=pipeline.replay if isinstance(pipeline.replay, Tolerance) else None,
-        stochastic=pipeline.replay if isinstance(pipeline.replay, Stochastic) else None,
+        tolerance=ToleranceRecord.of(pipeline.replay)
+        if isinstance(pipeline.replay, Tolerance)
+        else None,
+        stochastic=StochasticRecord.of(pipeline.replay)
+        if isinstance(pipeline.replay, Stochastic)
+        else None,
+        worker=None if isinstance(trainer, Command) else save_worker(store),
     )
 
 

@@ -16,8 +16,10 @@ from repro_pipelines.execution.workspace import open_workspace
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import bundles
 from repro_pipelines.store.overlay import Overlay
-from repro_pipelines.store.records import fits
 from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.metrics import (
+    held_out_metrics,
+)
 from repro_pipelines.training import builder, warm_start
 from repro_pipelines.trust.ledger import Ledger
 
@@ -90,5 +92,5 @@ def trial(
 
 def _validation(metrics: Mapping[str, float]) -> dict[str, float]:
     return {
-        name: value for name, value in fits.held_out(metrics).items() if name.startswith("val_")
+        name: value for name, value in held_out_metrics(metrics).items() if name.startswith("val_")
     }

@@ -13,10 +13,11 @@ from repro_pipelines.execution.code import trees
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.store.records.base import short
+from repro_pipelines.registry.status import why_recalled
+from repro_pipelines.reprs import short
 from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.decisions import Promotion
 from repro_pipelines.store.records.model import Parent, TrainingSpec, Tree
-from repro_pipelines.store.records.trust import Promotion
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -43,22 +44,28 @@ def with_parent(ledger: Ledger, pipeline: Pipeline, spec: TrainingSpec) -> Train
         stored_ones = (
             bundles.open_bundle(ledger, id)
             for id in promoted
-            if ledger.store.exists(bundles.manifest_of(id))
+            if bundles.has_manifest(ledger.store, id)
         )
-        parent = next(
-            (bundle for bundle in stored_ones if not models.recall_in_line(ledger, bundle)), None
-        )
+        parent = next((bundle for bundle in stored_ones if not why_recalled(ledger, bundle)), None)
         if parent is None:
             log.info("There is no production model to start from, so this one starts cold.")
             return spec
         # If only the parent is new, the parent is the answer. Otherwise every run would train once more.
-        if parent.provenance.spec.model_copy(update={"parent": None}).key == spec.key:
+        if (
+            parent.provenance.spec.model_copy(update={"parent": None}).declared_key
+            == spec.declared_key
+        ):
             return parent.provenance.spec
     else:
         parent = bundles.open_bundle(ledger, models.resolve(ledger, wanted))
-        if recalled := models.recall_in_line(ledger, parent):
+        if recalled := why_recalled(ledger, parent):
             raise CheckError(f"It cannot start from model {short(parent.id)}. {recalled}")
-    link = Parent(model=parent.id, weights=parent.provenance.weights, files=parent.weights)
+    link = Parent(
+        model=parent.id,
+        weights=parent.provenance.weights,
+        files=parent.weights,
+        declared_model=parent.declared_id,
+    )
     return spec.model_copy(update={"parent": link})
 
 

@@ -1,16 +1,20 @@
-"""Each pipeline's hash-chained log of what was decided about its models, signed by the verifier."""
+"""What a signed log says: each model's verdict, what is in production, and what is recalled.
 
-from collections.abc import Iterator
+Each pipeline has a log, and one more is shared by all. A question reads only the entries that
+bear on it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import TypeVar
 
-from repro_pipelines.errors import IntegrityError, RevokedError
-from repro_pipelines.store.objects import Store, sha256
-from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.store.records.trust import (
+from repro_pipelines.errors import RevokedError
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.chain import kinds_of
+from repro_pipelines.store.records.decisions import (
     Entry,
-    Head,
-    Link,
+    LogEntry,
     Policy,
     PolicyChange,
     Promotion,
@@ -18,157 +22,122 @@ from repro_pipelines.store.records.trust import (
     Reinstatement,
     Verdict,
 )
-from repro_pipelines.store.sequences import numbered, numbers
-from repro_pipelines.trust import signatures
-from repro_pipelines.trust.keys import Keys
+from repro_pipelines.trust.chain import Chain, SignedEntry
 
-SHARED = "_shared"
-"""The log of what concerns all pipelines: incidents, policies and collections. No pipeline can have this name."""
+_Kind = TypeVar("_Kind", bound=LogEntry)
 
-ENTRY = signatures.predicate_type("log-entry")
-_HEAD = signatures.predicate_type("log-head")
 
-_Kind = TypeVar("_Kind")
+def _counts(signed: SignedEntry) -> bool:
+    """Tell whether an entry is in force. Revoking a key must never let a model through."""
+    return not signed.revoked or signed.entry.only_forbids
 
 
 class Log:
-    """A log as it stood when it was read. Entries are verified from the newest back, as far as they are needed."""
+    """The entries in force in one log, as it stood when it was opened."""
 
-    def __init__(self, store: Store, keys: Keys, pipeline: str) -> None:
-        self.store, self.keys, self.pipeline = store, keys, pipeline
-        self.length = 0
-        self._folder = f"pipelines/{pipeline}/log"
-        self._head_path = f"{self._folder}/head.json"
-        self._links: dict[int, tuple[Link, str]] = {}
-        self.void: list[Entry] = []
-        """Of the entries read so far, those that a revoked key signed and that therefore do not count."""
-        self._revoked: set[int] = set()
+    def __init__(self, chain: Chain) -> None:
+        self.chain = chain
 
-    @classmethod
-    def read(cls, store: Store, keys: Keys, pipeline: str) -> Self:
-        log = cls(store, keys, pipeline)
-        if not store.exists(log._head_path) and not numbers(store, log._folder):
-            return log
-        # The head is written after its entry, so it is read before the entries are listed.
-        head = Head.parse(
-            log._verified(_HEAD, store.get(log._head_path), log._head_path).predicate,
-            log._head_path,
-        )
-        log.length = max([head.number, *numbers(store, log._folder)])
-        digests = [
-            log._link(number)[1] for number in range(log.length, max(head.number, 1) - 1, -1)
-        ]
-        if (head.pipeline, head.digest) != (pipeline, digests[-1] if head.number else None):
-            raise IntegrityError(f"{log._head_path} is the head of another log.")
-        return log
-
-    def _verified(self, type: str, bundle: bytes, path: str) -> signatures.Statement:
-        # A revoked key's entries still hold the chain together.
-        return signatures.verify(self.keys, "verifier", type, bundle, path, even_revoked=True)
-
-    def _link(self, number: int, fetched: bytes | None = None) -> tuple[Link, str]:
-        if number not in self._links:
-            path = numbered(self._folder, number)
-            bundle = fetched or self.store.get(path)
-            statement, digest = self._verified(ENTRY, bundle, path), sha256(bundle)
-            link = Link.parse(statement.predicate, path)
-            # What only forbids stays in force, so that revoking a key never lets a model through.
-            if statement.revoked and not link.entry.only_forbids:
-                self.void.append(link.entry)
-                self._revoked.add(number)
-            expected = self._link(number + 1)[0].previous if number < self.length else digest
-            if (link.pipeline, link.number, digest) != (self.pipeline, number, expected):
-                raise IntegrityError(
-                    f"{path} does not belong in its place: it was signed as entry {link.number} of "
-                    f"{link.pipeline}, in another history."
-                )
-            self._links[number] = link, digest
-        return self._links[number]
-
-    def newest_first(self) -> Iterator[Entry]:
-        for number in range(self.length, 0, -1):
-            entry = self._link(number)[0].entry
-            if number not in self._revoked:
-                yield entry
-
-    @cached_property
+    @property
     def entries(self) -> list[Entry]:
-        unread = [number for number in range(self.length, 0, -1) if number not in self._links]
-        bundles = self.store.each(
-            self.store.get, (numbered(self._folder, number) for number in unread)
-        )
-        for number, bundle in zip(unread, bundles, strict=True):
-            self._link(number, bundle)
-        return list(self.newest_first())[::-1]
+        """Every entry in force, oldest first. This reads the whole log."""
+        return [signed.entry for signed in self.chain.read_all() if _counts(signed)]
+
+    @property
+    def void(self) -> list[Entry]:
+        """The entries that do not count, as a revoked key signed them. This reads the whole log."""
+        return [signed.entry for signed in self.chain.read_all() if not _counts(signed)]
 
     def of(self, kind: type[_Kind]) -> list[_Kind]:
-        return [entry for entry in self.entries if isinstance(entry, kind)]
+        """Return the entries of one kind, oldest first."""
+        return self._read(kind, self._numbers_of(kind))
 
-    def append(self, entry: Entry) -> bool:
-        """False means that the log has grown since it was read: read it again and decide again."""
-        if not self.length:
-            self.store.create(self._head_path, self._head(0, None))
-        previous = self._link(self.length)[1] if self.length else None
-        link = Link(pipeline=self.pipeline, number=self.length + 1, previous=previous, entry=entry)
-        model = getattr(entry, "model", None)
-        subject: dict[str, str] = (
-            {"model": model} if model else {entry.kind: digest_of(entry.as_json())}
-        )
-        bundle = signatures.sign(self.keys, "verifier", subject, ENTRY, link.as_json())
-        if not self.store.create(numbered(self._folder, link.number), bundle):
-            return False
-        self.store.put(self._head_path, self._head(link.number, sha256(bundle)))
-        return True
+    def about(self, model: str, kind: type[_Kind]) -> list[_Kind]:
+        """Return the entries of one kind that are about one model, oldest first."""
+        entries = self._read(kind, self._numbers_by_model.get(short(model), ()))
+        return [entry for entry in entries if getattr(entry, "model", None) == model]
 
-    def _head(self, number: int, digest: str | None) -> bytes:
-        head = Head(pipeline=self.pipeline, number=number, digest=digest)
-        return signatures.sign(
-            self.keys, "verifier", {"log": digest or sha256(b"")}, _HEAD, head.as_json()
-        )
+    def prefetch(self, models: Iterable[str]) -> None:
+        """Read at once what the status of these models needs, to save a request for each."""
+        verdicts = set(self._numbers_of(Verdict))
+        about_them = [n for model in models for n in self._numbers_by_model.get(short(model), ())]
+        self.chain.read([*verdicts.intersection(about_them), *self._numbers_of(Recall)])
 
-    @cached_property
-    def verdicts(self) -> list[Verdict]:
-        return self.of(Verdict)
+    def verdict_on(self, model: str, declared_key: str | None) -> Verdict | None:
+        """Return the verdict that counts: the declared key's first FAIL, or the model's newest."""
+        numbers = self._numbers_by_failed_key.get(short(declared_key or ""), ())
+        for verdict in self._read(Verdict, numbers):
+            if verdict.attached_to == declared_key:
+                return verdict
+        verdicts = self.about(model, Verdict)
+        return verdicts[-1] if verdicts else None
 
     @cached_property
     def production(self) -> Promotion | None:
-        return next((entry for entry in self.newest_first() if isinstance(entry, Promotion)), None)
+        """The newest promotion or rollback."""
+        # It usually is the newest entry, and then no other has to be read.
+        newest = self.chain.newest
+        if newest and _counts(newest) and isinstance(newest.entry, Promotion):
+            return newest.entry
+        for number in reversed(self._numbers_of(Promotion)):
+            if promotions := self._read(Promotion, [number]):
+                return promotions[0]
+        return None
+
+    @property
+    def production_model(self) -> str | None:
+        """The id of the model in production."""
+        return self.production.model if self.production else None
 
     @cached_property
     def recalled(self) -> dict[str, Recall]:
-        found: dict[str, Recall] = {}
-        for entry in self.entries:
+        """The recall of each model that has not been reinstated since."""
+        numbers = sorted(self._numbers_of(Recall) + self._numbers_of(Reinstatement))
+        recalls: dict[str, Recall] = {}
+        for entry in self._read(LogEntry, numbers):
             if isinstance(entry, Recall):
-                found |= dict.fromkeys(entry.models, entry)
+                recalls |= dict.fromkeys(entry.models, entry)
             elif isinstance(entry, Reinstatement):
-                found.pop(entry.model, None)
-        return found
+                recalls.pop(entry.model, None)
+        return recalls
 
     @cached_property
     def policy(self) -> Policy:
-        """Of the shared log."""
-        settings = self.of(PolicyChange)
-        if any(
-            isinstance(entry, PolicyChange) and (not settings or entry.at > settings[-1].at)
-            for entry in self.void
-        ):
+        """The verifier's policy, which only the shared log has."""
+        changes = self.chain.read(self._numbers_of(PolicyChange)[-1:])
+        if not changes:
+            return Policy()
+        (newest,) = changes
+        if newest.revoked:
             raise RevokedError(
-                "The verifier's policy is signed with a revoked key. Set it again with `repro policy`."
+                "The verifier's policy is signed with a revoked key. "
+                "Set it again with `repro policy`."
             )
-        return settings[-1].policy if settings else Policy()
+        assert isinstance(newest.entry, PolicyChange)
+        return newest.entry.policy
 
-    def verdict_on(self, model: str, training_key: str | None) -> Verdict | None:
-        """The verdict that counts: the first FAIL of this training key, or else this model's newest."""
-        return self._first_fails.get(training_key) or self._newest_verdicts.get(model)
+    def _read(self, kind: type[_Kind], numbers: Iterable[int]) -> list[_Kind]:
+        entries = (signed.entry for signed in self.chain.read(numbers) if _counts(signed))
+        return [entry for entry in entries if isinstance(entry, kind)]
 
-    @cached_property
-    def _first_fails(self) -> dict[str | None, Verdict]:
-        return {
-            verdict.training_key: verdict
-            for verdict in reversed(self.verdicts)
-            if verdict.verdict == "FAIL"
-        }
+    def _numbers_of(self, kind: type[LogEntry]) -> list[int]:
+        kinds = kinds_of(kind)
+        outlines = enumerate(self.chain.outlines, start=1)
+        return [number for number, outline in outlines if outline.kind in kinds]
 
     @cached_property
-    def _newest_verdicts(self) -> dict[str, Verdict]:
-        return {verdict.model: verdict for verdict in self.verdicts}
+    def _numbers_by_model(self) -> dict[str, list[int]]:
+        return _numbers_by(outline.model for outline in self.chain.outlines)
+
+    @cached_property
+    def _numbers_by_failed_key(self) -> dict[str, list[int]]:
+        return _numbers_by(outline.failed_key for outline in self.chain.outlines)
+
+
+def _numbers_by(labels: Iterable[str]) -> dict[str, list[int]]:
+    """Return the numbers of the entries that have each label, given every entry's in order."""
+    numbers = defaultdict(list)
+    for number, label in enumerate(labels, start=1):
+        if label:
+            numbers[label].append(number)
+    return numbers

@@ -8,17 +8,9 @@ import pytest
 from projects import Project, finish
 
 from repro_pipelines import (
-    Command,
-    Compute,
-    Csv,
-    DeltaSource,
-    Gate,
-    Pipeline,
-    ReproError,
-    Split,
     fingerprint,
 )
-from repro_pipelines.cli import inspecting
+from repro_pipelines.cli import models
 
 
 def test_init_makes_a_committed_project_with_no_pipeline(tmp_path):
@@ -89,7 +81,7 @@ def test_an_argument_that_is_not_text_is_refused(project):
 def test_a_long_list_shows_the_newest_and_production_and_says_what_it_leaves_out(
     trained, monkeypatch
 ):
-    monkeypatch.setattr(inspecting, "_NEWEST", 1)
+    monkeypatch.setattr(models, "_NEWEST", 1)
     for ridge in (1, 2):
         trained.materialize("model", config={"model": {"params": {"ridge": ridge}}})
     newest, middle, production = (model[:12] for model in trained.models())
@@ -126,39 +118,6 @@ def test_a_store_bound_only_in_code_is_refused_as_reading_commands_would_miss_it
 def test_a_declaration_that_does_not_load_is_blamed_by_line(project, change, words):
     project.declare(**change)
     project.repro("run", "toy").failed(2, *words)
-
-
-def pipeline(name="p", **changes):
-    fields = {"sources": [DeltaSource("t", "t")], "query": "", "key": "id", "trainer": "t"}
-    return Pipeline(name, **fields | {"split": Split(train=0.5, test=0.5)} | changes)
-
-
-@pytest.mark.parametrize(
-    ("declare", "cause"),
-    [
-        (lambda: pipeline("../up"), "pipeline name"),
-        (lambda: pipeline(sources=[]), "list of sources"),
-        (
-            lambda: pipeline(sources=[DeltaSource("t", "a"), DeltaSource("t", "b")]),
-            "repeats in sources",
-        ),
-        (lambda: pipeline(target="id"), "target is part of the key"),
-        (lambda: pipeline(trainer="assets/p/trainer.py"), "module's name"),
-        (lambda: pipeline(params={"weights": {0: 1}}), "JSON"),
-        (lambda: pipeline(params={"rate": float("nan")}), "JSON"),
-        (lambda: pipeline(seed=-1), "seed"),
-        (lambda: pipeline(code="assets"), "list of paths"),
-        (lambda: Split(train=1), "val or test"),
-        (lambda: Gate(at_least={"auc": float("nan")}), "finite"),
-        (lambda: Csv(nulls=[-999]), "list of text"),
-        (lambda: Csv(skip_rows=-1), "counts from 0"),
-        (lambda: Compute(threads=0), "count from 1"),
-        (lambda: Command("python train.py"), "list of strings"),
-    ],
-)
-def test_a_declaration_that_cannot_work_is_refused_at_once(declare, cause):
-    with pytest.raises(ReproError, match=cause):
-        declare()
 
 
 def test_an_ambiguous_csv_file_can_be_answered_for_on_the_command_line(trained):

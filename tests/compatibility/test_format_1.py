@@ -14,9 +14,8 @@ from projects import Project as Workspace
 from repro_pipelines import Project, ReproError
 from repro_pipelines.execution.environments.virtualenv import interpreter_for
 from repro_pipelines.execution.hardware import this_platform
+from repro_pipelines.store.records.decisions import Incident
 from repro_pipelines.store.records.model import Tree
-from repro_pipelines.store.records.trust import Incident
-from repro_pipelines.trust.log import SHARED
 
 GOLDEN = json.loads(Path(__file__).with_name("format-1.json").read_text())
 NAMED = GOLDEN["named"]
@@ -75,7 +74,7 @@ def test_every_id_recomputes_and_every_model_keeps_its_status_and_rows(old, tmp_
             "predictions": GOLDEN["models"][provenance.model]["predictions"],
         }
     assert found == GOLDEN["models"]
-    incidents = old.log(SHARED).of(Incident)
+    incidents = old.ledger.shared_log.of(Incident)
     assert {incident.source: incident.id for incident in incidents} == GOLDEN["incidents"]
 
 

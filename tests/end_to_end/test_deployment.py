@@ -97,7 +97,7 @@ def test_the_compose_stack_trains_verifies_promotes_and_recalls_in_separate_cont
         shown = project.repro("show", "toy@production")
         assert shown.code == 0, (
             project.repro("list"),
-            [verdict.reason for verdict in project.log().verdicts],
+            [verdict.reason for verdict in project.verdicts()],
             runs(),
         )
         assert not shown["replay"]["self_verified"] and shown["replay"]["runtime"][
@@ -199,6 +199,6 @@ def test_celery_workers_that_share_only_postgres_the_broker_and_s3_run_one_pipel
         with worker("two", lacks="builder.key"):
             assert run.process.wait(300) == 0, told()
 
-    (verdict,) = project.log().verdicts
+    (verdict,) = project.verdicts()
     assert (verdict.verdict, verdict.self_verified) == ("PASS", False)
     assert project.repro("promote", "toy@latest")["promoted"] and project.repro("audit")["ok"]

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from projects import finish
 
-from repro_pipelines.store.records.trust import Promotion
+from repro_pipelines.store.records.decisions import Promotion
 
 pytestmark = pytest.mark.slow
 

@@ -17,7 +17,7 @@ from projects import Project, examples, made
 
 import repro_pipelines
 from repro_pipelines import Pipeline
-from repro_pipelines.cli import repro
+from repro_pipelines.cli.main import repro
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}

@@ -93,7 +93,7 @@ def test_process_pools_run_confined(project, monkeypatch, old_and_restricted):
         monkeypatch.setattr(local, "_can_mount", lambda: False)
     project.declare(compute="Compute(workers=2)", fit=POOLS)
     assert project.repro("run", "toy")["promoted"]
-    assert ("shared /dev/shm" in project.log().verdicts[0].runtime.confinement) == (
+    assert ("shared /dev/shm" in project.verdicts()[0].runtime.confinement) == (
         not local._can_mount()
     )
 
@@ -139,4 +139,4 @@ def test_without_confinement_the_gate_refuses_unless_the_verifier_allows_it(proj
     project.repro("run", "toy").failed(1, "unconfined", "Docker", "allow_unconfined=true")
     project.repro("policy", "--set", "allow_unconfined=true")
     assert project.repro("run", "toy")["promoted"]
-    assert project.log().verdicts[-1].runtime.confinement == "none"
+    assert project.verdicts()[-1].runtime.confinement == "none"

@@ -135,5 +135,5 @@ def test_unknown_fields_survive_a_copy_and_a_newer_format_says_so(project, tmp_p
         == project.stored("models/*/_provenance.json")[0].read_bytes()
     )
 
-    copied.write_text(json.dumps(json.loads(copied.read_text()) | {"format": 2}))
+    copied.write_text(json.dumps(json.loads(copied.read_text()) | {"format": 3}))
     project.repro("show", tmp_path / "copy").failed(2, "newer format", "Upgrade")

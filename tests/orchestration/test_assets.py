@@ -99,7 +99,7 @@ def test_two_overlapping_runs_never_mix_records(project):
         import os, sys
 
         if os.environ.get("HOLD"):
-            from repro_pipelines.orchestration.steps import StageContext
+            from repro_pipelines.orchestration.context import StageContext
             upstream = StageContext.upstream
 
             def held(step, newest):

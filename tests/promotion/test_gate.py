@@ -6,7 +6,7 @@ from projects import checked, flip_a_byte, made
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.trust.keys import Keys
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.ledger import Ledger
 
 
 @pytest.fixture
@@ -73,7 +73,7 @@ def test_no_byte_of_a_signed_entry_can_change_unnoticed(trained):
             original[:position] + bytes([original[position] ^ 1]) + original[position + 1 :]
         )
         with pytest.raises(IntegrityError):
-            Log.read(store, keys, "toy")
+            Ledger(store, keys).log("toy")
 
 
 @pytest.mark.parametrize("name", ["model/extra.py", ".hidden", "model/extra#1"])
@@ -96,17 +96,17 @@ def test_another_models_verdict_does_not_count(trained):
 def test_a_verdict_about_another_manifest_does_not_count(replayed):
     for path in ("models", "pipelines/toy/trained"):
         shutil.rmtree(replayed.store.location / path)
-    assert made(replayed.materialize("model"), "model")["model"] == replayed.log().verdicts[0].model
+    assert made(replayed.materialize("model"), "model")["model"] == replayed.verdicts()[0].model
     assert "another manifest" in refusal(replayed)
 
 
 def test_a_verdict_signed_with_the_builders_key_does_not_count(replayed, tmp_path, monkeypatch):
-    verdict, twins = replayed.log().verdicts[0], tmp_path / "twins"
+    verdict, twins = replayed.verdicts()[0], tmp_path / "twins"
     shutil.copytree(replayed.keys.folder, twins)
     for suffix in ("key", "pub"):
         shutil.copy(twins / f"builder.{suffix}", twins / f"verifier.{suffix}")
     shutil.rmtree(replayed.store.location / "pipelines/toy/log")
-    assert Log.read(replayed.store, Keys(twins), "toy").append(verdict)
+    assert Ledger(replayed.store, Keys(twins)).append_if_unchanged("toy", verdict)
 
     assert "must be signed with the verifier's key, but names the builder's key" in refusal(
         replayed

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from projects import checked, made
 
-from repro_pipelines.store.records.trust import Comparison
+from repro_pipelines.store.records.decisions import Comparison
 
 
 def grown(project, count):

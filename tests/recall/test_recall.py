@@ -4,8 +4,7 @@ import pytest
 from projects import checked
 
 from repro_pipelines.orchestration import private
-from repro_pipelines.store.records.trust import Incident, Recall
-from repro_pipelines.trust import log
+from repro_pipelines.store.records.decisions import Incident, Recall
 from repro_pipelines.trust.ledger import Ledger
 
 pytestmark = pytest.mark.slow
@@ -103,7 +102,7 @@ def test_an_interrupted_recall_is_finished_by_running_it_again(tainted, monkeypa
         patch.setattr(Ledger, "append", cut_off)
         tainted.repro("recall", *WRONG, "--yes").failed(2, "cut off")
     assert tainted.repro("recall", *WRONG, "--yes").code == 0
-    assert len(tainted.log(log.SHARED).of(Incident)) == 1 and tainted.log().recalled.keys() == {
+    assert len(tainted.log("_shared").of(Incident)) == 1 and tainted.log().recalled.keys() == {
         tainted.bad
     }
     assert tainted.repro("show", "toy@production")["rows"] == 110

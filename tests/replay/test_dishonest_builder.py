@@ -3,7 +3,7 @@
 import pytest
 
 from repro_pipelines.data.splits import folds
-from repro_pipelines.registry import bundles
+from repro_pipelines.registry import bundles, publishing
 from repro_pipelines.store.records.data import Folds
 
 OTHER = "0" * 64
@@ -25,13 +25,13 @@ LIES = {
 
 @pytest.mark.parametrize("claim", LIES)
 def test_a_provenance_that_misstates_its_training_never_passes(project, monkeypatch, claim):
-    publish = bundles.publish
+    publish = publishing.publish
 
     def lying(ledger, draft, provenance):
         return publish(ledger, draft, changed(provenance, **LIES[claim](provenance)))
 
-    monkeypatch.setattr(bundles, "publish", lying)
-    monkeypatch.setattr(bundles, "trained", lenient(bundles.trained))
+    monkeypatch.setattr(publishing, "publish", lying)
+    monkeypatch.setattr(publishing, "published_model", lenient(publishing.published_model))
     assert project.repro("run", "toy").failed(1, f"misstates its {claim}")["verdict"] == "ERROR"
     project.repro("verify", "toy@latest").failed(1, f"misstates its {claim}")
     project.repro("audit").failed(1, f"misstates its {claim}")
@@ -44,7 +44,7 @@ def lenient(trained):
         try:
             return trained(ledger, spec)
         except bundles.IntegrityError:
-            return bundles.open_bundle(ledger, *bundles.claims(ledger.store))
+            return bundles.open_bundle(ledger, *publishing.claims(ledger.store))
 
     return without_the_check
 

@@ -82,7 +82,7 @@ def test_a_fail_stays_through_a_lucky_replay_and_an_empty_commit(project):
     project.write("README.md", "Again")
     project.commit()
     project.repro("run", "toy").failed(1, "FAIL")
-    assert [verdict.verdict for verdict in project.log().verdicts] == ["FAIL", "PASS"]
+    assert [verdict.verdict for verdict in project.verdicts()] == ["FAIL", "PASS"]
     assert not checked(project.materialize("production"), "gate")["passed"]
     assert not project.repro("verify", "toy@latest")["ok"]
 
@@ -110,7 +110,7 @@ def test_an_outage_during_a_replay_is_tried_again_and_leaves_no_verdict(project,
 
     monkeypatch.setattr(Store, "stream", unsteady)
     assert project.materialize("replay").success
-    assert [verdict.verdict for verdict in project.log().verdicts] == ["PASS"]
+    assert [verdict.verdict for verdict in project.verdicts()] == ["PASS"]
 
 
 def test_another_platform_is_an_error_and_not_a_fail(trained, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from projects import made, saved
 
 from repro_pipelines import fingerprint
+from repro_pipelines.execution import worker
 
 
 def sha256(data):
@@ -53,6 +54,7 @@ def test_the_manifest_binds_everything_that_made_the_model(trained):
     assert inputs == {
         "commit": trained.git("rev-parse", "HEAD").strip(),
         "code": spec["code"],
+        "worker": sha256(Path(worker.__file__).read_bytes()),
         "lock": sha256((trained.root / "uv.lock").read_bytes()),
         "snapshot": fingerprint(trained.some_rows()),
         "folds": fingerprint(rows["id", "fold"]),

@@ -11,7 +11,7 @@ import polars as pl
 from repro_pipelines.data.sources import database, delta, delta_commits, files
 from repro_pipelines.errors import DataError, ReproError, TransientError, listed, summary
 from repro_pipelines.pipeline import Csv, DatabaseSource, DeltaSource, FileSource, Source
-from repro_pipelines.store.records.base import short
+from repro_pipelines.reprs import short
 from repro_pipelines.store.records.data import SourceVersion
 
 
@@ -23,7 +23,7 @@ def version(source: Source, root: Path) -> SourceVersion:
         case FileSource():
             return files.version(source, root)
     assert isinstance(source, DatabaseSource)
-    return database.version(source)
+    return database.version(source, root)
 
 
 def is_watchable(source: Source) -> bool:
@@ -52,7 +52,9 @@ class ResolvedSources:
 
     @classmethod
     def now(cls, sources: Sequence[Source], root: Path) -> "ResolvedSources":
-        read = database.read([source for source in sources if isinstance(source, DatabaseSource)])
+        read = database.read(
+            [source for source in sources if isinstance(source, DatabaseSource)], root
+        )
         versions = tuple(read[s.name][0] if s.name in read else version(s, root) for s in sources)
         return cls(root, versions, {name: rows for name, (_, rows) in read.items()})
 
@@ -124,18 +126,20 @@ def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool |
     match source := declared(now):
         case DeltaSource():
             commits = range(int(then.version) + 1, int(now.version) + 1)
-            return delta_commits.removes_rows(delta.open_table(source, root), commits)
+            return delta_commits.removes_rows(delta.open_table(source, root), root, commits)
         case FileSource():
             return not set((then.files or {}).values()) <= set((now.files or {}).values())
     return None
 
 
-def at_path(path: str, csv: Mapping[str, Any] | None = None) -> ResolvedSources:
-    """A Delta table or a file, whichever is there. `csv` has fields of a Csv."""
+def at_path(
+    path: str, csv: Mapping[str, Any] | None = None, root: Path | None = None
+) -> ResolvedSources:
+    """A Delta table or a file, whichever is there. `csv` has fields of a Csv, and `root` is the project."""
     if unknown := (csv or {}).keys() - (known := vars(Csv()).keys()):
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     is_table = "://" in path or Path(path, "_delta_log").is_dir()
     source = (
         DeltaSource("input", path) if is_table else FileSource("input", path, csv=Csv(**csv or {}))
     )
-    return ResolvedSources.now([source], Path.cwd())
+    return ResolvedSources.now([source], root or Path.cwd())

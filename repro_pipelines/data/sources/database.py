@@ -1,9 +1,9 @@
 """SQL databases, through their ADBC drivers. The connection string is a secret, and leaves this module in no form."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.errors import DataError, SetupError, TransientError, summary
 from repro_pipelines.pipeline import DatabaseSource
+from repro_pipelines.project import setting
 from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.data import SourceVersion
 
@@ -22,23 +23,29 @@ _ONE_MOMENT = {
 }
 
 
-def version(source: DatabaseSource) -> SourceVersion:
+def version(source: DatabaseSource, root: Path) -> SourceVersion:
     """By the source's cheap query. Without one, only the rows can tell."""
     if source.change_query is None:
-        return read([source])[source.name][0]
-    with _transaction(source) as cursor:
-        return _version(source, None, _rows(cursor, source, source.change_query))
+        return read([source], root)[source.name][0]
+    url = _url(source, root)
+    with _transaction(source, url) as cursor:
+        return _version(source, None, _rows(cursor, url, source, source.change_query))
 
 
-def read(sources: Sequence[DatabaseSource]) -> dict[str, tuple[SourceVersion, pl.DataFrame]]:
+def read(
+    sources: Sequence[DatabaseSource], root: Path
+) -> dict[str, tuple[SourceVersion, pl.DataFrame]]:
     """The sources of one database are read in one transaction, so they agree with each other."""
     found = {}
     for variable in {source.url_env for source in sources}:
         together = [source for source in sources if source.url_env == variable]
-        with _transaction(together[0]) as cursor:
+        url = _url(together[0], root)
+        with _transaction(together[0], url) as cursor:
             for source in together:
-                marker = _rows(cursor, source, source.change_query) if source.change_query else None
-                rows = _rows(cursor, source, source.sql)
+                marker = (
+                    _rows(cursor, url, source, source.change_query) if source.change_query else None
+                )
+                rows = _rows(cursor, url, source, source.sql)
                 found[source.name] = _version(source, rows, marker), rows
     return found
 
@@ -60,12 +67,16 @@ def _version(
     )
 
 
-@contextmanager
-def _transaction(source: DatabaseSource) -> Iterator[Any]:
-    if not (url := os.environ.get(source.url_env)):
+def _url(source: DatabaseSource, root: Path) -> str:
+    if not (url := setting(root, source.url_env)):
         raise SetupError(
             f"Source {source.name} needs its database's URL in the environment variable {source.url_env}."
         )
+    return url
+
+
+@contextmanager
+def _transaction(source: DatabaseSource, url: str) -> Iterator[Any]:
     scheme, _, rest = url.partition("://")
     kind = {"postgres": "postgresql"}.get(base := scheme.partition("+")[0], base)
     if kind not in _ONE_MOMENT or not rest:
@@ -100,13 +111,13 @@ def _transaction(source: DatabaseSource) -> Iterator[Any]:
         ) from None
 
 
-def _rows(cursor: Any, source: DatabaseSource, sql: str) -> pl.DataFrame:
+def _rows(cursor: Any, url: str, source: DatabaseSource, sql: str) -> pl.DataFrame:
     try:
         cursor.execute(sql)
         table = cursor.fetch_arrow_table()
     except Exception as error:
         cause = summary(error)
-        for secret in _secrets(os.environ[source.url_env]):
+        for secret in _secrets(url):
             cause = cause.replace(secret, "***")
         raise DataError(f"The SQL of source {source.name} failed: {cause}") from None
     if len(set(table.column_names)) < table.num_columns:

@@ -11,12 +11,13 @@ from polars.io.plugins import register_io_source
 from repro_pipelines.data.sources import delta_commits
 from repro_pipelines.errors import DataError, TransientError, summary
 from repro_pipelines.pipeline import DeltaSource
+from repro_pipelines.store import s3
 from repro_pipelines.store.records.data import SourceVersion
 
 
 def version(source: DeltaSource, root: Path) -> SourceVersion:
     table = open_table(source, root)
-    change = delta_commits.last_change(table)
+    change = delta_commits.last_change(table, root)
     return SourceVersion(
         name=source.name,
         connector="delta",
@@ -57,7 +58,9 @@ def open_table(source: DeltaSource, root: Path, version: int | None = None) -> D
     if isinstance(location, Path) and not location.exists():
         raise missing
     try:
-        return DeltaTable(location, version=version)
+        return DeltaTable(
+            location, version=version, storage_options=s3.storage_options(location, root)
+        )
     except TableNotFoundError:
         raise missing from None
     except (DeltaError, OSError) as error:

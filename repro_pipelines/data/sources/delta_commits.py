@@ -7,12 +7,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from deltalake import DeltaTable
 from obstore.exceptions import BaseError
-from obstore.store import from_url
+from obstore.store import ObjectStore
 
 from repro_pipelines.errors import TransientError, summary
+from repro_pipelines.store import s3
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,14 @@ class Commit:
     removes_rows: bool
 
 
-def _commit(table: DeltaTable, version: int) -> Commit | None:
+def _files_of(table: DeltaTable, root: Path) -> ObjectStore:
+    return s3.connect(table.table_uri, s3.storage_options(table.table_uri, root))
+
+
+def _commit(table: DeltaTable, files: ObjectStore, version: int) -> Commit | None:
     """None if the log no longer reaches back so far."""
     try:
-        found = from_url(table.table_uri).get(f"_delta_log/{version:020d}.json")
+        found = files.get(f"_delta_log/{version:020d}.json")
     except FileNotFoundError:
         return None
     except BaseError as error:
@@ -45,11 +51,12 @@ def _commit(table: DeltaTable, version: int) -> Commit | None:
     return Commit(version, at, changes_rows=bool(kinds), removes_rows="remove" in kinds)
 
 
-def last_change(table: DeltaTable) -> Commit:
+def last_change(table: DeltaTable, root: Path) -> Commit:
     """The newest commit that is not mere upkeep, or else the oldest that is left."""
+    files = _files_of(table, root)
     oldest = Commit(table.version(), datetime.fromtimestamp(0, UTC), True, True)
     for version in range(table.version(), -1, -1):
-        if (commit := _commit(table, version)) is None:
+        if (commit := _commit(table, files, version)) is None:
             break
         oldest = commit
         if commit.changes_rows:
@@ -57,5 +64,8 @@ def last_change(table: DeltaTable) -> Commit:
     return oldest
 
 
-def removes_rows(table: DeltaTable, versions: Iterable[int]) -> bool:
-    return any((commit := _commit(table, version)) and commit.removes_rows for version in versions)
+def removes_rows(table: DeltaTable, root: Path, versions: Iterable[int]) -> bool:
+    files = _files_of(table, root)
+    return any(
+        (commit := _commit(table, files, version)) and commit.removes_rows for version in versions
+    )

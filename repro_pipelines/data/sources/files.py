@@ -64,7 +64,7 @@ def _files(source: FileSource, root: Path) -> list[str]:
     names = (
         [pattern]
         if (root / pattern).exists()
-        else glob.glob(pattern, root_dir=root, recursive=True)
+        else glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
     )
     if files := sorted(name for name in names if (root / name).is_file()):
         return files

@@ -16,6 +16,7 @@ from repro_pipelines.data.splits import assign
 from repro_pipelines.data.splits.assign import KEY
 from repro_pipelines.errors import DataError, DeclarationError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP, Pipeline, Split, TimeSplit
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.sequences import History
@@ -41,7 +42,7 @@ def newest(store: Store, pipeline: Pipeline) -> str | None:
 def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
     """Give the snapshot's ids their folds, and return the record's id."""
     snapshot, split = Snapshot.load(store, snapshot_id), pipeline.split
-    snapshots.require_usable(snapshot, pipeline)
+    snapshots.require_usable(store, snapshot, pipeline)
     imported = (
         ResolvedSources.now([split.start_from], pipeline.root)
         if isinstance(split, Split) and split.start_from
@@ -154,7 +155,7 @@ class _Assignment:
         self.present = Fingerprint(assigned) if previous or self.split.group else None
 
     def record(self, snapshot_id: str) -> Folds:
-        path = f"tables/{self.pipeline.name}/folds-{self.split.lineage}"
+        path = layout.folds_table(self.pipeline.name, self.split.lineage)
         previous = self.previous.table if self.previous else None
         table = tables.write(
             self.store, path, self._all_ids(), self.schema, self.snapshot.key, previous

@@ -10,6 +10,7 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from repro_pipelines.errors import SetupError, summary
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import DataFile
 
@@ -25,11 +26,11 @@ def commit(
         custom_metadata={"fingerprint": fingerprint}, max_commit_retries=0
     )
     delta_schema = Schema.from_arrow(pl.DataFrame(schema=schema).to_arrow().schema)
-    log = f"{path}/_delta_log"
+    log = layout.delta_log(path)
     while True:
         before = store.children(log)
         try:
-            return _commit_once(store.url(path), delta_schema, files, properties)
+            return _commit_once(store, path, delta_schema, files, properties)
         except (DeltaError, OSError) as error:
             if store.children(log) == before:  # Otherwise another writer was first.
                 raise SetupError(f"Cannot commit to {store.url(path)}: {summary(error)}") from error
@@ -39,7 +40,7 @@ def files_at(store: Store, path: str, version: int) -> set[str] | None:
     """The files that a Delta reader finds in this version, if it can open it."""
     try:
         return set(
-            DeltaTable(store.url(path), version=version)
+            DeltaTable(store.url(path), version=version, storage_options=store.storage_options)
             .get_add_actions()
             .column("path")
             .to_pylist()
@@ -49,8 +50,9 @@ def files_at(store: Store, path: str, version: int) -> set[str] | None:
 
 
 def _commit_once(
-    url: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties
+    store: Store, path: str, schema: Schema, files: Sequence[DataFile], properties: CommitProperties
 ) -> int:
+    url = store.url(path)
     now = int(time.time() * 1000)
     wanted = {
         f.name: AddAction(f.name, f.size, {}, now, True, json.dumps({"numRecords": f.rows}))
@@ -58,13 +60,14 @@ def _commit_once(
     }
     actions: list[AddAction | RemoveAction] = [*wanted.values()]
     try:
-        table = DeltaTable(url)
+        table = DeltaTable(url, storage_options=store.storage_options)
     except TableNotFoundError:
         create_table_with_add_actions(
             url,
             schema,
             [*wanted.values()],
             configuration=_KEEP_HISTORY,
+            storage_options=store.storage_options,
             commit_properties=properties,
         )
         return 0

@@ -10,10 +10,12 @@ from repro_pipelines.store.records.data import DataFile, Table
 
 
 def read(store: Store, table: Table, columns: Sequence[str] | None = None) -> pl.DataFrame:
-    """The rows, in the types they were written with."""
-    parts = parallel.each(
-        lambda file: _stored(store, table, file, columns), table.files, store.overlap
-    )
+    """Return a table's rows, in the types that they were written with."""
+
+    def read_file(file: DataFile) -> pl.DataFrame:
+        return _in_stored_types(table, table.reference_to(file).read(store), columns)
+
+    parts = parallel.each(read_file, table.files, store.overlap)
     return types.from_delta(pl.concat(parts), types.schema_of(table.columns))
 
 
@@ -23,28 +25,27 @@ def batches(
     columns: Sequence[str] | None = None,
     files: Sequence[DataFile] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """The same, file by file."""
-    wanted = table.files if files is None else files
-    return parallel.streamed(
-        lambda file: read_file(store, table, file, columns), wanted, store.overlap
-    )
+    """Yield a table's rows file by file, from all of its files or only from these."""
+
+    def read_file(file: DataFile) -> pl.DataFrame:
+        return parse_file(table, table.reference_to(file).read(store), columns)
+
+    return parallel.streamed(read_file, table.files if files is None else files, store.overlap)
 
 
-def read_file(
-    store: Store, table: Table, file: DataFile, columns: Sequence[str] | None
-) -> pl.DataFrame:
-    wanted = [column for column in table.columns if columns is None or column.name in columns]
-    return types.from_delta(_stored(store, table, file, columns), types.schema_of(wanted))
+def parse_file(table: Table, content: bytes, columns: Sequence[str] | None) -> pl.DataFrame:
+    """Return the rows of one of a table's files, in the types that they were written with."""
+    selected = [column for column in table.columns if columns is None or column.name in columns]
+    return types.from_delta(_in_stored_types(table, content, columns), types.schema_of(selected))
 
 
 def is_stored(store: Store, table: Table) -> bool:
-    """False once `gc` has freed one of its files."""
+    """Tell whether all of a table's files are there, as they are until `gc` frees one."""
     return all(store.each(store.exists, (file.path for file in table.references())))
 
 
-def _stored(
-    store: Store, table: Table, file: DataFile, columns: Sequence[str] | None
-) -> pl.DataFrame:
+def _in_stored_types(table: Table, content: bytes, columns: Sequence[str] | None) -> pl.DataFrame:
+    """Parse a file. Columns are chosen by position, since a name might read as a pattern."""
     names = [column.name for column in table.columns]
     positions = [names.index(column) for column in columns] if columns else None
-    return pl.read_parquet(table.reference_to(file).read(store), columns=positions)
+    return pl.read_parquet(content, columns=positions)

@@ -26,6 +26,7 @@ from repro_pipelines.data.fingerprint import (
 from repro_pipelines.data.spill import Buckets, rebatched
 from repro_pipelines.data.tables import delta_log, reader
 from repro_pipelines.errors import IntegrityError
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.data import DataFile, Table
 
@@ -33,6 +34,11 @@ from repro_pipelines.store.records.data import DataFile, Table
 ROWS_PER_FILE, _BYTES_PER_FILE = 16_384, 4 * 2**20
 _FILES_PER_BATCH = 8
 _MOST_SMALL_FILES = 32
+_ROWS_DIGEST = "repro_pipelines.rows"
+"""The key under which a file's own metadata has the digest of its rows, in any order.
+
+It can confirm a guess at a row, so it lives and goes with the file, and is in no record.
+"""
 ROW_BYTES_IN_MEMORY = 1200 * 2**20
 
 
@@ -71,7 +77,7 @@ def write(
             return previous_id
 
         def upload(file: DataFile) -> None:
-            store.put(f"{path}/{file.name}", Path(folder, file.sha256).read_bytes())
+            store.put(layout.data_file(path, file.sha256), Path(folder, file.sha256).read_bytes())
 
         parallel.each(upload, staged, store.overlap)
     files = (*shared, *staged)
@@ -94,14 +100,16 @@ class _OldFiles:
         # One sorted array holds each id's hash, with its file's number in the low bits.
         self._index = np.zeros(sum(file.rows for file in self.files), np.uint64)
         starts = np.cumsum([0, *(file.rows for file in self.files)])
-        self._damaged: set[int] = set()
+        self._digests: dict[int, str | None] = {}
+        """Of the rows of each intact file. A file of format 1 has none, and is never shared."""
 
         def index(number: int) -> None:
             try:
-                held = reader.read_file(store, table, self.files[number], table.key)
+                content = table.reference_to(self.files[number]).read(store)
             except IntegrityError:  # The new version must not inherit it.
-                self._damaged.add(number)
                 return
+            self._digests[number] = pl.read_parquet_metadata(content).get(_ROWS_DIGEST)
+            held = reader.parse_file(table, content, table.key)
             hashed = ids.hashes(held, table.key).to_numpy()
             self._index[starts[number] : starts[number + 1]] = hashed & ~self._mask | np.uint64(
                 number
@@ -124,12 +132,10 @@ class _OldFiles:
 
     def unchanged(self) -> list[int]:
         same = parallel.each(
-            lambda n: digest_of_set(self._rows.get(n)).hex() == self.files[n].content,
+            lambda n: digest_of_set(self._rows.get(n)).hex() == self._digests.get(n),
             range(self.none),
         )
-        numbers = [
-            number for number in range(self.none) if same[number] and number not in self._damaged
-        ]
+        numbers = [number for number in range(self.none) if same[number]]
         # Each change leaves a small file. Now and then they are merged, or reads would slow down.
         usual = max(file.rows for file in self.files)
         small = {number for number in numbers if self.files[number].rows * 4 < usual}
@@ -197,15 +203,17 @@ class _Writer:
     def _stage(self, rows: pl.DataFrame, digests: Digests) -> list[DataFile]:
         files, start = [], 0
         for part in rebatched([types.to_delta(rows)], ROWS_PER_FILE, _BYTES_PER_FILE):
+            rows_digest = digest_of_set(digests[start : start + part.height]).hex()
             buffer = io.BytesIO()
-            part.write_parquet(buffer, compression="zstd", compression_level=1, statistics=False)
-            data, content = (
-                buffer.getvalue(),
-                digest_of_set(digests[start : start + part.height]).hex(),
+            part.write_parquet(
+                buffer,
+                compression="zstd",
+                compression_level=1,
+                statistics=False,
+                metadata={_ROWS_DIGEST: rows_digest},
             )
-            files.append(
-                DataFile(sha256=sha256(data), size=len(data), rows=part.height, content=content)
-            )
+            data = buffer.getvalue()
+            files.append(DataFile(sha256=sha256(data), size=len(data), rows=part.height))
             (self._folder / files[-1].sha256).write_bytes(data)
             start += part.height
         return files

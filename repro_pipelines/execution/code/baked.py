@@ -4,8 +4,9 @@ from pathlib import Path
 
 from repro_pipelines.errors import IntegrityError, SetupError, listed
 from repro_pipelines.execution.code.git import has_git
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import sha256_of_file
-from repro_pipelines.store.records.base import Value, short
+from repro_pipelines.store.records.base import Value
 from repro_pipelines.store.records.model import TreeFile
 
 FILE = ".repro-baked.json"

@@ -16,8 +16,9 @@ from repro_pipelines.execution.programs import run_git
 from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store, sha256
-from repro_pipelines.store.records.base import canonical, digest_of, save_blob
+from repro_pipelines.store.records.base import canonical, digest_of
 from repro_pipelines.store.records.model import TreeFile
+from repro_pipelines.store.records.references import save_blob
 
 
 @dataclass(frozen=True)

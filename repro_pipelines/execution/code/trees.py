@@ -6,8 +6,8 @@ from pathlib import Path
 
 from repro_pipelines.errors import SetupError
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import blob, copy_all, save_blob
 from repro_pipelines.store.records.model import Input, Tree, TreeFile
+from repro_pipelines.store.records.references import blob, copy_all, save_blob
 
 
 def save(store: Store, files: Mapping[str, tuple[bytes | Path, bool]]) -> str:

@@ -16,10 +16,12 @@ from repro_pipelines.errors import IntegrityError, SetupError, summary
 from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.environments import virtualenv
 from repro_pipelines.execution.programs import run_cosign
+from repro_pipelines.reprs import short
 from repro_pipelines.store import images
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import canonical, digest_of, now, save_blob, short
+from repro_pipelines.store.records.base import canonical, digest_of, now
 from repro_pipelines.store.records.model import IMAGE_BY_DIGEST, Environment, Image
+from repro_pipelines.store.records.references import save_blob
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
 

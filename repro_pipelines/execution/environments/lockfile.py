@@ -13,8 +13,8 @@ from repro_pipelines.execution.hardware import this_platform
 from repro_pipelines.execution.programs import run_uv
 from repro_pipelines.pipeline import LOCKS
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import save_blob
 from repro_pipelines.store.records.model import Environment
+from repro_pipelines.store.records.references import save_blob
 
 THIS_PYTHON = ".".join(platform.python_version_tuple()[:2])
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from repro_pipelines.execution.environments.lockfile import THIS_PYTHON
 from repro_pipelines.execution.programs import run_uv
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import blob, digest_of
+from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.model import Environment
+from repro_pipelines.store.records.references import blob
 
 log = logging.getLogger(__name__)
 

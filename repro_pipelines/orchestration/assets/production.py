@@ -1,48 +1,52 @@
 """NAME/production: the gate, approval and rollback."""
 
-from collections.abc import Iterator
-
 import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.orchestration import metadata
-from repro_pipelines.orchestration.assets.model import candidate_of, replay_version
+from repro_pipelines.orchestration.assets.replay import candidate_to_judge, replay_data_version
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
-from repro_pipelines.orchestration.steps import StageContext
+from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.promotion import gate
 from repro_pipelines.promotion.challenge import challenge
 from repro_pipelines.registry import models
-from repro_pipelines.store.records.base import digest_of, short
-from repro_pipelines.store.records.trust import Comparison
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.decisions import Comparison
+
+GATE_CHECK = Check("gate", "The last candidate was not refused or held back.")
+NOT_RECALLED_CHECK = Check("not_recalled", "No recall has reached the production model.")
 
 
 class ProductionConfig(dg.Config):
     model: str | None = Field(
-        None, description="The model to put through the gate, or to roll back to."
+        default=None, description="The model to put through the gate, or to roll back to."
     )
     approve: bool = Field(
-        False, description="Promote as a person: also an experiment, or an older model."
+        default=False, description="Promote as a person: also an experiment, or an older model."
     )
-    rollback: bool = Field(False, description="Return to an earlier production model.")
-    reason: str | None = Field(None, description="Kept in the signed log.")
-    by: str | None = Field(None, description="Who is deciding.")
+    rollback: bool = Field(default=False, description="Return to an earlier production model.")
+    reason: str | None = Field(default=None, description="Kept in the signed log.")
+    by: str | None = Field(default=None, description="Who is deciding.")
 
 
 def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
+    """Return a pipeline's production asset."""
+
     def body(step: StageContext, config: ProductionConfig) -> Results:
-        decision = _decide(step, pipeline, config)
-        step.context.log.info(
-            f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}"
-        )
+        decision = _roll_back(step, config) if config.rollback else _gate(step, pipeline, config)
+        message = f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}"
+        step.context.log.info(message)
         if decision.bundle:
             yield dg.MaterializeResult(
                 metadata=metadata.of_model(step.store, decision.bundle),
                 data_version=dg.DataVersion(decision.model),
-                tags=step.consumed(replay_version(decision.model, "PASS")),
+                tags=step.input_version_tag(replay_data_version(decision.model, "PASS")),
             )
-        yield from _checks(step, decision)
+        yield _gate_result(step, decision)
+        yield _not_recalled_result(step)
 
     return stage_asset(
         pipeline.name,
@@ -53,54 +57,63 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         code_version=digest_of(repr(pipeline.gate)),
         declared_in=pipeline.declared_in,
         config=ProductionConfig,
-        checks=[
-            Check("gate", "The last candidate was not refused or held back."),
-            Check("not_recalled", "No recall has reached the production model."),
-        ],
+        checks=[GATE_CHECK, NOT_RECALLED_CHECK],
     )
 
 
-def _decide(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
-    ledger, actor = step.ledger, step.actor(config.by)
-    if config.rollback:
-        to = models.resolve(ledger, config.model) if config.model else None
-        return gate.roll_back(
-            ledger, pipeline.name, to, actor, config.reason or "Rolled back by hand."
-        )
-    candidate = candidate_of(step, config.model)
+def _roll_back(step: StageContext, config: ProductionConfig) -> gate.Decision:
+    to = models.resolve(step.ledger, config.model) if config.model else None
+    reason = config.reason or "Rolled back by hand."
+    return gate.roll_back(step.ledger, step.pipeline, to, step.actor(config.by), reason)
+
+
+def _gate(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
+    candidate = candidate_to_judge(step, config.model)
+    actor = step.actor(config.by)
+
+    def compare_with(production: str) -> None:
+        challenge(step.ledger, step.runner, candidate, production, actor)
+
+    reason = config.reason or "Promoted by hand."
     return gate.decide(
-        ledger,
+        step.ledger,
         candidate,
         pipeline.gate,
         actor,
-        compare_with=lambda production: challenge(
-            ledger, step.runner, candidate, production, actor
-        ),
-        approved_for=(config.reason or "Promoted by hand.") if config.approve else None,
+        compare_with=compare_with,
+        approved_for=reason if config.approve else None,
     )
 
 
-def _checks(step: StageContext, decision: gate.Decision) -> Iterator[dg.AssetCheckResult]:
+def _gate_result(step: StageContext, decision: gate.Decision) -> dg.AssetCheckResult:
+    """Show a decision, with the comparison that it rests on."""
     shown: metadata.Metadata = {
         "model": decision.model,
         "outcome": decision.outcome,
         "reason": decision.reason,
     }
     try:
-        log = step.ledger.log(step.pipeline)
-        recall = log.recalled.get(log.production.model) if log.production else None
-        doubt = recall.reason if recall else None
-        for comparison in (entry for entry in log.of(Comparison) if entry.model == decision.model):
-            shown |= metadata.of_comparison(comparison)
-    except IntegrityError as error:
-        doubt = str(error)
-    waiting = decision.outcome == "awaiting approval"
-    yield dg.AssetCheckResult(
-        check_name="gate",
-        passed=decision.outcome != "refused" and not waiting,
-        severity=dg.AssetCheckSeverity.WARN if waiting else dg.AssetCheckSeverity.ERROR,
+        comparisons = step.ledger.log(step.pipeline).about(decision.model, Comparison)
+    except IntegrityError:  # The decision and the other check both say so.
+        comparisons = []
+    if comparisons:
+        shown |= metadata.of_comparison(comparisons[-1])
+    is_waiting = decision.outcome == "awaiting approval"
+    return dg.AssetCheckResult(
+        check_name=GATE_CHECK.name,
+        passed=decision.outcome != "refused" and not is_waiting,
+        severity=dg.AssetCheckSeverity.WARN if is_waiting else dg.AssetCheckSeverity.ERROR,
         metadata=shown,
     )
-    yield dg.AssetCheckResult(
-        check_name="not_recalled", passed=not doubt, metadata={"reason": doubt} if doubt else {}
-    )
+
+
+def _not_recalled_result(step: StageContext) -> dg.AssetCheckResult:
+    """Pass only if the log reads, and has no recall of the production model."""
+    shown: metadata.Metadata = {}
+    try:
+        log = step.ledger.log(step.pipeline)
+        if recall := log.recalled.get(log.production_model or ""):
+            shown["reason"] = recall.reason
+    except IntegrityError as error:
+        shown["reason"] = str(error)
+    return dg.AssetCheckResult(check_name=NOT_RECALLED_CHECK.name, passed=not shown, metadata=shown)

@@ -1,7 +1,6 @@
 """The job that builds a pipeline's training image."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -9,9 +8,10 @@ from pydantic import Field
 from repro_pipelines.errors import NotFoundError
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.environments import lockfile
-from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import StepContext
+from repro_pipelines.orchestration.context import StepContext
+from repro_pipelines.orchestration.jobs.one_step import OneStepJob
 from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.store.records.model import Image
 
 
 class ImageConfig(dg.Config):
@@ -23,29 +23,33 @@ class ImageConfig(dg.Config):
     base: str | None = None
 
 
-def image_step(pipelines: Sequence[Pipeline]) -> OneStep:
-    def build(work: StepContext, config: ImageConfig) -> dict[str, Any]:
-        """Builds, pushes, signs and verifies the image for a pipeline's committed code and lock."""
-        from repro_pipelines.execution.environments import (
-            image_build,  # It imports Docker's client.
-        )
+def image_job(pipelines: Sequence[Pipeline]) -> OneStepJob[ImageConfig, Image]:
+    """Return the job that builds the image of any of these pipelines."""
+    by_name = {pipeline.name: pipeline for pipeline in pipelines}
 
-        if (
-            pipeline := next((found for found in pipelines if found.name == config.pipeline), None)
-        ) is None:
+    def build(step: StepContext, config: ImageConfig) -> Image:
+        # Docker's client is slow to import, and only this job needs it.
+        from repro_pipelines.execution.environments import image_build
+
+        if config.pipeline not in by_name:
             raise NotFoundError(f"There is no pipeline {config.pipeline!r}.")
-        store = work.store
-        with work.leased(pipeline.name):
-            code, environment = (
-                checkout.export(store, pipeline).code,
-                lockfile.locked(store, pipeline.root),
-            )
-            where = {
-                "repository": config.repository,
-                "base": config.base or f"python:{environment.python}-slim",
-            }
+        pipeline = by_name[config.pipeline]
+        with step.leased(pipeline.name):
+            code = checkout.export(step.store, pipeline).code
+            environment = lockfile.locked(step.store, pipeline.root)
             return image_build.build(
-                work.ledger, pipeline.name, code, environment, key=config.key, **where
-            ).as_json()
+                step.ledger,
+                pipeline.name,
+                code,
+                environment,
+                repository=config.repository,
+                base=config.base or f"python:{environment.python}-slim",
+                key=config.key,
+            )
 
-    return OneStep("image", ImageConfig, build)
+    return OneStepJob(
+        "image",
+        "Builds, pushes, signs and verifies the image for a pipeline's committed code and lock.",
+        ImageConfig,
+        build,
+    )

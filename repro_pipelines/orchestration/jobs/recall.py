@@ -1,92 +1,147 @@
-"""The job that records a recall, flags production, and launches a backfill for each affected pipeline."""
+"""The job that records a recall, flags production, and requests a backfill for each pipeline."""
 
 import itertools
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.orchestration import metadata, private
-from repro_pipelines.orchestration.jobs.one_step import OneStep
-from repro_pipelines.orchestration.steps import STAGES, StepContext, key_of
+from repro_pipelines.orchestration.assets.production import NOT_RECALLED_CHECK
+from repro_pipelines.orchestration.context import StepContext
+from repro_pipelines.orchestration.jobs.one_step import OneStepJob
+from repro_pipelines.orchestration.stages import STAGES, asset_key
 from repro_pipelines.recall.plans import Plan, Recalls
-from repro_pipelines.recall.scopes import parse_scope
-from repro_pipelines.store.records.base import digest_of, short
-from repro_pipelines.store.records.trust import Incident
+from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, parse_scope
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.decisions import Incident
 
 INCIDENT_TAG = "repro/incident"
+_BACKFILL_ID_LENGTH = 8
 
 
 class RecallConfig(dg.Config):
     source: str = Field(description="The source, or an asset upstream of sources, that was wrong.")
-    reason: str = Field("The source was wrong.", description="Kept in the signed log.")
+    reason: str = Field(default=DEFAULT_REASON, description="Kept in the signed log.")
     from_version: int | None = None
     to_version: int | None = None
     since: str | None = Field(
-        None, description="An ISO date or time; UTC unless it says otherwise."
+        default=None, description="An ISO date or time; UTC unless it says otherwise."
     )
     until: str | None = None
-    where: str | None = Field(None, description="A SQL condition that picks out the wrong rows.")
-    corrected: bool = Field(False, description="The source is right as it stands now.")
-    confirm: bool = Field(False, description="Without this, the run only shows its plan.")
-    by: str | None = Field(None, description="Who is recalling.")
+    where: str | None = Field(
+        default=None, description="A SQL condition that picks out the wrong rows."
+    )
+    corrected: bool = Field(default=False, description="The source is right as it stands now.")
+    confirm: bool = Field(default=False, description="Without this, the run only shows its plan.")
+    by: str | None = Field(default=None, description="Who is recalling.")
 
-
-def recall_step(graph: private.AssetGraph = None) -> OneStep:
-    """`graph` stands in for the code location's, in a run that has no code location."""
-
-    def recall(work: StepContext, config: RecallConfig) -> dict[str, Any]:
-        """A source was wrong: bar the models that it reached, and retrain them once it is corrected."""
-        context, assets = work.context, graph or work.context.repository_def.asset_graph
-        recalls, actor = Recalls(work.ledger), work.actor(config.by)
-        scope = parse_scope(
-            config.from_version, config.to_version, config.since, config.until, config.where
+    @classmethod
+    def confirmed(cls, fault: Fault, reason: str, *, corrected: bool = False) -> Self:
+        """Return the config that carries out the recall of a fault."""
+        return cls(
+            source=fault.source,
+            where=fault.where,
+            reason=reason,
+            corrected=corrected,
+            confirm=True,
+            **fault.scope.as_json(),
         )
-        downstream = private.downstream_of(assets, config.source)
-        plan = recalls.plan(
-            config.source,
-            scope,
-            config.reason,
-            actor,
-            downstream=downstream,
-            corrected=config.corrected,
-        )
-        context.log.info(
-            plan.summary if config.confirm else f"{plan.summary} Set confirm: true to do it."
-        )
-        backfills = {}
-        if config.confirm:
-            with work.leased(None):
-                recalls.apply(plan, actor)
-            _flag_production(context.instance, plan)
-            declared = (name for name in plan.retrain if assets.has(key_of(name, "replay")))
-            backfills = {
-                name: _backfill(context.instance, plan.incident, name) for name in declared
-            }
-        return {"backfills": backfills, **metadata.of_plan(plan)}
 
-    return OneStep("recall", RecallConfig, recall)
+    def fault(self) -> Fault:
+        """Return what this config says was wrong."""
+        scope = parse_scope(self.from_version, self.to_version, self.since, self.until)
+        return Fault(self.source, scope, self.where)
+
+
+@dataclass(frozen=True)
+class RecallRun:
+    """A recall's plan, and the id of the backfill that it requested for each pipeline."""
+
+    plan: Plan
+    backfills: dict[str, str]
+
+
+def recall_job(graph: private.AssetGraph = None) -> OneStepJob[RecallConfig, RecallRun]:
+    """Return the job. `graph` stands in for the code location's, in a run that has none."""
+
+    def recall(step: StepContext, config: RecallConfig) -> RecallRun:
+        assets = graph or step.context.repository_def.asset_graph
+        instance = step.context.instance
+        recalls = Recalls(step.ledger)
+        actor = step.actor(config.by)
+
+        def make_plan() -> Plan:
+            return recalls.plan(
+                config.fault(),
+                config.reason,
+                actor,
+                downstream=private.downstream_of(assets, config.source),
+                corrected=config.corrected,
+            )
+
+        plan = make_plan()
+        if not config.confirm:
+            step.context.log.info(f"{plan.summary} Set confirm: true to do it.")
+            return RecallRun(plan, {})
+        with step.leased(None):
+            while not recalls.apply(plan, actor):
+                plan = make_plan()
+        step.context.log.info(plan.summary)
+        _flag_production(instance, plan)
+        declared = [name for name in plan.retrain if assets.has(asset_key(name, "replay"))]
+        backfills = {name: _request_backfill(instance, plan.incident, name) for name in declared}
+        return RecallRun(plan, backfills)
+
+    return OneStepJob(
+        "recall",
+        "A source was wrong: bar the models that it reached, and retrain them once it is corrected.",
+        RecallConfig,
+        recall,
+        _describe,
+    )
+
+
+def _describe(run: RecallRun) -> metadata.Metadata:
+    rows = (
+        (short(entry.model), entry.pipeline, entry.promoted, entry.affected, entry.finding.why)
+        for entry in run.plan.models
+    )
+    return {
+        "backfills": run.backfills,
+        "plan": run.plan.summary,
+        "models": metadata.table(("model", "pipeline", "in production", "affected", "why"), rows),
+    }
 
 
 def _flag_production(instance: dg.DagsterInstance, plan: Plan) -> None:
-    for entry in (entry for entry in plan.models if entry.promoted):
-        instance.report_runless_asset_event(
-            dg.AssetCheckEvaluation(
-                asset_key=key_of(entry.pipeline, "production"),
-                check_name="not_recalled",
-                passed=False,
-                metadata={"model": entry.model, "reason": plan.incident.reason},
-            )
+    """Fail the `not_recalled` check of each recalled model that is in production."""
+    for affected in plan.models:
+        if not affected.promoted:
+            continue
+        evaluation = dg.AssetCheckEvaluation(
+            asset_key=asset_key(affected.pipeline, "production"),
+            check_name=NOT_RECALLED_CHECK.name,
+            passed=False,
+            metadata={"model": affected.model, "reason": plan.incident.reason},
         )
+        instance.report_runless_asset_event(evaluation)
 
 
-def _backfill(instance: dg.DagsterInstance, incident: Incident, pipeline: str) -> str:
-    """One backfill is one run, so each pipeline has its own. Only one that failed is launched again."""
-    ids = (digest_of(incident.id, pipeline, attempt)[:8] for attempt in itertools.count())
-    id = next(id for id in ids if private.backfill_state(instance, id) != "failed")
-    if private.backfill_state(instance, id) is None:
-        assets = [key_of(pipeline, stage) for stage in STAGES]
-        private.add_backfill(
-            instance, id, assets, f"Recall of {pipeline}", {INCIDENT_TAG: short(incident.id)}
-        )
+def _request_backfill(instance: dg.DagsterInstance, incident: Incident, pipeline: str) -> str:
+    """Return the id of the backfill that retrains a pipeline, requesting it if need be.
+
+    One backfill is one run, so each pipeline has its own. Only one that failed is requested again.
+    """
+    for attempt in itertools.count():
+        id = digest_of(incident.id, pipeline, attempt)[:_BACKFILL_ID_LENGTH]
+        state = private.backfill_state(instance, id)
+        if state != "failed":
+            break
+    if state is None:
+        assets = [asset_key(pipeline, stage) for stage in STAGES]
+        tags = {INCIDENT_TAG: short(incident.id)}
+        private.add_backfill(instance, id, assets, f"Recall of {pipeline}", tags)
     return id

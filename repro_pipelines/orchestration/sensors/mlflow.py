@@ -7,21 +7,24 @@ from repro_pipelines.integrations.mlflow_mirror import mirror
 from repro_pipelines.orchestration.resources import KEYS, STORE, open_ledger
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.trust.ledger import Ledger
 
 
 def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
+    """Return a sensor that mirrors the store into the MLflow server at `uri`."""
+
     @dg.sensor(
         name=name,
-        description="Mirrors models, verdicts and the production alias into MLflow, and catches up after an outage.",
+        description=(
+            "Mirrors models, verdicts and the production alias into MLflow, "
+            "and catches up after an outage."
+        ),
         default_status=dg.DefaultSensorStatus.RUNNING,
         required_resource_keys={STORE, KEYS},
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         ledger = open_ledger(context)
-        state = digest_of(
-            models.ids(ledger.store),
-            [ledger.log(name).length for name in models.pipelines(ledger.store)],
-        )
+        state = _state_of(ledger)
         try:
             if state != context.cursor:
                 mirror(ledger, uri)
@@ -30,3 +33,9 @@ def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
         return dg.SensorResult(skip_reason="MLflow is up to date.", cursor=state)
 
     return sensor
+
+
+def _state_of(ledger: Ledger) -> str:
+    """Return a digest that changes with each new model and each new decision."""
+    lengths = [ledger.log(name).chain.length for name in models.pipelines(ledger.store)]
+    return digest_of(models.ids(ledger.store), lengths)

@@ -1,7 +1,7 @@
-"""The source sensor: it reports new versions into the graph, and starts the runs that follow from them.
+"""The source sensor: it reports new versions to the graph, and starts the runs that follow.
 
-Dagster's own conditions forget a change that lands while a run is reading the version before it. This compares
-each source with what the newest model was really made from.
+Dagster's own conditions forget a change that lands while a run is reading the version before it.
+This compares each source with what the newest model was really made from.
 """
 
 import time
@@ -14,15 +14,16 @@ import dagster as dg
 from repro_pipelines.data import sources
 from repro_pipelines.errors import ReproError
 from repro_pipelines.orchestration import private
-from repro_pipelines.orchestration.assets.data import report_source
-from repro_pipelines.orchestration.resources import open_ledger, open_store
+from repro_pipelines.orchestration.assets.sources import report_version
+from repro_pipelines.orchestration.resources import open_ledger
 from repro_pipelines.orchestration.sensors import watching
-from repro_pipelines.orchestration.steps import RETRY_IF_CUT_OFF, key_of, step_of
+from repro_pipelines.orchestration.stages import RETRY_IF_CUT_OFF, asset_key, step_name
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion
+from repro_pipelines.trust.ledger import Ledger
 
 _PRESUMED_DEAD_AFTER_S = 3600
 _UNFINISHED = [
@@ -36,82 +37,96 @@ _UNFINISHED = [
 def source_sensor(
     name: str, pipelines: Sequence[Pipeline], jobs: Sequence[Any]
 ) -> dg.SensorDefinition:
-    watched = watching.watched(pipelines)
+    """Return a sensor that watches the pipelines' sources, and starts their jobs."""
+    watched = watching.watched_sources(pipelines)
+    following = [pipeline for pipeline in pipelines if pipeline.follows_sources]
 
-    def evaluate(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.Answer:
-        versions, problems = watching.versions(name, watched)
-        for seen in versions.values():
-            if (
-                cursor.reported.get(seen.name) != seen.data_version
-                and not watched[seen.name][0].upstream
-            ):
-                report_source(context.instance, seen)
-                cursor.reported[seen.name] = seen.data_version
+    def tick(context: dg.SensorEvaluationContext, cursor: watching.Cursor) -> watching.TickResult:
+        poll = watching.poll(name, watched)
+        for source, version in poll.versions.items():
+            is_new = cursor.reported.get(source) != version.data_version
+            if is_new and not watched[source].source.upstream:
+                report_version(context.instance, version)
+                cursor.reported[source] = version.data_version
 
-        tick, requests = _Tick(context, cursor, versions, Incidents.read(open_ledger(context))), []
-        for pipeline in (pipeline for pipeline in pipelines if pipeline.follows_sources):
+        ledger = open_ledger(context)
+        scheduler = _Scheduler(context.instance, ledger, cursor, poll.versions, _recalled(ledger))
+        requests = []
+        problems = list(poll.problems)
+        for pipeline in following:
             try:
-                requests += tick.retrain(pipeline)
+                if request := scheduler.run_request(pipeline):
+                    requests.append(request)
             except ReproError as error:
                 problems.append(f"{pipeline.name}: {error}")
         for problem in problems:
             context.log.warning(problem)
-        return requests, " ".join(problems) or "Nothing needs to run."
+        return watching.TickResult(requests, " ".join(problems) or "Nothing needs to run.")
 
     description = "Reports each source's version, and retrains the pipelines that follow it."
-    return watching.sensor(name, description, jobs, evaluate)
+    return watching.watching_sensor(name, description, jobs, tick)
+
+
+def _recalled(ledger: Ledger) -> set[str]:
+    """Return the names of the sources that a recall still waits for."""
+    incidents = Incidents.read(ledger)
+    return {
+        affected.source
+        for incident in incidents.all.values()
+        for affected in incidents.waiting(incident)
+    }
 
 
 @dataclass(frozen=True)
-class _Tick:
-    context: dg.SensorEvaluationContext
+class _Scheduler:
+    """Decides, within one tick, which pipelines run."""
+
+    instance: dg.DagsterInstance
+    ledger: Ledger
     cursor: watching.Cursor
     versions: dict[str, SourceVersion]
-    incidents: Incidents
+    recalled_sources: set[str]
 
-    def retrain(self, pipeline: Pipeline) -> list[dg.RunRequest]:
+    def run_request(self, pipeline: Pipeline) -> dg.RunRequest | None:
+        """Return a request if the pipeline's sources have changed and come to rest."""
         names = [source.name for source in pipeline.sources if sources.is_watchable(source)]
         if not self.versions.keys() >= set(names):
-            return []
-        state, is_new = (
-            digest_of([self.versions[n].data_version for n in names]),
-            pipeline.name not in self.cursor.watches,
-        )
-        settled = self.cursor.settled(pipeline.name, state)
-        if not (settled or is_new):
-            return []
-        # A pipeline that has never run starts with the first change that the sensor sees.
-        if (trained_on := self._trained_on(pipeline)) == state or (is_new and trained_on is None):
-            self.cursor.handle(pipeline.name)
-            return []
-        wrong = {
-            t.source
-            for incident in self.incidents.all.values()
-            for t in self.incidents.waiting(incident)
-        }
-        if not settled or wrong.intersection(names) or self._is_busy(pipeline.name):
-            return []
-        return [
-            dg.RunRequest(
-                self.cursor.handle(pipeline.name), job_name=pipeline.name, tags=RETRY_IF_CUT_OFF
-            )
-        ]
-
-    def _trained_on(self, pipeline: Pipeline) -> str | None:
-        store = open_store(self.context)
-        if (candidate := candidates.newest(open_ledger(self.context), pipeline.name)) is None:
             return None
-        snapshot = Snapshot.load(store, Folds.load(store, candidate.folds).snapshot)
-        return digest_of(
-            [seen.data_version for seen in snapshot.sources if seen.name in self.versions]
-        )
+        state = digest_of([self.versions[name].data_version for name in names])
+        is_first_tick = pipeline.name not in self.cursor.watches
+        is_due = self.cursor.observe(pipeline.name, state)
+        if not (is_due or is_first_tick):
+            return None
+
+        # A pipeline that has never run starts with the first change that the sensor sees.
+        trained_on = self._state_of_newest_model(pipeline)
+        if trained_on == state or (is_first_tick and trained_on is None):
+            self.cursor.mark_handled(pipeline.name)
+            return None
+        if not is_due or self.recalled_sources.intersection(names) or self._is_busy(pipeline.name):
+            return None
+        run_key = self.cursor.mark_handled(pipeline.name)
+        return dg.RunRequest(run_key, job_name=pipeline.name, tags=RETRY_IF_CUT_OFF)
+
+    def _state_of_newest_model(self, pipeline: Pipeline) -> str | None:
+        candidate = candidates.newest(self.ledger, pipeline.name)
+        if candidate is None:
+            return None
+        folds = Folds.load(self.ledger.store, candidate.folds)
+        snapshot = Snapshot.load(self.ledger.store, folds.snapshot)
+        watched = [source for source in snapshot.sources if source.name in self.versions]
+        return digest_of([source.data_version for source in watched])
 
     def _is_busy(self, pipeline: str) -> bool:
-        """Whether a run or a recall is on its way to a model. A killed run may stay unfinished for ever."""
-        instance, steps = self.context.instance, {step_of(pipeline, "model"), "recall"}
-        return key_of(pipeline, "model") in private.assets_in_open_backfills(instance) or any(
-            record.dagster_run.job_name == pipeline
-            or steps.intersection(record.dagster_run.step_keys_to_execute or ())
-            for record in instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED))
-            if time.time() - record.create_timestamp.timestamp() < _PRESUMED_DEAD_AFTER_S
-        )
+        """Tell whether a run or a recall is on its way to a model."""
+        if asset_key(pipeline, "model") in private.assets_in_open_backfills(self.instance):
+            return True
+        steps = {step_name(pipeline, "model"), "recall"}
+        for record in self.instance.get_run_records(dg.RunsFilter(statuses=_UNFINISHED)):
+            # A killed run may stay unfinished for ever.
+            if time.time() - record.create_timestamp.timestamp() >= _PRESUMED_DEAD_AFTER_S:
+                continue
+            run = record.dagster_run
+            if run.job_name == pipeline or steps.intersection(run.step_keys_to_execute or ()):
+                return True
+        return False

@@ -1,34 +1,34 @@
 """Records of rows: source versions, table versions, snapshots and folds."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import pydantic
 
 from repro_pipelines.pipeline import GAP
-from repro_pipelines.store.records.base import (
-    Digest,
-    Record,
-    Reference,
-    RelativePath,
-    Value,
-    digest_of,
-    short,
-)
+from repro_pipelines.reprs import short
+from repro_pipelines.store import format_1, layout
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Digest, Format, RelativePath, Value, digest_of
+from repro_pipelines.store.records.references import Erasable, Record, Reference, erasables_in
 
 
 class Upstream(Value, frozen=True):
     """The project's own asset that writes a source, as Dagster last saw it materialize."""
 
     asset: str
-    run: str | None = None
-    code_version: str | None = None
-    data_version: str | None = None
+    run: str | None
+    code_version: str | None
+    data_version: str | None
 
 
 class SourceVersion(Value, frozen=True):
-    """One version of a source. A recreated Delta table reuses version numbers, so its id is kept too."""
+    """One version of a source."""
+
+    always_stored = ("table_id", "files", "options", "upstream")
+    shown = ("name", "location", "version")
 
     name: str
     connector: Literal["delta", "file", "database"]
@@ -39,48 +39,57 @@ class SourceVersion(Value, frozen=True):
     """The version that made these rows. OPTIMIZE and VACUUM make later ones that hold the same."""
     changed_at: datetime
     table_id: str | None = None
+    """Tells a recreated Delta table from the one before it, whose version numbers it uses again."""
     files: dict[str, Digest] | None = None
     options: dict[str, Any] | None = None
     upstream: Upstream | None = None
 
     @property
     def source_id(self) -> str:
+        """Identifies the table or the files, under whatever name a pipeline reads them."""
         return short(digest_of(self.table_id or self.location))
 
     @property
-    def content(self) -> str:
-        """Equal only for equal rows. A database's state is just what its cheap query says."""
-        return self.version if self.connector == "database" else self.data_version
+    def data_version(self) -> str:
+        """The source's data version in Dagster, which stays the same for as long as the rows do."""
+        return f"{self.changed_in[:16]}@{self.source_id}"
 
     @property
-    def data_version(self) -> str:
-        """Equal for as long as the rows are. It is the source's data version in Dagster."""
-        return f"{self.changed_in[:16]}@{self.source_id}"
+    def content(self) -> str:
+        """A text that is equal only for equal rows.
+
+        A database's data version is not, since it is just what the source's cheap query says.
+        """
+        return self.version if self.connector == "database" else self.data_version
 
 
 class Column(Value, frozen=True):
+    """A column's name, and its Polars type as JSON."""
+
     name: str
     type: Any
 
 
 class DataFile(Value, frozen=True):
+    """One Parquet file of a table."""
+
     sha256: Digest
     size: int
     rows: int
-    content: Digest
-    """Digest of the file's rows, in any order. It shows whether the next version can share the file."""
 
     @property
     def name(self) -> str:
-        # VACUUM does not look in a folder whose name starts with an underscore.
-        return f"_data/{self.sha256}.parquet"
+        """The file's path within its table."""
+        return layout.data_file_name(self.sha256)
 
 
 class Table(Record, frozen=True):
     """One version of a Delta table, readable without the Delta log."""
 
     folder = "tables"
+    shown = ("path", "version", "fingerprint")
 
+    format: Format = 2
     path: RelativePath
     version: int
     key: tuple[str, ...]
@@ -88,20 +97,35 @@ class Table(Record, frozen=True):
     fingerprint: Digest
     files: tuple[DataFile, ...]
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, document: dict[str, Any]) -> dict[str, Any]:
+        return format_1.table(document) if document.get("format") == 1 else document
+
+    @property
+    def rows(self) -> int:
+        """How many rows this version has."""
+        return sum(file.rows for file in self.files)
+
     def reference_to(self, file: DataFile) -> Reference:
-        return Reference(f"{self.path}/{file.name}", file.sha256)
+        """Return the reference to one of the table's files."""
+        return Reference(layout.data_file(self.path, file.sha256), file.sha256)
 
     def references(self) -> Iterable[Reference]:
         return map(self.reference_to, self.files)
 
 
 class Query(Value, frozen=True):
+    """A training query: its SQL or its function's source, and the Polars that ran it."""
+
     language: Literal["sql", "python"]
     text: str
     polars: str
 
 
 class SchemaFailure(Value, frozen=True):
+    """One value that failed one check of a pandera schema. It is never part of a record."""
+
     column: str | None
     check: str
     value: str | None
@@ -109,18 +133,44 @@ class SchemaFailure(Value, frozen=True):
 
 
 class Validation(Value, frozen=True):
-    """What the pandera schema said of the rows. `failures` holds the first few of `failure_count`."""
+    """What a pipeline's pandera schema said of a snapshot's rows."""
 
     schema_digest: Digest
     failure_count: int
-    failures: tuple[SchemaFailure, ...]
+    failures: Erasable | None = None
+    """The first few failures, as JSON."""
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, document: dict[str, Any]) -> dict[str, Any]:
+        is_format_1 = isinstance(document.get("failures"), list)
+        return format_1.validation(document) if is_format_1 else document
+
+    @classmethod
+    def of(cls, schema_digest: str, failure_count: int, failures: Sequence[SchemaFailure]) -> Self:
+        """Record how many failures there were, and set the first few aside as an erasable text."""
+        text = json.dumps([failure.as_json() for failure in failures])
+        return cls(
+            schema_digest=schema_digest,
+            failure_count=failure_count,
+            failures=Erasable.of(text) if failures else None,
+        )
+
+    def read_failures(self, store: Store) -> list[SchemaFailure]:
+        """Return the first few failures."""
+        if self.failures is None:
+            return []
+        return [SchemaFailure(**failure) for failure in json.loads(self.failures.read(store))]
 
 
 class Snapshot(Record, frozen=True):
-    """One sighting: this query gave these rows from these source versions."""
+    """The record that a query gave these rows from these source versions."""
 
     folder = "snapshots"
+    always_stored = ("pinned_by",)
+    shown = ("pipeline", "fingerprint", "rows")
 
+    format: Format = 2
     pipeline: str
     sources: tuple[SourceVersion, ...]
     query: Query
@@ -132,21 +182,26 @@ class Snapshot(Record, frozen=True):
     table: Digest | None
     """None for a snapshot pinned by reference, whose rows are had by running its query again."""
     pinned_by: Literal["run", "commit"] | None = None
-    """Set if this earlier snapshot was asked for: by a run, which is then an experiment, or by a pin file."""
+    """Set if these earlier rows were asked for: by a run, which is an experiment, or a pin file."""
 
     @property
     def identity(self) -> str:
-        """Equal for two snapshots that a trainer cannot tell apart."""
-        return digest_of(self.fingerprint, self.key, [column.as_json() for column in self.columns])
+        """A digest that is equal for two snapshots that a trainer cannot tell apart."""
+        columns = [column.as_json() for column in self.columns]
+        return digest_of(self.fingerprint, self.key, columns)
 
     def references(self) -> Iterable[Reference]:
-        return [Table.reference(self.table)] if self.table else []
+        if self.table:
+            yield Table.reference(self.table)
+        for erasable in erasables_in(self):
+            yield from erasable.references()
 
 
 class Folds(Record, frozen=True):
     """The fold of each row of one snapshot. The table also remembers the ids that have left."""
 
     folder = "folds"
+    shown = ("fingerprint", "counts")
 
     snapshot: Digest
     split: dict[str, Any]
@@ -159,13 +214,12 @@ class Folds(Record, frozen=True):
     @pydantic.field_validator("counts")
     @classmethod
     def _in_reading_order(cls, counts: dict[str, int]) -> dict[str, int]:
-        return {
-            fold: counts[fold]
-            for fold in sorted(
-                counts,
-                key=lambda fold: (fold == GAP, fold == "test", fold == "val", len(fold), fold),
-            )
-        }
+        """Put the training folds first, by number, and then val, test and the gap."""
+
+        def position(fold: str) -> tuple[bool, bool, bool, int, str]:
+            return fold == GAP, fold == "test", fold == "val", len(fold), fold
+
+        return {fold: counts[fold] for fold in sorted(counts, key=position)}
 
     def references(self) -> Iterable[Reference]:
         return [Snapshot.reference(self.snapshot), Table.reference(self.table)]

@@ -2,35 +2,36 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
 from repro_pipelines.errors import listed
 from repro_pipelines.pipeline import Compute, Stochastic, Tolerance
+from repro_pipelines.store import layout
 from repro_pipelines.store.objects import sha256
-from repro_pipelines.store.records.base import (
-    Digest,
-    Record,
-    Reference,
-    RelativePath,
-    Value,
-    blob,
-    canonical,
-)
+from repro_pipelines.store.records.base import Digest, Format, RelativePath, Value, canonical
 from repro_pipelines.store.records.data import Column, Folds, Snapshot, SourceVersion
+from repro_pipelines.store.records.references import Record, Reference, blob
 
 IMAGE_BY_DIGEST = r"^[a-z0-9][a-z0-9._-]*(:[0-9]+/)?[a-z0-9._/-]*@sha256:[0-9a-f]{64}$"
 
 
 class TreeFile(Value, frozen=True):
+    """One file of a tree. Its content is a blob."""
+
+    always_stored = ("executable",)
+
     path: RelativePath
     sha256: Digest
     executable: bool = False
 
 
 class Tree(Record, frozen=True):
-    """A set of files: the code export, or one of a pipeline's inputs."""
+    """A set of files: the code export, or one of a pipeline's inputs.
+
+    Its id is part of training keys, so its format must never change.
+    """
 
     folder = "trees"
 
@@ -41,22 +42,27 @@ class Tree(Record, frozen=True):
 
 
 class Input(Value, frozen=True):
+    """A file or folder that a pipeline declares in `inputs`."""
+
     tree: Digest
     entry: RelativePath
     """The file or folder in the tree that the trainer is pointed to."""
 
 
 class Environment(Value, frozen=True):
-    """What to install. `packages` is the digest of a blob that pins each one by hash."""
+    """What to install for a trainer."""
 
     python: str
     platform: str
     packages: Digest
+    """A blob that pins each package by its hash."""
     packages_format: Literal["pylock.toml", "requirements.txt"]
 
 
 class Image(Value, frozen=True):
-    """A signed container image, by digest only."""
+    """A signed container image, known by its digest only."""
+
+    shown = ("reference",)
 
     reference: Annotated[str, pydantic.StringConstraints(pattern=IMAGE_BY_DIGEST)]
     platform: str
@@ -66,17 +72,23 @@ class Image(Value, frozen=True):
 
 
 class Parent(Value, frozen=True):
-    """What a warm start began from. Weights from outside the store have no model."""
+    """The weights that a warm start began from."""
+
+    shown = ("model", "weights")
 
     model: Digest | None
+    """None for weights from outside the store."""
     weights: Digest
     files: dict[RelativePath, Digest]
+    declared_model: Digest | None = None
+    """The id that `model` would have if its declared key were its training key."""
 
     def references(self) -> dict[str, Reference]:
+        """Return each file of the weights, by its path in the trainer's folder."""
+        if self.model is None:
+            return {path: blob(digest) for path, digest in self.files.items()}
         return {
-            path: Reference(f"models/{self.model}/model/{path}", digest)
-            if self.model
-            else blob(digest)
+            path: Reference(layout.bundle_file(self.model, layout.WEIGHTS_PREFIX + path), digest)
             for path, digest in self.files.items()
         }
 
@@ -92,9 +104,56 @@ class Fit(Value, frozen=True):
     """The fold behind each prefix of its metrics."""
 
 
+class ToleranceRecord(Value, frozen=True):
+    """A declared Tolerance, as a spec stores it."""
+
+    metrics: dict[str, float]
+    predictions: float | None
+    differing_rows: float
+
+    @classmethod
+    def of(cls, tolerance: Tolerance) -> Self:
+        """Record a declaration."""
+        return cls.model_validate(tolerance, from_attributes=True)
+
+
+class StochasticRecord(Value, frozen=True):
+    """A declared Stochastic, as a spec stores it."""
+
+    seeds: tuple[int, ...]
+    margins: dict[str, float]
+
+    @classmethod
+    def of(cls, stochastic: Stochastic) -> Self:
+        """Record a declaration."""
+        return cls.model_validate(stochastic, from_attributes=True)
+
+
+class ComputeRecord(Value, frozen=True):
+    """A declared Compute, as a provenance stores it."""
+
+    threads: int
+    workers: int
+    gpu: bool
+    memory_gb: float | None
+    timeout_s: float
+
+    @classmethod
+    def of(cls, compute: Compute) -> Self:
+        """Record a declaration."""
+        return cls.model_validate(compute, from_attributes=True)
+
+    def declared(self) -> Compute:
+        """Return the declaration that was recorded."""
+        return Compute(**dict(self))
+
+
 class TrainingSpec(Record, frozen=True):
     """Everything that decides the weights. Its digest is the training key."""
 
+    shown = ("pipeline", "key", "params", "seed")
+
+    format: Format = 2
     pipeline: str
     code: Digest
     module: str | None
@@ -115,21 +174,47 @@ class TrainingSpec(Record, frozen=True):
     parent: Parent | None
     gpu: bool
     image: Image | None
-    tolerance: Tolerance | None
-    stochastic: Stochastic | None
+    tolerance: ToleranceRecord | None
+    stochastic: StochasticRecord | None
+    worker: Digest | None = None
+    """A blob of the script that seeds and calls a trainer module. Format 1 does not name its own."""
 
     @property
     def key(self) -> str:
+        """The training key. A key that has a model reuses it."""
         return sha256(canonical(self.as_json()))
 
+    @property
+    def declared_key(self) -> str:
+        """The digest of the spec without what an upgrade of this package changes in it.
+
+        A FAIL attaches to this key, so no upgrade lets one go. In format 1 it is the training key.
+        """
+        parent = self.parent
+        if parent and parent.declared_model:
+            parent = parent.model_copy(
+                update={"model": parent.declared_model, "declared_model": None}
+            )
+        return self.model_copy(update={"format": 1, "worker": None, "parent": parent}).key
+
     def references(self) -> Iterable[Reference]:
-        trees = [self.code, *(item.tree for item in self.inputs.values())]
-        blobs = [self.environment.packages, *([self.image.evidence] if self.image else [])]
-        weights = self.parent.references().values() if self.parent else ()
-        return [*map(Tree.reference, trees), *map(blob, blobs), *weights]
+        yield Tree.reference(self.code)
+        for item in self.inputs.values():
+            yield Tree.reference(item.tree)
+        yield blob(self.environment.packages)
+        if self.worker:
+            yield blob(self.worker)
+        if self.image:
+            yield blob(self.image.evidence)
+        if self.parent:
+            yield from self.parent.references().values()
 
 
 class Hardware(Value, frozen=True):
+    """A machine, as a training observed it."""
+
+    shown = ("platform", "cpu", "cpu_count", "gpus")
+
     platform: str
     cpu: str
     cpu_features: tuple[str, ...]
@@ -140,12 +225,17 @@ class Hardware(Value, frozen=True):
 
 
 class Container(Value, frozen=True):
+    """A container that ran one call of a trainer."""
+
     id: str
     exit_status: int
 
 
 class Runtime(Value, frozen=True):
     """Where a training ran, as observed by whoever ran it."""
+
+    always_stored = ("containers",)
+    shown = ("runner", "confinement", "python", "hardware")
 
     runner: Literal["local", "docker"]
     confinement: Literal[
@@ -157,28 +247,29 @@ class Runtime(Value, frozen=True):
     hardware: Hardware
 
 
-def runtime_differences(then: Runtime, now: Runtime, *, gpu: bool) -> list[str]:
-    """What could make the same training give other numbers."""
+def runtime_differences(old: Runtime, new: Runtime, *, gpu: bool) -> list[str]:
+    """Describe what could make the same training give other numbers in two runtimes."""
     pairs: dict[str, tuple[object, object]] = {
-        "platform": (then.hardware.platform, now.hardware.platform),
-        "CPU": (then.hardware.cpu, now.hardware.cpu),
-        "CPU count": (then.hardware.cpu_count, now.hardware.cpu_count),
-        "Python": (then.python, now.python),
-        **{
-            name: (then.installed.get(name), now.installed.get(name))
-            for name in then.installed | now.installed
-        },
+        "platform": (old.hardware.platform, new.hardware.platform),
+        "CPU": (old.hardware.cpu, new.hardware.cpu),
+        "CPU count": (old.hardware.cpu_count, new.hardware.cpu_count),
+        "Python": (old.python, new.python),
     }
+    for package in old.installed | new.installed:
+        pairs[package] = (old.installed.get(package), new.installed.get(package))
     if gpu:
-        pairs["GPU"] = (listed(then.hardware.gpus), listed(now.hardware.gpus))
-        pairs["GPU driver"] = (then.hardware.gpu_driver, now.hardware.gpu_driver)
-    found = [
-        f"{name} ({old or 'absent'}, now {new or 'absent'})"
-        for name, (old, new) in pairs.items()
-        if old != new
+        pairs["GPU"] = (listed(old.hardware.gpus), listed(new.hardware.gpus))
+        pairs["GPU driver"] = (old.hardware.gpu_driver, new.hardware.gpu_driver)
+
+    differences = [
+        f"{name} ({before or 'absent'}, now {after or 'absent'})"
+        for name, (before, after) in pairs.items()
+        if before != after
     ]
-    features = sorted(set(then.hardware.cpu_features) ^ set(now.hardware.cpu_features))
-    return [*found, *([f"CPU features ({listed(features)})"] if features else [])]
+    features = sorted(set(old.hardware.cpu_features) ^ set(new.hardware.cpu_features))
+    if features:
+        differences.append(f"CPU features ({listed(features)})")
+    return differences
 
 
 class Run(Value, frozen=True):
@@ -188,14 +279,20 @@ class Run(Value, frozen=True):
     began: datetime
 
 
-class Provenance(Record, frozen=True):
-    """`_provenance.json`: how a model came to be, readable with no store."""
+class Provenance(Record, frozen=True, extra="ignore"):
+    """How a model came to be: a bundle's `_provenance.json`, which is readable with no store.
 
+    It only describes, so a field that a later release adds to it can safely be passed over.
+    """
+
+    shown = ("model", "commit", "snapshot", "metrics")
+
+    format: Format = 2
     model: Digest
     weights: Digest
     fit_mode: str
     metrics: dict[str, float]
-    """Those of the shipped weights have plain names. Those of other fits start with the fit's name and a colon."""
+    """The shipped weights' have plain names. Another fit's start with its name and a colon."""
     samples: tuple[dict[str, float], ...]
     """For a stochastic pipeline, the metrics of each registered seed."""
     training_key: Digest
@@ -203,7 +300,7 @@ class Provenance(Record, frozen=True):
     commit: str
     lock: Digest
     declaration: str
-    compute: Compute
+    compute: ComputeRecord
     runtime: Runtime
     run: Run
     started: datetime
@@ -226,6 +323,7 @@ class Scoring(Record, frozen=True):
     """Which model made a table of scores, and from which rows."""
 
     folder = "scorings"
+    shown = ("model", "rows", "table", "at")
 
     model: Digest
     pipeline: str

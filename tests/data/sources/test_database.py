@@ -2,6 +2,7 @@ import sqlite3
 import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -25,7 +26,7 @@ def db(postgres, monkeypatch):
 
 def read(*queries):
     found = database.read(
-        [DatabaseSource(f"s{n}", sql, "WAREHOUSE_URL") for n, sql in enumerate(queries)]
+        [DatabaseSource(f"s{n}", sql, "WAREHOUSE_URL") for n, sql in enumerate(queries)], Path.cwd()
     )
     return [rows for _, rows in found.values()]
 

@@ -1,0 +1,28 @@
+"""Fingerprinting a table or a file by its path, with no pipeline and no store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from repro_pipelines.data import query, sources
+from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.pipeline import PathLike, nearest_project
+from repro_pipelines.project import location_of
+
+
+@dataclass(frozen=True)
+class PathFingerprint:
+    """The fingerprint of the rows at a path, and how many there are."""
+
+    fingerprint: str
+    rows: int
+
+
+def fingerprint_path(path: PathLike, csv: Mapping[str, Any]) -> PathFingerprint:
+    """Stream a Delta table, or a Parquet or CSV file, through the fingerprint."""
+    source = sources.at_path(location_of(path), csv, nearest_project(Path.cwd()))
+    result = query.Result.of(lambda input: input, source)
+    whole = Fingerprint(result.schema)
+    whole.add_all(result.batches())
+    return PathFingerprint(whole.result(), whole.rows)

@@ -1,0 +1,93 @@
+"""NAME/snapshot: the training query's rows."""
+
+import dagster as dg
+from pydantic import Field
+
+from repro_pipelines.data import query, snapshots, validation
+from repro_pipelines.orchestration import metadata
+from repro_pipelines.orchestration.assets.sources import report_version, source_key, upstreams_of
+from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
+from repro_pipelines.orchestration.context import StageContext
+from repro_pipelines.orchestration.stages import RECORD, input_version_tag
+from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.data import Snapshot
+
+_SCHEMA_CHECK = Check("schema", "Every row meets the pandera schema.", blocking=True)
+
+
+class SnapshotConfig(dg.Config):
+    snapshot: str | None = Field(
+        default=None,
+        description=(
+            "Use this earlier snapshot (the start of its fingerprint). The run is an experiment."
+        ),
+    )
+
+
+def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
+    """Return a pipeline's snapshot asset."""
+    has_schema = pipeline.schema is not None
+
+    def body(step: StageContext, config: SnapshotConfig) -> Results:
+        store = step.store
+        previous = snapshots.newest(store, pipeline.name)
+        if config.snapshot is None:
+            id = snapshots.take(store, pipeline, upstreams_of(step.context.instance, pipeline))
+        else:
+            earlier = snapshots.find(store, config.snapshot, pipeline.name)
+            id = snapshots.pinned(store, earlier, "run")
+        snapshot = Snapshot.load(store, id)
+        yield dg.MaterializeResult(
+            metadata={
+                RECORD: id,
+                **metadata.of_snapshot(store, snapshot),
+                **metadata.of_changes(store, previous, snapshot),
+            },
+            data_version=dg.DataVersion(snapshot.fingerprint),
+            tags=_report_sources(step.context.instance, snapshot),
+            check_results=[_schema_result(store, snapshot)] if has_schema else [],
+        )
+        validation.require_passed(store, snapshot)
+
+    return stage_asset(
+        pipeline.name,
+        "snapshot",
+        body,
+        description=(
+            "The training query's rows, fingerprinted and kept as a version of a Delta table."
+        ),
+        kinds={"polars", "deltalake"},
+        code_version=digest_of(query.describe(pipeline).text, pipeline.key_columns),
+        declared_in=pipeline.declared_in,
+        config=SnapshotConfig,
+        checks=[_SCHEMA_CHECK] if has_schema else [],
+        deps={source_key(source) for source in pipeline.sources},
+        condition=pipeline.automation_condition,
+    )
+
+
+def _report_sources(instance: dg.DagsterInstance, snapshot: Snapshot) -> dict[str, str]:
+    """Tell the graph of the versions that were just read, and return the tags that name them."""
+    tags: dict[str, str] = {}
+    for source in snapshot.sources:
+        if source.upstream:
+            continue
+        tags |= input_version_tag(dg.AssetKey(source.name), source.data_version)
+        if not snapshot.pinned_by:
+            report_version(instance, source)
+    return tags
+
+
+def _schema_result(store: Store, snapshot: Snapshot) -> dg.AssetCheckResult:
+    if snapshot.validation is None:
+        return dg.AssetCheckResult(
+            passed=False,
+            severity=dg.AssetCheckSeverity.WARN,
+            description="This pinned snapshot was taken before the pipeline had a schema.",
+        )
+    return dg.AssetCheckResult(
+        passed=snapshot.validation.failure_count == 0,
+        metadata=metadata.of_validation(store, snapshot.validation),
+    )

@@ -1,0 +1,38 @@
+"""The job that scores a table with any stored model."""
+
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from repro_pipelines.data import sources
+from repro_pipelines.inference.scorings import predict
+from repro_pipelines.orchestration import metadata
+from repro_pipelines.orchestration.context import StepContext
+from repro_pipelines.orchestration.jobs.one_step import OneStepJob
+from repro_pipelines.registry import models
+from repro_pipelines.store.records.model import Scoring
+
+
+class PredictConfig(dg.Config):
+    model: str
+    input: str = Field(description="A Delta table, or a Parquet or CSV file.")
+    csv: dict[str, Any] = Field(default={}, description="What a source would declare in Csv(...).")
+    out: str = Field(description="The Delta table to write.")
+
+
+def _predict(step: StepContext, config: PredictConfig) -> Scoring:
+    model = models.resolve(step.ledger, config.model)
+    source = sources.at_path(config.input, config.csv, step.store.project)
+    rows = source.rows()
+    source.confirm()
+    return predict(step.ledger, step.runner, model, rows, source.versions, config.out, step.run_id)
+
+
+PREDICT = OneStepJob(
+    "predict",
+    "Scores a table with a model, and records which.",
+    PredictConfig,
+    _predict,
+    metadata.of_scoring,
+)

@@ -1,0 +1,332 @@
+"""Signed statements about models: candidates, and the entries of the logs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal, Self, TypedDict
+
+import pydantic
+
+from repro_pipelines.pipeline import Gate
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import Digest, Value, now
+from repro_pipelines.store.records.data import SourceVersion
+from repro_pipelines.store.records.model import Run, Runtime
+from repro_pipelines.store.records.references import Erasable, Reference, blob, erasables_in
+
+
+def sortable(moment: datetime) -> str:
+    """Write a time so that texts sort as their times do."""
+    return f"{moment:%Y%m%dT%H%M%S%f}"
+
+
+class Candidate(Value, frozen=True):
+    """The builder's word that a run arrived at this model, by training or by reuse."""
+
+    pipeline: str
+    model: Digest
+    folds: Digest
+    run: Run
+    experiment: bool
+
+    @property
+    def name(self) -> str:
+        """The name that it is stored under. Names sort by when their runs began."""
+        return f"{sortable(self.run.began)}_{self.model}_{self.run.id}"
+
+    @staticmethod
+    def model_in(name: str) -> str:
+        """Return the model that a candidate's name holds."""
+        return name.partition("_")[2][:64]
+
+
+class Authorship(TypedDict):
+    """The fields that every log entry has."""
+
+    by: str
+    run: str
+    at: datetime
+    reason: str
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who is acting, and in which Dagster run."""
+
+    name: str
+    run: str
+
+    def says(self, reason: str) -> Authorship:
+        """Return the fields of a log entry that this actor makes now."""
+        return {"by": self.name, "run": self.run, "at": now(), "reason": reason}
+
+
+class LogEntry(Value, frozen=True):
+    """What every entry of a log says: who, when and why."""
+
+    shown: ClassVar[tuple[str, ...]] = ("at", "by", "reason")
+
+    by: str
+    run: str
+    at: datetime
+    reason: str
+
+    @property
+    def only_forbids(self) -> bool:
+        """Whether it can let no model through, and so stays in force when its key is revoked."""
+        return False
+
+    def references(self) -> Iterator[Reference]:
+        """Yield every stored object that this entry needs."""
+        for erasable in erasables_in(self):
+            yield from erasable.references()
+
+
+class _Prohibition(LogEntry, frozen=True):
+    @property
+    def only_forbids(self) -> bool:
+        return True
+
+
+# The entries of a pipeline's log
+
+
+class Policy(Value, frozen=True, allow_inf_nan=False):
+    """What the verifier accepts. No pipeline can loosen it."""
+
+    always_stored = (
+        "max_metric_tolerance",
+        "max_prediction_tolerance",
+        "max_differing_rows",
+        "max_stochastic_margin",
+        "require_identical",
+        "require_image",
+        "require_separate",
+        "require_same_hardware",
+        "allow_unconfined",
+    )
+
+    max_metric_tolerance: pydantic.NonNegativeFloat = 0
+    max_prediction_tolerance: pydantic.NonNegativeFloat = 0
+    max_differing_rows: pydantic.NonNegativeFloat = 0
+    max_stochastic_margin: pydantic.NonNegativeFloat = 0
+    require_identical: bool = False
+    require_image: bool = False
+    require_separate: bool = False
+    require_same_hardware: bool = False
+    allow_unconfined: bool = False
+
+
+class Compared(Value, frozen=True):
+    """One row of a replay's comparison table."""
+
+    what: str
+    recorded: str
+    replayed: str
+    same: bool
+
+    @property
+    def result(self) -> str:
+        """The outcome, as a table shows it."""
+        return "same" if self.same else "DIFFERS"
+
+
+Match = Literal["identical", "equivalent", "within tolerance", "statistically equivalent"]
+Outcome = Literal["PASS", "FAIL", "ERROR"]
+
+
+class Verdict(LogEntry, frozen=True):
+    """What the verifier found when it trained a model again."""
+
+    shown = ("model", "verdict", "match", "at", "reason")
+
+    kind: Literal["verdict"] = "verdict"
+    model: Digest
+    manifest: Digest | None
+    training_key: Digest | None
+    verdict: Outcome
+    match: Match | None
+    comparison: tuple[Compared, ...]
+    runtime: Runtime | None
+    policy: Policy
+    self_verified: bool
+    declared_key: Digest | None = None
+    """The spec's declared key. Format 1 has none, as it was the training key there."""
+    error: Erasable | None = None
+    """What stopped the replay. A trainer's own error may quote a row."""
+
+    @property
+    def attached_to(self) -> str | None:
+        """The declared key of the spec that was replayed, if its bundle opened."""
+        return self.declared_key or self.training_key
+
+    @property
+    def only_forbids(self) -> bool:
+        return self.verdict == "FAIL"
+
+    def explained(self, store: Store) -> Self:
+        """Return a copy to show to people, whose reason is the error that stopped the replay."""
+        if self.error is None:
+            return self
+        return self.model_copy(update={"reason": self.error.read(store)})
+
+
+class Comparison(LogEntry, frozen=True):
+    """A model and production, scored by the model's `evaluate` on rows that neither trained on."""
+
+    shown = ("model", "production", "rows", "at")
+
+    kind: Literal["comparison"] = "comparison"
+    model: Digest
+    production: Digest
+    rows: int
+    fingerprint: Digest
+    metrics: dict[str, float]
+    production_metrics: dict[str, float]
+
+
+class GateRecord(Value, frozen=True):
+    """A declared Gate, as a promotion stores it."""
+
+    at_least: dict[str, float]
+    at_most: dict[str, float]
+    max_drop: dict[str, float]
+    max_rise: dict[str, float]
+    approval: bool
+
+    @classmethod
+    def of(cls, gate: Gate) -> Self:
+        """Record a declaration."""
+        return cls.model_validate(gate, from_attributes=True)
+
+
+class Promotion(LogEntry, frozen=True):
+    """A model went into production, through the gate or by a rollback."""
+
+    shown = ("kind", "model", "at", "by", "reason")
+
+    kind: Literal["promotion", "rollback"]
+    model: Digest
+    manifest: Digest
+    replaces: Digest | None
+    candidate: str | None
+    """The candidate that was promoted automatically. It is None when a person decided."""
+    gate: GateRecord | None
+
+
+class Recall(_Prohibition, frozen=True):
+    """These models were made from a source that was wrong."""
+
+    shown = ("models", "at", "by", "reason")
+
+    kind: Literal["recall"] = "recall"
+    incident: Digest
+    models: tuple[Digest, ...]
+
+
+class Reinstatement(LogEntry, frozen=True):
+    """The corrected source gave a recalled model's very rows, so the fault never reached it."""
+
+    shown = ("model", "at", "by")
+
+    kind: Literal["reinstatement"] = "reinstatement"
+    model: Digest
+
+
+class Removal(_Prohibition, frozen=True):
+    """`gc` removed a model's files."""
+
+    shown = ("model", "at", "by")
+
+    kind: Literal["removal"] = "removal"
+    model: Digest
+
+
+# The entries of the shared log
+
+
+class PolicyChange(LogEntry, frozen=True):
+    """The verifier's policy from here on."""
+
+    kind: Literal["policy"] = "policy"
+    policy: Policy
+
+
+class Collection(_Prohibition, frozen=True):
+    """`gc` freed files of these table versions, so an audit does not miss them."""
+
+    kind: Literal["collection"] = "collection"
+    tables: tuple[Digest, ...]
+
+
+class Scope(Value, frozen=True):
+    """When a source was wrong. Bounds are inclusive, and all that are given must hold."""
+
+    always_stored = ("from_version", "to_version", "since", "until")
+
+    from_version: int | None = None
+    to_version: int | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+class AffectedSource(Value, frozen=True):
+    """What an incident means for one source."""
+
+    source: str
+    direct: bool
+    """False for a source that is made from the faulty one, further down Dagster's graph."""
+    data_versions: tuple[str, ...]
+    """Those that pipelines have read and that are wrong."""
+    still_wrong: SourceVersion | None
+    """The source's version when the incident was recorded, unless that was right again."""
+    columns: tuple[str, ...] = ()
+    wrong_rows: Digest | None = None
+    """A blob of the digests of the rows that `where` found in that version, over `columns`."""
+
+
+class Incident(_Prohibition, frozen=True):
+    """A source was wrong."""
+
+    shown = ("id", "source", "at", "by", "reason")
+
+    kind: Literal["incident"] = "incident"
+    id: Digest
+    source: str
+    scope: Scope
+    where: Erasable | None = None
+    """A SQL condition that picks out the wrong rows."""
+    affected_sources: tuple[AffectedSource, ...]
+
+    def read_where(self, store: Store) -> str | None:
+        """Return the condition's SQL."""
+        return self.where.read(store) if self.where else None
+
+    def references(self) -> Iterator[Reference]:
+        yield from super().references()
+        for source in self.affected_sources:
+            if source.wrong_rows:
+                yield blob(source.wrong_rows)
+
+
+class Correction(LogEntry, frozen=True):
+    """One of an incident's sources is right again at this version."""
+
+    kind: Literal["correction"] = "correction"
+    incident: Digest
+    version: SourceVersion
+
+
+Entry = Annotated[
+    Verdict
+    | Comparison
+    | Promotion
+    | Recall
+    | Reinstatement
+    | Removal
+    | Incident
+    | Correction
+    | PolicyChange
+    | Collection,
+    pydantic.Field(discriminator="kind"),
+]
