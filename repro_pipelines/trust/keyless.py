@@ -1,4 +1,7 @@
-"""Signing with a Sigstore certificate in place of a key. Imported only for a role that has an identity file."""
+"""Signing with a Sigstore certificate in place of a key.
+
+This module is imported only for a role that has an identity file.
+"""
 
 import os
 from pathlib import Path
@@ -14,24 +17,14 @@ from repro_pipelines.trust.keys import Identity
 
 
 def sign(folder: Path, signer: Identity, payload: bytes) -> bytes:
-    """Contacts Sigstore, and enters the statement in its transparency log."""
-    raw = os.environ.get("SIGSTORE_IDENTITY_TOKEN")
+    """Sign an in-toto statement as `signer`, and return the bundle.
+
+    This contacts Sigstore, and enters the statement in its transparency log.
+    """
     try:
-        if not (raw := raw or (oidc.detect_credential() if signer.ambient else None)):
-            raise SetupError(
-                f"Signing as {signer.identity} needs an OIDC token in SIGSTORE_IDENTITY_TOKEN."
-            )
-        token = oidc.IdentityToken(raw)
-        if token.federated_issuer != signer.issuer:
-            raise SetupError(
-                f"The token is from {token.federated_issuer}, and {signer.issuer} is pinned."
-            )
-        own = signer.trust_config and ClientTrustConfig.from_json(
-            (folder / signer.trust_config).read_text()
-        )
-        with SigningContext.from_trust_config(own or ClientTrustConfig.production()).signer(
-            token
-        ) as session:
+        token = _identity_token(signer)
+        context = SigningContext.from_trust_config(_trust_config(folder, signer))
+        with context.signer(token) as session:
             bundle = session.sign_dsse(dsse.Statement(payload)).to_json().encode()
     except (SigstoreError, OSError) as error:
         raise SetupError(f"Cannot sign as {signer.identity}: {summary(error)}") from error
@@ -40,9 +33,10 @@ def sign(folder: Path, signer: Identity, payload: bytes) -> bytes:
 
 
 def verify(folder: Path, signer: Identity, bundle: bytes, path: str) -> tuple[str, bytes]:
-    """The payload's type and the payload. This uses no network."""
+    """Return the bundle's payload type and payload, if `signer` signed it. This uses no network."""
     if signer.trusted_root:
-        verifier = Verifier(trusted_root=TrustedRoot.from_file(str(folder / signer.trusted_root)))
+        trusted_root = TrustedRoot.from_file(str(folder / signer.trusted_root))
+        verifier = Verifier(trusted_root=trusted_root)
     else:
         verifier = Verifier.production(offline=True)
     try:
@@ -52,3 +46,27 @@ def verify(folder: Path, signer: Identity, bundle: bytes, path: str) -> tuple[st
         raise IntegrityError(
             f"{path} is not signed by {signer.identity}: {summary(error)}"
         ) from error
+
+
+def _identity_token(signer: Identity) -> oidc.IdentityToken:
+    """Return an OIDC token from the pinned issuer. The platform is asked only if `ambient`."""
+    raw_token = os.environ.get("SIGSTORE_IDENTITY_TOKEN")
+    if not raw_token and signer.ambient:
+        raw_token = oidc.detect_credential()
+    if not raw_token:
+        raise SetupError(
+            f"Signing as {signer.identity} needs an OIDC token in SIGSTORE_IDENTITY_TOKEN."
+        )
+    token = oidc.IdentityToken(raw_token)
+    if token.federated_issuer != signer.issuer:
+        raise SetupError(
+            f"The token is from {token.federated_issuer}, and {signer.issuer} is pinned."
+        )
+    return token
+
+
+def _trust_config(folder: Path, signer: Identity) -> ClientTrustConfig:
+    """Return the configuration of the signer's private Sigstore, or else of the public one."""
+    if signer.trust_config:
+        return ClientTrustConfig.from_json((folder / signer.trust_config).read_text())
+    return ClientTrustConfig.production()

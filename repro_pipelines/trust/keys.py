@@ -10,38 +10,57 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
-from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_pem_private_key,
+    load_pem_public_key,
+)
 
 from repro_pipelines.errors import IntegrityError, NotFoundError, SetupError, listed
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Value
+from repro_pipelines.store.records.base import Value, short
 
 Role = Literal["builder", "verifier"]
 ROLES: tuple[Role, ...] = ("builder", "verifier")
 
+KeyState = Literal["current", "retired", "revoked"]
+
+# Revoked keys come first, so a copy left elsewhere cannot bring one back.
+_PUBLIC_KEY_PATTERNS: dict[KeyState, str] = {
+    "revoked": "revoked/{role}-*.pub",
+    "current": "{role}.pub",
+    "retired": "retired/{role}-*.pub",
+}
+
 
 @dataclass(frozen=True)
 class PublicKey:
+    """A public key in the keys' folder, with the role and the state that its place gives it."""
+
     role: Role
-    state: Literal["current", "retired", "revoked"]
+    state: KeyState
     key: ec.EllipticCurvePublicKey
     file: Path
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(
-            self.key.public_bytes(pem.Encoding.DER, pem.PublicFormat.SubjectPublicKeyInfo)
-        ).digest()
+        """The SHA-256 of the key's DER encoding."""
+        encoded = self.key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        return hashlib.sha256(encoded).digest()
 
     @cached_property
     def hint(self) -> str:
-        """How a signature names it."""
+        """The name that a signature gives the key."""
         return b64encode(self.digest).decode()
 
     @property
     def id(self) -> str:
-        return self.digest.hex()[:12]
+        """The name that people see and type."""
+        return short(self.digest.hex())
 
 
 class Identity(Value, frozen=True):
@@ -52,142 +71,182 @@ class Identity(Value, frozen=True):
     trusted_root: str | None = None
     """A file beside this one. By default, the root that sigstore-python has for public Sigstore."""
     ambient: bool = False
-    """Ask the platform, such as GitHub Actions, for a token. That may probe cloud metadata services."""
+    """Ask the platform, such as GitHub Actions, for a token. That may probe cloud metadata."""
     trust_config: str | None = None
-    """For signing against a private Sigstore."""
+    """A file beside this one, for signing against a private Sigstore."""
 
 
 class Keys:
-    """A folder with ROLE.pub for each trusted role, ROLE.key for each that is played here, retired/ and revoked/."""
+    """A folder of keys.
+
+    It has ROLE.pub for each role that is trusted, ROLE.key for each that is played here, and
+    earlier public keys in retired/ and revoked/. A role that signs keyless has ROLE.identity.json.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
     def apart_from(cls, store: Store, folder: Path) -> Self:
-        """Whoever can write to the store must not be able to replace the keys that check it."""
+        """Return the keys in `folder`, unless that is inside the store.
+
+        Whoever can write to the store must not be able to replace the keys that check it.
+        """
         if store.contains(folder):
             raise SetupError(
                 f"The keys at {folder} are inside the store. Move them, and set REPRO_KEYS."
             )
         return cls(folder)
 
-    def holds(self, role: Role) -> bool:
-        """Whether this process could sign as the role. A workload's identity is there for all its processes."""
-        if identity := self.identity(role):
-            return identity == self.identity("verifier" if role == "builder" else "builder")
-        return os.access(self.folder / f"{role}.key", os.R_OK)
+    @cached_property
+    def public(self) -> list[PublicKey]:
+        """Every public key in the folder, revoked ones first. It is kept until `reread`."""
+        keys = []
+        for state, pattern in _PUBLIC_KEY_PATTERNS.items():
+            for role in ROLES:
+                for file in sorted(self.folder.glob(pattern.format(role=role))):
+                    keys.append(PublicKey(role, state, _read_public_key(file), file))
+        return keys
+
+    def reread(self) -> None:
+        """Forget the public keys, so that they are read from the folder when next needed."""
+        vars(self).pop("public", None)
 
     def identity(self, role: Role) -> Identity | None:
+        """Return the role's keyless identity, or None if it signs with a key."""
         file = self.folder / f"{role}.identity.json"
+        if not file.exists():
+            return None
         try:
-            return Identity.parse(file.read_bytes(), str(file)) if file.exists() else None
+            return Identity.parse(file.read_bytes(), str(file))
         except IntegrityError as error:
             raise SetupError(str(error)) from None
 
-    @cached_property
-    def public(self) -> list[PublicKey]:
-        """Revoked keys come first, so a copy left elsewhere cannot bring one back."""
-        places: tuple[tuple[Literal["current", "retired", "revoked"], str], ...] = (
-            ("revoked", "revoked/{}-*.pub"),
-            ("current", "{}.pub"),
-            ("retired", "retired/{}-*.pub"),
-        )
-        return [
-            PublicKey(role, state, _read_public(file), file)
-            for state, pattern in places
-            for role in ROLES
-            for file in sorted(self.folder.glob(pattern.format(role)))
-        ]
+    def holds(self, role: Role) -> bool:
+        """Return whether this process could sign as the role.
+
+        A workload's identity is there for all its processes, so one that both roles have is held.
+        """
+        if identity := self.identity(role):
+            other_role: Role = "verifier" if role == "builder" else "builder"
+            return identity == self.identity(other_role)
+        return os.access(self._private_file(role), os.R_OK)
 
     def roles_share_a_signer(self) -> bool:
-        builder, verifier = (
-            {key.id for key in self.public if key.role == role and key.state != "revoked"}
-            for role in ROLES
-        )
-        identities = [
-            (found.identity, found.issuer) for role in ROLES if (found := self.identity(role))
-        ]
-        return bool(builder & verifier) or len(set(identities)) < len(identities)
+        """Return whether one key or one identity can sign as both the builder and the verifier."""
+        shared_keys = self._unrevoked_ids("builder") & self._unrevoked_ids("verifier")
+        builder = self.identity("builder")
+        verifier = self.identity("verifier")
+        if shared_keys:
+            return True
+        if builder is None or verifier is None:
+            return False
+        return builder.identity == verifier.identity and builder.issuer == verifier.issuer
 
     def require_signer(self, role: Role) -> None:
-        """A key that cannot sign should not cost a training first."""
+        """Refuse now if the role's key cannot sign, so that it does not cost a training first."""
         if not self.identity(role):
             self.private(role)
 
     def private(self, role: Role) -> ec.EllipticCurvePrivateKey:
-        """The key to sign with, made on first use. A role whose public key is here already has one."""
-        file, public_file = self.folder / f"{role}.key", self.folder / f"{role}.pub"
+        """Return the key that the role signs with, generating it on first use.
+
+        A role whose public key is here already has a key, perhaps elsewhere, and gets no new one.
+        """
+        private_file = self._private_file(role)
+        public_file = self._public_file(role)
         try:
-            if not public_file.exists() and not file.exists():
-                made = ec.generate_private_key(ec.SECP256R1())
-                self._create(".gitignore", b"*\n")
-                self._create(
-                    file.name,
-                    made.private_bytes(
-                        pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()
-                    ),
-                )
-            key = pem.load_pem_private_key(file.read_bytes(), password=None)
+            if not public_file.exists() and not private_file.exists():
+                self._create(self.folder / ".gitignore", b"*\n")
+                self._create(private_file, _generate_private_key())
+            key = load_pem_private_key(private_file.read_bytes(), password=None)
+            public_key = key.public_key()
             if not public_file.exists():
-                public = key.public_key().public_bytes(
-                    pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo
-                )
-                self._create(public_file.name, public)
+                pem = public_key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+                self._create(public_file, pem)
         except (OSError, TypeError, ValueError) as error:
-            raise SetupError(f"Cannot sign as the {role} with {file}: {error}") from error
-        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.public_key() != _read_public(
-            public_file
+            raise SetupError(f"Cannot sign as the {role} with {private_file}: {error}") from error
+
+        if not (
+            isinstance(key, ec.EllipticCurvePrivateKey)
+            and public_key == _read_public_key(public_file)
         ):
             raise SetupError(
-                f"{file} must be the ECDSA P-256 private key that matches {public_file.name}."
+                f"{private_file} must be the ECDSA P-256 private key that matches "
+                f"{public_file.name}."
             )
         self.reread()
-        if any(known.state == "revoked" and known.key == key.public_key() for known in self.public):
-            raise SetupError(f"{file} is revoked. Replace it with `repro keys rotate {role}`.")
+        if any(known.state == "revoked" and known.key == public_key for known in self.public):
+            raise SetupError(
+                f"{private_file} is revoked. Replace it with `repro keys rotate {role}`."
+            )
         return key
 
-    def reread(self) -> None:
-        vars(self).pop("public", None)
-
     def trust(self, name: str, public_key: bytes) -> None:
-        self._create(name, public_key)
+        """Keep another public key in the folder, unless one of this name is there."""
+        self._create(self.folder / name, public_key)
 
     def rotate(self, role: Role) -> None:
-        """What the old key signed still verifies. It signs nothing more, as its private half is deleted."""
-        for key in (key for key in self.public if (key.role, key.state) == (role, "current")):
-            self._create(f"retired/{role}-{key.id}.pub", key.file.read_bytes())
-        for suffix in ("key", "pub"):
-            (self.folder / f"{role}.{suffix}").unlink(missing_ok=True)
+        """Retire the role's key, and generate a new one.
+
+        What the old key signed still verifies. It signs no more, as its private half is deleted.
+        """
+        for key in self.public:
+            if key.role == role and key.state == "current":
+                self._create(self._archived_file(key, "retired"), key.file.read_bytes())
+        self._private_file(role).unlink(missing_ok=True)
+        self._public_file(role).unlink(missing_ok=True)
         self.private(role)
 
     def revoke(self, id: str) -> None:
-        """Nothing that the key signed verifies any more."""
-        if not (found := [key for key in self.public if key.id == id]):
+        """Revoke the key with this id, so that nothing it signed verifies any more.
+
+        A current key that this process holds is replaced with a new one.
+        """
+        matches = [key for key in self.public if key.id == id]
+        if not matches:
             raise NotFoundError(
                 f"There is no key {id!r}. There are: {listed(key.id for key in self.public)}."
             )
-        for key in found:
-            self._create(f"revoked/{key.role}-{key.id}.pub", key.file.read_bytes())
+        for key in matches:
+            self._create(self._archived_file(key, "revoked"), key.file.read_bytes())
             if key.state == "current" and self.holds(key.role):
                 self.rotate(key.role)
-            (self.folder / f"retired/{key.role}-{key.id}.pub").unlink(missing_ok=True)
+            self._archived_file(key, "retired").unlink(missing_ok=True)
         self.reread()
 
-    def _create(self, name: str, content: bytes) -> None:
+    def _unrevoked_ids(self, role: Role) -> set[str]:
+        return {key.id for key in self.public if key.role == role and key.state != "revoked"}
+
+    def _private_file(self, role: Role) -> Path:
+        return self.folder / f"{role}.key"
+
+    def _public_file(self, role: Role) -> Path:
+        return self.folder / f"{role}.pub"
+
+    def _archived_file(self, key: PublicKey, state: Literal["retired", "revoked"]) -> Path:
+        return self.folder / state / f"{key.role}-{key.id}.pub"
+
+    def _create(self, file: Path, content: bytes) -> None:
         """Write a file that only this user can read, unless another process was first."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.folder / name).parent.mkdir(exist_ok=True)
+        file.parent.mkdir(exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=self.folder) as draft, suppress(FileExistsError):
             draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
-            os.link(draft.name, self.folder / name)
+            os.link(draft.name, file)
 
 
-def _read_public(file: Path) -> ec.EllipticCurvePublicKey:
+def _generate_private_key() -> bytes:
+    """Return a new ECDSA P-256 key, as unencrypted PEM."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+
+
+def _read_public_key(file: Path) -> ec.EllipticCurvePublicKey:
     try:
-        key = pem.load_pem_public_key(file.read_bytes())
+        key = load_pem_public_key(file.read_bytes())
     except (OSError, ValueError) as error:
         raise SetupError(f"{file} does not read as a public key: {error}") from error
     if not isinstance(key, ec.EllipticCurvePublicKey):

@@ -1,6 +1,7 @@
 """In-toto statements, signed with a local key and kept as Sigstore bundles.
 
-sigstore-python signs only with Fulcio certificates, so the key-signed form of a bundle is built here.
+sigstore-python signs only with Fulcio certificates, so the key-signed form of a bundle is built
+here.
 """
 
 import json
@@ -17,21 +18,49 @@ from repro_pipelines.errors import IntegrityError, RevokedError, SetupError
 from repro_pipelines.store.records.base import canonical
 from repro_pipelines.trust.keys import Keys, PublicKey, Role
 
+_STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 _ECDSA = ec.ECDSA(hashes.SHA256())
 
 
+@dataclass(frozen=True)
+class Statement:
+    """What a verified bundle states."""
+
+    subjects: dict[str, str]
+    """The SHA-256 digest of each subject, by name."""
+    predicate: bytes
+    """The predicate, as JSON."""
+    revoked: bool
+    """Whether the key that signed it has been revoked."""
+
+
+@dataclass(frozen=True)
+class _Envelope:
+    """The parts of a bundle, not yet verified."""
+
+    is_keyless: bool
+    key_hint: object
+    payload: bytes
+    signature: bytes
+
+
 def predicate_type(name: str) -> str:
+    """Return the URI of one of this package's kinds of statement."""
     return f"urn:repro-pipelines:{name}:v1"
 
 
 def sign(
     keys: Keys, role: Role, subjects: dict[str, str], type: str, predicate: dict[str, Any]
 ) -> bytes:
-    """A bundle in which `role` states `predicate` about `subjects`, which map names to SHA-256 digests."""
+    """Return a bundle in which `role` states `predicate` about `subjects`.
+
+    `subjects` maps names to SHA-256 digests, and `type` is the predicate's URI.
+    """
     payload = canonical(
         {
-            "_type": "https://in-toto.io/Statement/v1",
+            "_type": _STATEMENT_TYPE,
             "subject": [
                 {"name": name, "digest": {"sha256": digest}} for name, digest in subjects.items()
             ],
@@ -43,56 +72,45 @@ def sign(
         from repro_pipelines.trust import keyless
 
         return keyless.sign(keys.folder, identity, payload)
-    key = keys.private(role)
-    hint = next(known.hint for known in keys.public if known.key == key.public_key())
-    return _bundle(hint, payload, key.sign(_signed_form(payload), _ECDSA))
 
-
-@dataclass(frozen=True)
-class Statement:
-    subjects: dict[str, str]
-    predicate: bytes
-    revoked: bool
+    private_key = keys.private(role)
+    hint = next(known.hint for known in keys.public if known.key == private_key.public_key())
+    signature = private_key.sign(_pre_authentication_encoding(payload), _ECDSA)
+    return _encode_bundle(hint, payload, signature)
 
 
 def verify(
     keys: Keys, role: Role, type: str, bundle: bytes, path: str, *, even_revoked: bool = False
 ) -> Statement:
-    """What the bundle states, if `role` signed exactly this."""
-    # 1. It is a bundle.
-    try:
-        content = json.loads(bundle)
-        is_keyless = "publicKey" not in content["verificationMaterial"]
-        hint = None if is_keyless else content["verificationMaterial"]["publicKey"]["hint"]
-        payload = b64decode(content["dsseEnvelope"]["payload"])
-        signature = b64decode(content["dsseEnvelope"]["signatures"][0]["sig"])
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise IntegrityError(f"{path} was altered: it is not a Sigstore bundle.") from error
+    """Return what the bundle states, if `role` signed exactly this. An error calls it `path`.
 
-    # 2. This role signed it, and no byte outside what the signature covers has changed either.
+    A revoked key's signature raises RevokedError, unless `even_revoked` is set.
+    """
+    # 1. It is a bundle.
+    envelope = _parse_bundle(bundle, path)
+
+    # 2. This role signed it.
     revoked = False
-    if is_keyless and (identity := keys.identity(role)):
+    if envelope.is_keyless and (identity := keys.identity(role)):
         from repro_pipelines.trust import keyless
 
-        if keyless.verify(keys.folder, identity, bundle, path) != (_PAYLOAD_TYPE, payload):
+        payload_type, payload = keyless.verify(keys.folder, identity, bundle, path)
+        if payload_type != _PAYLOAD_TYPE or payload != envelope.payload:
             raise IntegrityError(f"{path} does not hold an in-toto statement.")
     else:
-        signer = _signer(keys, role, hint, path)
-        try:
-            signer.key.verify(signature, _signed_form(payload), _ECDSA)
-        except InvalidSignature:
-            raise IntegrityError(
-                f"{path} was altered: the {role}'s signature does not match it."
-            ) from None
-        if bundle != _bundle(signer.hint, payload, signature):
+        signer = _find_signer(keys, role, envelope.key_hint, path)
+        _verify_signature(signer, role, envelope, path)
+        # No byte outside what the signature covers has changed either.
+        if bundle != _encode_bundle(signer.hint, envelope.payload, envelope.signature):
             raise IntegrityError(f"{path} was altered: its envelope is not as it was signed.")
-        if (revoked := signer.state == "revoked") and not even_revoked:
+        revoked = signer.state == "revoked"
+        if revoked and not even_revoked:
             raise RevokedError(
                 f"{path} is signed with the {role}'s key {signer.id}, which is revoked."
             )
 
-    # 3. It is the kind of statement that was asked for. Neither cosign nor sigstore-python checks this.
-    statement = from_json(payload)
+    # 3. It is the kind of statement that was asked for. Neither cosign nor sigstore-python checks.
+    statement = from_json(envelope.payload)
     if statement["predicateType"] != type:
         raise IntegrityError(
             f"{path} must be a {type} statement, but is a {statement['predicateType']}."
@@ -101,35 +119,62 @@ def verify(
     return Statement(subjects, to_json(statement["predicate"]), revoked)
 
 
-def _signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
-    if not any(known.hint == hint for known in keys.public):
-        keys.reread()  # Another process may just have made it.
-    named = [known for known in keys.public if known.hint == hint]
-    if signer := next(
-        (known for known in named if known.role == role or known.state == "revoked"), None
-    ):
-        return signer
-    if (
-        not named
-        and not keys.identity(role)
-        and not any(known.role == role for known in keys.public)
-    ):
-        raise SetupError(
-            f"{keys.folder} has no public key of the {role}. Copy {role}.pub there, or set REPRO_KEYS."
+def _parse_bundle(bundle: bytes, path: str) -> _Envelope:
+    try:
+        content = json.loads(bundle)
+        material = content["verificationMaterial"]
+        is_keyless = "publicKey" not in material
+        return _Envelope(
+            is_keyless=is_keyless,
+            key_hint=None if is_keyless else material["publicKey"]["hint"],
+            payload=b64decode(content["dsseEnvelope"]["payload"]),
+            signature=b64decode(content["dsseEnvelope"]["signatures"][0]["sig"]),
         )
-    found = f"the {named[0].role}'s key" if named else f"a key that is not in {keys.folder}"
-    raise IntegrityError(f"{path} must be signed with the {role}'s key, but names {found}.")
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise IntegrityError(f"{path} was altered: it is not a Sigstore bundle.") from error
 
 
-def _signed_form(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+def _find_signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
+    """Return the key that the hint names, if it is the role's or has been revoked for any role."""
+    if not any(key.hint == hint for key in keys.public):
+        keys.reread()  # Another process may just have made it.
+    matches = [key for key in keys.public if key.hint == hint]
+    for key in matches:
+        if key.role == role or key.state == "revoked":
+            return key
+
+    if matches:
+        named_key = f"the {matches[0].role}'s key"
+    elif keys.identity(role) or any(key.role == role for key in keys.public):
+        named_key = f"a key that is not in {keys.folder}"
+    else:
+        raise SetupError(
+            f"{keys.folder} has no public key of the {role}. "
+            f"Copy {role}.pub there, or set REPRO_KEYS."
+        )
+    raise IntegrityError(f"{path} must be signed with the {role}'s key, but names {named_key}.")
+
+
+def _verify_signature(signer: PublicKey, role: Role, envelope: _Envelope, path: str) -> None:
+    signed_bytes = _pre_authentication_encoding(envelope.payload)
+    try:
+        signer.key.verify(envelope.signature, signed_bytes, _ECDSA)
+    except InvalidSignature:
+        raise IntegrityError(
+            f"{path} was altered: the {role}'s signature does not match it."
+        ) from None
+
+
+def _pre_authentication_encoding(payload: bytes) -> bytes:
+    """Return the bytes that DSSE signs for this payload."""
     return f"DSSEv1 {len(_PAYLOAD_TYPE)} {_PAYLOAD_TYPE} {len(payload)} ".encode() + payload
 
 
-def _bundle(hint: str, payload: bytes, signature: bytes) -> bytes:
+def _encode_bundle(hint: str, payload: bytes, signature: bytes) -> bytes:
+    """Return the one form in which a key-signed bundle is stored."""
     return canonical(
         {
-            "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
+            "mediaType": _BUNDLE_TYPE,
             "verificationMaterial": {"publicKey": {"hint": hint}, "tlogEntries": []},
             "dsseEnvelope": {
                 "payloadType": _PAYLOAD_TYPE,
