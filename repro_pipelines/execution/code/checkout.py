@@ -1,18 +1,20 @@
-"""What a clean commit says about a pipeline: its code and its lock. The working tree is never trained on."""
+"""What a clean commit says about a pipeline: its code and its lock.
+
+The working tree is never trained on, except in a trial.
+"""
 
 import inspect
 import os
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.code import baked, git, trees
 from repro_pipelines.execution.code.baked import Baked
-from repro_pipelines.execution.environments.lockfile import lock_of, packages_of
-from repro_pipelines.execution.programs import run_git
+from repro_pipelines.execution.code.trees import FileInMemory, FileOnDisk
+from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.pipeline import Command, Pipeline
 from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store, sha256
@@ -23,148 +25,187 @@ from repro_pipelines.store.records.references import save_blob
 
 @dataclass(frozen=True)
 class Export:
+    """Where a pipeline's committed code and lock are in the store."""
+
     commit: str
     code: str
+    """The id of the code's tree."""
     lock: str
+    """The digest of the lock file's blob."""
     declaration: str
+    """The path of the file that declares the pipeline, within the project."""
 
 
 def export(store: Store, pipeline: Pipeline) -> Export:
-    """Copy the pipeline's code and lock from HEAD into the store, unless they have uncommitted changes."""
-    root, code = pipeline.root, _code_paths(pipeline)
-    lock, pin = lock_of(root), pins.path_of(pipeline.name)
-    declaration = [
-        *_declaration_files(pipeline),
-        lock,
-        *(["pyproject.toml"] if lock == "uv.lock" else []),
-    ]
-    watched = [*code, *declaration, pin]
-    if frozen := baked.of(root):
-        frozen.require_unchanged(root, watched)
-        commit = frozen.commit
-        files = {
-            file.path: ((root / file.path).read_bytes(), file.executable)
-            for file in frozen.under(watched)
-        }
-    else:
-        commit = git.clean_head(root, watched)
-        committed = git.listing(root, commit, watched)
-        if links := [path for path, file in committed.items() if not file.is_plain]:
-            raise SetupError(
-                f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
-            )
-        files = git.read(root, committed)
+    """Copy the pipeline's code and lock from HEAD into the store.
 
-    needed = [*declaration, pin] if (root / pin).exists() else declaration
-    if missing := [path for path in needed if path not in files]:
+    It refuses if they, the declaration or the pipeline's pin have uncommitted changes.
+    """
+    root = pipeline.root
+    code_paths = _code_paths(pipeline)
+    lock = lockfile.find_lock(root)
+    pin = pins.path_of(pipeline.name)
+    required = [*_declaration_files(pipeline), lock]
+    if lock == "uv.lock":
+        required.append("pyproject.toml")
+
+    # A pin that is committed but deleted on disk is an uncommitted change too.
+    commit, files = _read_clean_commit(root, [*code_paths, *required, pin])
+    if (root / pin).exists():
+        required.append(pin)
+    if missing := [path for path in required if path not in files]:
         raise SetupError(f"Training needs {listed(missing)} in git. Commit what is missing.")
-    exported = {
-        path: file for path, file in files.items() if any(map(Path(path).is_relative_to, code))
-    }
-    _require_trainable(pipeline, code, exported.keys())
+
+    code = {path: files[path] for path in sorted(files) if trees.is_under(path, code_paths)}
+    _require_trainer_code(pipeline, code_paths, code.keys())
     return Export(
         commit=commit,
-        code=trees.save(store, dict(sorted(exported.items()))),
-        lock=save_blob(store, files[lock][0]),
-        declaration=_relative(pipeline, pipeline.declared_in),
+        code=trees.save(store, code),
+        lock=save_blob(store, files[lock].content),
+        declaration=_path_in_project(pipeline, pipeline.declared_in),
     )
 
 
 def bake(root: Path) -> Baked:
-    """Write the commit, the digest of each of its files, and the training environment into one file."""
-    commit = git.clean_head(root, ["."], ignored=baked.FILE)
-    plain = {path: file for path, file in git.listing(root, commit).items() if file.is_plain}
-    files = [
-        TreeFile(path=path, sha256=sha256(content), executable=executable)
-        for path, (content, executable) in git.read(root, plain).items()
-    ]
-    made = Baked(commit=commit, files=tuple(files), packages=packages_of(root).decode())
-    (root / baked.FILE).write_bytes(canonical(made.as_json()))
-    return made
+    """Write the commit, the digest of each of its files and the training packages into one file."""
+    commit = git.clean_head(root, ["."], ignored_name=baked.FILE)
+    entries = git.list_commit(root, commit)
+    plain_entries = {path: entry for path, entry in entries.items() if entry.is_plain}
+    files = tuple(
+        TreeFile(path=path, sha256=sha256(file.content), executable=file.executable)
+        for path, file in git.read_files(root, plain_entries).items()
+    )
+    packages = lockfile.training_packages(root).decode()
+    baked_commit = Baked(commit=commit, files=files, packages=packages)
+    (root / baked.FILE).write_bytes(canonical(baked_commit.as_json()))
+    return baked_commit
 
 
 def working_tree(store: Store, pipeline: Pipeline) -> str:
-    """The pipeline's code as it is on disk, less what git ignores. Only a trial may use this."""
-    listing = run_git(
-        pipeline.root,
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-        "--",
-        *_code_paths(pipeline),
-    )
-    files = {path: pipeline.root / path for path in sorted(map(os.fsdecode, listing.split(b"\0")))}
-    return trees.save(
-        store,
-        {path: (file, os.access(file, os.X_OK)) for path, file in files.items() if file.is_file()},
-    )
+    """Store the pipeline's code as it is on disk, less what git ignores, and return its tree's id.
+
+    Only a trial may use this.
+    """
+    files = {}
+    for path in git.list_working_tree(pipeline.root, _code_paths(pipeline)):
+        file = pipeline.root / path
+        if file.is_file():
+            files[path] = FileOnDisk(file, executable=os.access(file, os.X_OK))
+    return trees.save(store, files)
 
 
 def code_versions(pipelines: Sequence[Pipeline]) -> dict[str, str]:
-    """For each pipeline, a digest that changes with its committed code. One call to git serves a whole project."""
-    committed: dict[Path, dict[str, list[str]]] = {}
-    for root in {pipeline.root for pipeline in pipelines}:
-        under = committed[root] = defaultdict(list)
-        with suppress(SetupError):  # Training explains a missing repository.
-            frozen = baked.of(root)
-            files = (
-                {f.path: f.sha256 for f in frozen.files} if frozen else git.listing(root, "HEAD")
-            )
-            for path, file in files.items():
-                for folder in (path, *map(str, Path(path).parents)):
-                    under[folder].append(str(file))
-    return {
-        p.name: digest_of([committed[p.root][path] for path in _code_paths(p)]) for p in pipelines
-    }
+    """Return, by each pipeline's name, a digest that changes with its committed code.
+
+    One call to git serves a whole project.
+    """
+    roots = {pipeline.root for pipeline in pipelines}
+    file_versions = {root: _file_versions_by_path(root) for root in roots}
+    digests = {}
+    for pipeline in pipelines:
+        by_path = file_versions[pipeline.root]
+        digests[pipeline.name] = digest_of([by_path[path] for path in _code_paths(pipeline)])
+    return digests
+
+
+def _file_versions_by_path(root: Path) -> defaultdict[str, list[str]]:
+    """Return, for each committed file and folder, the versions of the files at or under it."""
+    by_path: defaultdict[str, list[str]] = defaultdict(list)
+    for path, version in _file_versions(root).items():
+        by_path[path].append(version)
+        for folder in Path(path).parents:
+            by_path[str(folder)].append(version)
+    return by_path
+
+
+def _file_versions(root: Path) -> dict[str, str]:
+    """Return, for each committed file, a text that changes when the file does."""
+    try:
+        if baked_commit := baked.load(root):
+            return {file.path: file.sha256 for file in baked_commit.files}
+        return {path: repr(entry) for path, entry in git.list_commit(root, "HEAD").items()}
+    except SetupError:
+        return {}  # Training explains a missing repository.
+
+
+def _read_clean_commit(root: Path, paths: list[str]) -> tuple[str, dict[str, FileInMemory]]:
+    """Return the project's commit and its files under these paths, if none has changed since."""
+    if baked_commit := baked.load(root):
+        baked_commit.require_unchanged(root, paths)
+        files = {
+            file.path: FileInMemory((root / file.path).read_bytes(), file.executable)
+            for file in baked_commit.files_under(paths)
+        }
+        return baked_commit.commit, files
+
+    commit = git.clean_head(root, paths)
+    entries = git.list_commit(root, commit, paths)
+    if links := [path for path, entry in entries.items() if not entry.is_plain]:
+        raise SetupError(
+            f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
+        )
+    return commit, git.read_files(root, entries)
 
 
 def _module_files(module: str) -> tuple[str, str]:
-    return f"{module.replace('.', '/')}.py", f"{module.replace('.', '/')}/__init__.py"
+    """Return where the module is if it is one file, and where if it is a package."""
+    path = module.replace(".", "/")
+    return f"{path}.py", f"{path}/__init__.py"
 
 
 def _code_paths(pipeline: Pipeline) -> list[str]:
+    """Return the paths that the trainer gets: those in `code`, or else its own folder."""
     if pipeline.code:
-        return [_relative(pipeline, path) for path in pipeline.code]
+        return [_path_in_project(pipeline, path) for path in pipeline.code]
     if isinstance(pipeline.trainer, Command):
-        return [_relative(pipeline, pipeline.declared_in.parent)]
-    file, package = map(Path, _module_files(pipeline.trainer))
-    return [str((package if (pipeline.root / package).exists() else file).parent)]
+        return [_path_in_project(pipeline, pipeline.declared_in.parent)]
+    module_file, package_file = _module_files(pipeline.trainer)
+    trainer_file = package_file if (pipeline.root / package_file).exists() else module_file
+    return [str(Path(trainer_file).parent)]
 
 
 def _declaration_files(pipeline: Pipeline) -> list[str]:
-    """The file that declares the pipeline, and those of the project that define its query and its schema."""
+    """Return the project's files that declare the pipeline and define its query and schema."""
     files = {pipeline.declared_in}
-    for part in (pipeline.query, pipeline.schema):
-        if (inspect.isfunction(part) or inspect.isclass(part)) and (
-            module := inspect.getmodule(part)
-        ):
-            file = Path(getattr(module, "__file__", None) or "/").resolve()
-            if file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
-                files.add(file)
-    return sorted(_relative(pipeline, file) for file in files)
+    for definition in (pipeline.query, pipeline.schema):
+        file = _defining_file(definition)
+        if file and file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
+            files.add(file)
+    return sorted(_path_in_project(pipeline, file) for file in files)
 
 
-def _relative(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
-    full = Path(os.path.normpath(pipeline.root / path))
-    if not full.is_relative_to(pipeline.root):
+def _defining_file(definition: object) -> Path | None:
+    """Return the file that defines a function or a class, and None for anything else."""
+    if not (inspect.isfunction(definition) or inspect.isclass(definition)):
+        return None
+    file = getattr(inspect.getmodule(definition), "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+def _path_in_project(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
+    """Return the path relative to the project's root, or refuse one outside it."""
+    absolute = Path(os.path.normpath(pipeline.root / path))
+    if not absolute.is_relative_to(pipeline.root):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: {path} is outside the project at {pipeline.root}."
         )
-    return str(full.relative_to(pipeline.root))
+    return str(absolute.relative_to(pipeline.root))
 
 
-def _require_trainable(pipeline: Pipeline, code: list[str], files: Set[str]) -> None:
-    if absent := [
-        path for path in code if not any(Path(file).is_relative_to(path) for file in files)
-    ]:
+def _require_trainer_code(pipeline: Pipeline, code_paths: list[str], files: Set[str]) -> None:
+    """Refuse a code path that has no committed file, and a trainer module outside the code."""
+    empty_paths = [
+        path for path in code_paths if not any(Path(file).is_relative_to(path) for file in files)
+    ]
+    if empty_paths:
         raise DeclarationError(
-            f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(absent)}."
+            f"Pipeline {pipeline.name}: git has no code for its trainer at {listed(empty_paths)}."
         )
-    if isinstance(pipeline.trainer, str) and files.isdisjoint(
-        expected := _module_files(pipeline.trainer)
-    ):
+    if isinstance(pipeline.trainer, Command):
+        return
+    module_file, package_file = _module_files(pipeline.trainer)
+    if module_file not in files and package_file not in files:
         raise DeclarationError(
-            f"Pipeline {pipeline.name}: its trainer {expected[0]} is not among the committed files of {listed(code)}."
+            f"Pipeline {pipeline.name}: its trainer {module_file} is not among the committed files "
+            f"of {listed(code_paths)}."
         )

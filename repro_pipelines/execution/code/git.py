@@ -2,88 +2,127 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import SetupError, listed
+from repro_pipelines.execution.code.trees import FileInMemory
 from repro_pipelines.execution.programs import run_git
 from repro_pipelines.store import pins
+
+MAX_LISTED_CHANGES = 20
+
+_REGULAR_MODE_PREFIX = "100"
+_EXECUTABLE_MODE = "100755"
+_STATUS_PREFIX_LENGTH = len("XY ")
 
 
 @dataclass(frozen=True)
 class Committed:
+    """One entry of a commit's tree: its mode, and the id of its git object.
+
+    Its repr goes into Dagster's code versions, so new names here mark every model as out of date.
+    """
+
     mode: str
     object: str
 
     @property
     def is_plain(self) -> bool:
-        """Neither a link nor a submodule."""
-        return self.mode.startswith("100")
+        """Whether it is a regular file, and neither a link nor a submodule."""
+        return self.mode.startswith(_REGULAR_MODE_PREFIX)
 
 
 def has_git(root: Path) -> bool:
+    """Return whether the folder is inside a git repository."""
     return any((folder / ".git").exists() for folder in (root, *root.parents))
 
 
-def clean_head(root: Path, paths: Sequence[str], ignored: str = "") -> str:
-    """The commit that is checked out, if nothing under these paths differs from it."""
+def clean_head(root: Path, paths: Sequence[str], ignored_name: str = "") -> str:
+    """Return the commit that is checked out, if nothing under these paths differs from it."""
     try:
         commit = run_git(root, "rev-parse", "--verify", "HEAD").decode().strip()
     except SetupError as error:
         raise SetupError(
-            f"Training runs from a git commit, and {root} has none. Commit the project, or deploy it with "
-            f"`repro bake`. ({error})"
+            f"Training runs from a git commit, and {root} has none. "
+            f"Commit the project, or deploy it with `repro bake`. ({error})"
         ) from None
-    status = run_git(
-        root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths
+    changed = sorted(
+        path
+        for path in _changed_paths(root, paths)
+        if "__pycache__/" not in path and Path(path).name != ignored_name
     )
-    changed = {
-        os.fsdecode(line[3:])
-        for line in status.split(b"\0")
-        if line and b"__pycache__/" not in line
-    }
-    if changed := {path for path in changed if Path(path).name != ignored}:
+    if changed:
         raise SetupError(
-            f"Training runs from a commit, but these files have uncommitted changes: {listed(sorted(changed), 20)}. "
-            "Commit or undo them."
+            "Training runs from a commit, but these files have uncommitted changes: "
+            f"{listed(changed, MAX_LISTED_CHANGES)}. Commit or undo them."
         )
     return commit
 
 
-def listing(root: Path, commit: str, paths: Sequence[str] = ()) -> dict[str, Committed]:
-    """From git's objects, as `git archive` would drop or rewrite files by their attributes."""
-    files = {}
-    for line in filter(
-        None, run_git(root, "ls-tree", "-r", "-z", commit, "--", *paths).split(b"\0")
-    ):
-        about, _, path = os.fsdecode(line).partition("\t")
-        mode, _, object = about.split()
-        files[path] = Committed(mode, object)
-    return files
+def list_commit(root: Path, commit: str, paths: Sequence[str] = ()) -> dict[str, Committed]:
+    """Return the commit's entries under these paths, or all of them, by path.
+
+    They come from git's objects, as `git archive` would drop or rewrite files by their attributes.
+    """
+    entries = {}
+    for line in _split_records(run_git(root, "ls-tree", "-r", "-z", commit, "--", *paths)):
+        details, _, path = line.partition("\t")
+        mode, _, object_id = details.split()
+        entries[path] = Committed(mode, object_id)
+    return entries
 
 
-def read(root: Path, files: Mapping[str, Committed]) -> dict[str, tuple[bytes, bool]]:
-    """Each file's content, and whether it is executable."""
-    contents = zip(files.items(), _contents(root, list(files.values())), strict=True)
-    return {path: (content, file.mode == "100755") for (path, file), content in contents}
+def list_working_tree(root: Path, paths: Sequence[str]) -> list[str]:
+    """Return the paths under these that git tracks or does not ignore, sorted."""
+    output = run_git(
+        root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *paths
+    )
+    return sorted(_split_records(output))
+
+
+def read_files(root: Path, entries: Mapping[str, Committed]) -> dict[str, FileInMemory]:
+    """Return these entries' files as they were committed, by path."""
+    contents = _read_objects(root, entries.values())
+    return {
+        path: FileInMemory(content, executable=entry.mode == _EXECUTABLE_MODE)
+        for (path, entry), content in zip(entries.items(), contents, strict=True)
+    }
 
 
 def pinned(root: Path) -> Iterable[pins.Pin]:
-    """The pin files at the tip of every branch and tag."""
-    found: dict[Committed, str] = {}
+    """Return the pins that are committed at the tip of any branch or tag."""
+    paths: dict[Committed, str] = {}
     for commit in run_git(root, "rev-list", "--all", "--no-walk").decode().split():
-        found |= {
-            file: path
-            for path, file in listing(root, commit, [pins.FOLDER]).items()
-            if path.endswith(".json")
-        }
-    return map(pins.parse, _contents(root, list(found)), found.values())
+        for path, entry in list_commit(root, commit, [pins.FOLDER]).items():
+            if path.endswith(".json"):
+                paths[entry] = path
+    contents = _read_objects(root, paths.keys())
+    return map(pins.parse, contents, paths.values())
 
 
-def _contents(root: Path, files: list[Committed]) -> list[bytes]:
-    stream = io.BytesIO(
-        run_git(root, "cat-file", "--batch", input="\n".join(f.object for f in files).encode())
+def _changed_paths(root: Path, paths: Sequence[str]) -> set[str]:
+    """Return the files under these paths that are modified, staged or untracked."""
+    status = run_git(
+        root, "status", "--porcelain", "-z", "--untracked-files=all", "--no-renames", "--", *paths
     )
-    # Each answer is a line that ends with the size, then the content and a newline.
-    return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in files]
+    return {line[_STATUS_PREFIX_LENGTH:] for line in _split_records(status)}
+
+
+def _split_records(output: bytes) -> list[str]:
+    """Return the records that a git command printed with `-z`."""
+    return [os.fsdecode(record) for record in output.split(b"\0") if record]
+
+
+def _read_objects(root: Path, entries: Collection[Committed]) -> list[bytes]:
+    """Return the content of each entry, from one call to git."""
+    request = "\n".join(entry.object for entry in entries).encode()
+    response = io.BytesIO(run_git(root, "cat-file", "--batch", input=request))
+    contents = []
+    for _ in entries:
+        # Each answer is a line that ends with the size, then the content and a newline.
+        size = int(response.readline().split()[-1])
+        contents.append(response.read(size))
+        response.read(1)
+    return contents

@@ -18,75 +18,96 @@ from repro_pipelines.store.records.references import save_blob
 
 THIS_PYTHON = ".".join(platform.python_version_tuple()[:2])
 
+_LINE_CONTINUATION = re.compile(r"\\\r?\n")
 
-def lock_of(root: Path) -> str:
-    if lock := next((name for name in LOCKS if (root / name).exists()), None):
-        return lock
+
+def find_lock(root: Path) -> str:
+    """Return the name of the project's lock file."""
+    for name in LOCKS:
+        if (root / name).exists():
+            return name
     raise SetupError(
         f"Training needs a lock: one of {listed(LOCKS)}. Run `uv lock`, and commit it."
     )
 
 
 def locked(store: Store, root: Path) -> Environment:
-    """The environment that the project's lock describes."""
-    packages = frozen.packages.encode() if (frozen := baked.of(root)) else packages_of(root)
+    """Store the packages that the project's lock pins, and return their environment."""
+    baked_commit = baked.load(root)
+    packages = baked_commit.packages.encode() if baked_commit else training_packages(root)
+    is_requirements = find_lock(root) == "requirements.txt"
     return Environment(
         python=THIS_PYTHON,
         platform=this_platform(),
         packages=save_blob(store, packages),
-        packages_format="requirements.txt"
-        if lock_of(root) == "requirements.txt"
-        else "pylock.toml",
+        packages_format="requirements.txt" if is_requirements else "pylock.toml",
     )
 
 
-def packages_of(root: Path) -> bytes:
-    """Of uv's lock only the `training` group, so that changes to others retrain nothing. Another lock counts whole."""
-    lock = lock_of(root)
-    packages = _exported(root) if lock == "uv.lock" else (root / lock).read_bytes()
+def training_packages(root: Path) -> bytes:
+    """Return the packages that trainers get, as a pylock.toml or a requirements.txt.
+
+    Of uv's lock that is only the `training` group, so that changes to other groups retrain
+    nothing. Any other lock counts whole.
+    """
+    lock = find_lock(root)
+    packages = _export_training_group(root) if lock == "uv.lock" else (root / lock).read_bytes()
     text = packages.decode("utf-8-sig", errors="replace")
     if lock == "requirements.txt":
-        lines = (
-            line.partition(" #")[0].strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines()
-        )
-        loose = [
-            line.split()[0]
-            for line in lines
-            if line and not line.startswith(("#", "--")) and "--hash" not in line
-        ]
+        unpinned = _unhashed_requirements(text)
     else:
-        try:
-            loose = [
-                package["name"]
-                for package in tomllib.loads(text).get("packages", ())
-                if _is_local(package)
-            ]
-        except tomllib.TOMLDecodeError as error:
-            raise SetupError(f"{lock} does not read: {error}") from None
-    if loose:
+        unpinned = _local_packages(text, lock)
+    if unpinned:
         raise SetupError(
-            f"{lock} takes {listed(loose)} from a local path or without a hash, so a replay could get something else. "
+            f"{lock} takes {listed(unpinned)} from a local path or without a hash, "
+            "so a replay could get something else. "
             "Name your own code in code=[...], and lock the rest with hashes."
         )
     return packages
 
 
-def _exported(root: Path) -> bytes:
+def _export_training_group(root: Path) -> bytes:
+    """Return the `training` group of uv.lock as a pylock.toml, unless the lock is stale."""
     try:
         return run_uv(
             root,
-            *("export", "--locked", "--only-group=training", "--format=pylock.toml", "--no-header"),
-            *("--python", sys.executable),
+            "export",
+            "--locked",
+            "--only-group=training",
+            "--format=pylock.toml",
+            "--no-header",
+            f"--python={sys.executable}",
         )
     except SetupError as error:
         raise SetupError(
-            "uv.lock is stale, or has no `training` dependency group. Bring pyproject.toml and the lock in line "
-            f"with `uv lock`, and commit both.\n{error}"
+            "uv.lock is stale, or has no `training` dependency group. "
+            f"Bring pyproject.toml and the lock in line with `uv lock`, and commit both.\n{error}"
         ) from None
 
 
+def _unhashed_requirements(requirements: str) -> list[str]:
+    """Return the first word of each requirement that has no hash."""
+    unhashed = []
+    for line in _LINE_CONTINUATION.sub(" ", requirements).splitlines():
+        requirement = line.partition(" #")[0].strip()
+        if not requirement or requirement.startswith(("#", "--")):
+            continue
+        if "--hash" not in requirement:
+            unhashed.append(requirement.split()[0])
+    return unhashed
+
+
+def _local_packages(pylock: str, lock: str) -> list[str]:
+    """Return the names of the packages that a pylock.toml takes from a local path."""
+    try:
+        packages = tomllib.loads(pylock).get("packages", ())
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f"{lock} does not read: {error}") from None
+    return [package["name"] for package in packages if _is_local(package)]
+
+
 def _is_local(package: dict[str, Any]) -> bool:
+    if "directory" in package:
+        return True
     files = [package.get("archive"), package.get("sdist"), *package.get("wheels", ())]
-    return "directory" in package or any(
-        isinstance(file, dict) and "path" in file for file in files
-    )
+    return any(isinstance(file, dict) and "path" in file for file in files)

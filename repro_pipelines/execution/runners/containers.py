@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import signal
 import threading
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -14,9 +15,10 @@ from docker.types import DeviceRequest, Mount
 
 from repro_pipelines.errors import SetupError
 from repro_pipelines.execution import hardware
-from repro_pipelines.execution.environments import image_build
+from repro_pipelines.execution.environments import docker_engine, image_build, image_trust
 from repro_pipelines.execution.runners import jobs
 from repro_pipelines.execution.runners.jobs import Job
+from repro_pipelines.execution.runners.sandbox import SIGNAL_STATUS_BASE
 from repro_pipelines.store.records.model import Container, Runtime, TrainingSpec
 from repro_pipelines.trust.keys import Keys
 
@@ -24,129 +26,166 @@ log = logging.getLogger(__name__)
 
 LABEL = "repro-pipelines.job"
 _NOBODY = 65534
-_MOST_PROCESSES = 4096
-_WRONG_PYTHON = 126
+_MAX_PROCESSES = 4096
+_MAX_VERSION_CHARACTERS = 20
+_WRONG_PYTHON_STATUS = 126
+# Inside a container, only the kernel's memory killer sends SIGKILL.
+_OUT_OF_MEMORY_STATUS = SIGNAL_STATUS_BASE + signal.SIGKILL
 
-# The container's first process. It ends, and all with it, when our end of its stdin closes: also if we are killed.
-_FIRST_PROCESS = f"""
+# The container's first process. It ends, and all others with it, when our end of its stdin closes,
+# which also happens if we are killed.
+_ENTRYPOINT = f"""
 import os, platform, subprocess, sys, threading
-open("../output/.python", "w").write(platform.python_version())
-if not platform.python_version().startswith(sys.argv[1] + "."):
-    os._exit({_WRONG_PYTHON})
-threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
-status = subprocess.call(sys.argv[2:], stdin=subprocess.DEVNULL)
-os._exit(status if status >= 0 else 128 - status)
+
+def exit_when_stdin_closes():
+    os.read(0, 1)
+    os._exit(1)
+
+expected_python, *command = sys.argv[1:]
+with open("../output/.python", "w") as file:
+    file.write(platform.python_version())
+if not platform.python_version().startswith(expected_python + "."):
+    os._exit({_WRONG_PYTHON_STATUS})
+threading.Thread(target=exit_when_stdin_closes, daemon=True).start()
+status = subprocess.call(command, stdin=subprocess.DEVNULL)
+os._exit(status if status >= 0 else {SIGNAL_STATUS_BASE} - status)
 """
 
 
 @dataclass
 class ContainerSession:
+    """Runs one spec's jobs in its signed image, and remembers each container."""
+
     spec: TrainingSpec
     image: str
     installed: dict[str, str]
-    python: str = ""
+    python_version: str = ""
+    """As the last container reported it."""
     containers: list[Container] = field(default_factory=list)
 
     @classmethod
-    def verified(cls, spec: TrainingSpec, keys: Keys) -> Self:
+    def open(cls, spec: TrainingSpec, keys: Keys) -> Self:
+        """Verify and pull the spec's image, and return a session on it."""
         assert spec.image
-        log.info("Verifying %s.", spec.image.reference)
-        evidence = image_build.verified(spec.image.reference, keys, spec.code, spec.environment)
-        return cls(spec, spec.image.reference, evidence["contents"]["installed"])
+        reference = spec.image.reference
+        log.info("Verifying %s.", reference)
+        evidence = image_trust.verify(reference, keys, spec.code, spec.environment)
+        return cls(spec, reference, evidence.contents["installed"])
 
     @property
     def runtime(self) -> Runtime:
+        """Where the jobs have run so far."""
         return Runtime(
             runner="docker",
             confinement="container",
             containers=tuple(self.containers),
-            python=self.python,
+            python=self.python_version,
             installed=self.installed,
             hardware=hardware.observe(),
         )
 
     def run(self, job: Job) -> None:
-        with image_build.engine() as client:
-            container = client.containers.create(
-                self.image, **self._options(job, client.info()["NCPU"])
-            )
+        """Run the job to its end, logging what it prints. Its container is removed either way."""
+        with docker_engine.connect() as client:
+            engine_cpus = client.info()["NCPU"]
+            job.require_cpus(engine_cpus)
+            user = _hand_over_folder(job)
+            options = self._container_options(job, user, engine_cpus)
+            container = client.containers.create(self.image, **options)
             try:
-                status, last_lines = _attend(client, container, job)
+                status, last_lines = _start_and_wait(client, container, job)
             finally:
                 with suppress(docker.errors.APIError):  # It removes itself when it ends.
                     container.remove(force=True)
-        self.containers.append(Container(id=container.id, exit_status=status))
-        if (told := job.folder / "output/.python").is_file() and not told.is_symlink():
-            self.python = told.read_text()[:20]
-        if status == _WRONG_PYTHON:
-            raise SetupError(
-                f"The image has Python {self.python}. Build it on a base with {self.spec.environment.python}."
-            )
-        if status == 128 + 9:  # Inside a container, only the kernel's memory killer sends SIGKILL.
-            raise job.out_of_memory()
-        if status:
-            raise jobs.failure(status, last_lines)
 
-    def _options(self, job: Job, cpus: int) -> dict[str, Any]:
-        job.require_cpus(cpus)
-        user, group = (os.getuid(), os.getgid()) if os.getuid() else (_NOBODY, _NOBODY)
-        image_build.open_to_all(job.folder)
-        for folder in (job.folder / "output", job.folder / "output/model"):
-            os.chown(folder, user, group)
+        self.containers.append(Container(id=container.id, exit_status=status))
+        version_file = job.folder / "output/.python"
+        if version_file.is_file() and not version_file.is_symlink():
+            self.python_version = version_file.read_text()[:_MAX_VERSION_CHARACTERS]
+        if status == _WRONG_PYTHON_STATUS:
+            raise SetupError(
+                f"The image has Python {self.python_version}. "
+                f"Build it on a base with {self.spec.environment.python}."
+            )
+        if status == _OUT_OF_MEMORY_STATUS:
+            raise job.memory_error()
+        if status:
+            raise jobs.exit_error(status, last_lines)
+
+    def _container_options(self, job: Job, user: str, engine_cpus: int) -> dict[str, Any]:
+        """Return the arguments for Docker that give the job its files and limits, and no more."""
+        command = list(job.command)
+        if command[0] == "python":
+            command[0] = "python3"
+        environment = job.environment(Path("/job"))
+        environment["PYTHONUSERBASE"] = image_build.PACKAGES_PREFIX
+        mounts = [
+            Mount(f"/job/{path.name}", str(path), "bind", read_only=path.name != "output")
+            for path in job.folder.iterdir()
+        ]
+        cpus = random.SystemRandom().sample(range(engine_cpus), job.compute.cpus)
+        devices = []
+        if job.compute.gpu:
+            devices.append(DeviceRequest(count=-1, capabilities=[["gpu"]]))
+
         return {
-            "entrypoint": ["python3", "-I", "-c", _FIRST_PROCESS, self.spec.environment.python],
-            "command": ["python3" if word == "python" else word for word in job.command[:1]]
-            + [*job.command[1:]],
+            "entrypoint": ["python3", "-I", "-c", _ENTRYPOINT, self.spec.environment.python],
+            "command": command,
             "working_dir": "/job/code",
-            "environment": {
-                **job.environment(Path("/job")),
-                "PYTHONUSERBASE": image_build.PACKAGES,
-            },
-            "mounts": [
-                Mount(f"/job/{p.name}", str(p), "bind", read_only=p.name != "output")
-                for p in job.folder.iterdir()
-            ],
+            "environment": environment,
+            "mounts": mounts,
             "tmpfs": dict.fromkeys(("/job/home", "/job/tmp"), "exec,mode=1777"),
-            "user": f"{user}:{group}",
+            "user": user,
             "hostname": "trainer",
             "network_mode": "none",
             "read_only": True,
             "cap_drop": ["ALL"],
             "security_opt": ["no-new-privileges"],
-            "cpuset_cpus": ",".join(
-                map(str, random.SystemRandom().sample(range(cpus), job.compute.cpus))
-            ),
+            "cpuset_cpus": ",".join(map(str, cpus)),
             "mem_limit": job.memory,
             "memswap_limit": job.memory,
             "shm_size": job.memory,
-            "pids_limit": _MOST_PROCESSES,
-            "device_requests": [DeviceRequest(count=-1, capabilities=[["gpu"]])]
-            if job.compute.gpu
-            else [],
+            "pids_limit": _MAX_PROCESSES,
+            "device_requests": devices,
             "stdin_open": True,
             "auto_remove": True,
             "labels": {LABEL: self.spec.pipeline},
         }
 
 
-def _attend(client: docker.DockerClient, container: Any, job: Job) -> tuple[int, list[str]]:
+def _hand_over_folder(job: Job) -> str:
+    """Let the container's user read the job's files and write its output. Returns `uid:gid`.
+
+    That user is the current one, unless that is root.
+    """
+    is_root = os.getuid() == 0
+    uid = _NOBODY if is_root else os.getuid()
+    gid = _NOBODY if is_root else os.getgid()
+    docker_engine.make_world_readable(job.folder)
+    os.chown(job.folder / "output", uid, gid)
+    os.chown(job.folder / "output/model", uid, gid)
+    return f"{uid}:{gid}"
+
+
+def _start_and_wait(client: docker.DockerClient, container: Any, job: Job) -> tuple[int, list[str]]:
     """Start the container, and return its exit status and last lines."""
-    reading, writing = os.pipe()
+    read_end, write_end = os.pipe()
     output = container.attach(stream=True, logs=True)
 
-    def forward() -> None:
-        with suppress(Exception), os.fdopen(writing, "wb", buffering=0) as pipe:
+    def forward_output() -> None:
+        with suppress(Exception), os.fdopen(write_end, "wb", buffering=0) as pipe:
             for chunk in output:
                 pipe.write(chunk)
 
-    # The engine answers a wait's headers at once, so this one is in place before the container can end and vanish.
+    # The engine answers a wait's headers at once, so this request is in place before the container
+    # can end and vanish.
     url = f"{client.api.base_url}/v{client.api.api_version}/containers/{container.id}/wait"
     with (
         closing(container.attach_socket(params={"stdin": 1, "stream": 1})),
-        client.api.post(url, params={"condition": "removed"}, stream=True, timeout=None) as ending,
-        os.fdopen(reading, "rb"),
+        client.api.post(url, params={"condition": "removed"}, stream=True, timeout=None) as wait,
+        os.fdopen(read_end, "rb"),
     ):
-        threading.Thread(target=forward, daemon=True).start()
+        threading.Thread(target=forward_output, daemon=True).start()
         container.start()
-        last_lines = jobs.watch(job, reading, lambda: True)
-        return ending.json()["StatusCode"], last_lines
+        last_lines = jobs.watch(job, read_end, is_running=lambda: True)
+        return wait.json()["StatusCode"], last_lines

@@ -14,10 +14,12 @@ from pathlib import Path
 import psutil
 
 from repro_pipelines.errors import SetupError, TrainerError
+from repro_pipelines.execution.runners.sandbox import SIGNAL_STATUS_BASE
 from repro_pipelines.pipeline import Compute
 
 log = logging.getLogger(__name__)
 
+_CPU_VARIABLES = ("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT")
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -27,16 +29,34 @@ _THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "POLARS_MAX_THREADS",
 )
-_TICK_S = 0.1
+_GB = 2**30
+_DEFAULT_MEMORY_SHARE = 0.8
 
-_NO_FILES = "A trainer can open only its code, rows and inputs. Declare other files in code=[...] or inputs={...}."
-_NO_NETWORK = "A trainer cannot open a network connection. Declare what it needs as a source or in inputs={...}."
-_HINTS = {
-    "ModuleNotFoundError": "A trainer can import only the lock's `training` group and what code=[...] names.",
+_TICK_S = 0.1
+_READ_BYTES = 2**16
+_MAX_PENDING_CHARACTERS = 2**20
+_KEPT_LINES = 20
+_CAUSE_LINES = 3
+_MAX_CAUSE_CHARACTERS = 1000
+
+_NO_FILES = (
+    "A trainer can open only its code, rows and inputs. "
+    "Declare other files in code=[...] or inputs={...}."
+)
+_NO_NETWORK = (
+    "A trainer cannot open a network connection. "
+    "Declare what it needs as a source or in inputs={...}."
+)
+_HINT_BY_SYMPTOM = {
+    "ModuleNotFoundError": (
+        "A trainer can import only the lock's `training` group and what code=[...] names."
+    ),
     "Network is unreachable": _NO_NETWORK,
     "name resolution": _NO_NETWORK,
     "gaierror": _NO_NETWORK,
-    "Read-only file system": "In a container, a trainer writes only under its output folder, HOME and TMPDIR.",
+    "Read-only file system": (
+        "In a container, a trainer writes only under its output folder, HOME and TMPDIR."
+    ),
     "Permission denied": _NO_FILES,
     "No such file": _NO_FILES,
 }
@@ -44,6 +64,8 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Job:
+    """One command of a trainer, with its files and its limits."""
+
     command: Sequence[str]
     folder: Path
     """Holds `output`, and all that the command may read."""
@@ -52,18 +74,24 @@ class Job:
 
     @property
     def memory(self) -> int:
-        chosen = self.compute.memory_gb
-        return int(chosen * 2**30 if chosen else psutil.virtual_memory().total * 0.8)
+        """The job's memory limit, in bytes."""
+        if self.compute.memory_gb:
+            return int(self.compute.memory_gb * _GB)
+        return int(psutil.virtual_memory().total * _DEFAULT_MEMORY_SHARE)
 
     def require_cpus(self, available: int) -> None:
+        """Refuse to run on fewer CPUs than the job asks for."""
         if self.compute.cpus > available:
             raise SetupError(
                 f"This training needs {self.compute.cpus} CPUs, and {available} are available here."
             )
 
     def environment(self, folder: Path) -> dict[str, str]:
-        """All that the trainer sees, with the job at `folder`. Nothing is inherited, so no secret is."""
-        return {
+        """Return all the variables that the trainer sees, with the job's files at `folder`.
+
+        Nothing is inherited, so no secret is.
+        """
+        environment = {
             "HOME": str(folder / "home"),
             "TMPDIR": str(folder / "tmp"),
             "USER": "trainer",
@@ -73,82 +101,117 @@ class Job:
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
-            **(
-                {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-                if self.compute.gpu
-                else {"CUDA_VISIBLE_DEVICES": ""}
-            ),
-            **dict.fromkeys(("PYTHON_CPU_COUNT", "LOKY_MAX_CPU_COUNT"), str(self.compute.cpus)),
-            **dict.fromkeys(_THREAD_VARIABLES, str(self.compute.threads)),
-            **self.variables,
         }
+        if self.compute.gpu:
+            environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        else:
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        for name in _CPU_VARIABLES:
+            environment[name] = str(self.compute.cpus)
+        for name in _THREAD_VARIABLES:
+            environment[name] = str(self.compute.threads)
+        environment.update(self.variables)
+        return environment
 
-    def out_of_memory(self) -> TrainerError:
+    def memory_error(self) -> TrainerError:
+        """Return the error for a trainer that passed its memory limit."""
         return TrainerError(
-            f"The trainer passed its memory limit of {self.memory / 2**30:.3g} GB and was ended. "
+            f"The trainer passed its memory limit of {self.memory / _GB:.3g} GB and was ended. "
             "Raise Compute(memory_gb=...)."
         )
 
+    def timeout_error(self) -> TrainerError:
+        """Return the error for a trainer that ran out of time."""
+        return TrainerError(
+            f"The trainer hit its timeout of {self.compute.timeout_s:g} s and was ended. "
+            "Raise Compute(timeout_s=...)."
+        )
 
-def watch(job: Job, output: int, on_tick: Callable[[], bool]) -> list[str]:
-    """Log what comes from `output` until it closes or `on_tick` returns False. Returns the last lines."""
-    relay, timeout_s = _Relay(), job.compute.timeout_s
-    started = checked = time.monotonic()
+
+def watch(job: Job, output: int, is_running: Callable[[], bool]) -> list[str]:
+    """Log what the job writes to the file descriptor `output`, and return its last lines.
+
+    This ends when the output closes, when it is idle and `is_running` says no, or at the timeout.
+    `is_running` is asked once a tick, and may raise to end the job.
+    """
+    output_log = _OutputLog()
+    started = time.monotonic()
+    last_tick = started
     try:
         while True:
-            if readable := select.select([output], [], [], _TICK_S)[0]:
-                if not (chunk := os.read(output, 2**16)):
+            readable, _, _ = select.select([output], [], [], _TICK_S)
+            if readable:
+                chunk = os.read(output, _READ_BYTES)
+                if not chunk:
                     break
-                relay.add(chunk)
-            if (now := time.monotonic()) - checked < _TICK_S:
+                output_log.add(chunk)
+            if time.monotonic() - last_tick < _TICK_S:
                 continue
-            checked = now
-            relay.flush()
-            if now - started > timeout_s:
-                raise TrainerError(
-                    f"The trainer hit its timeout of {timeout_s:g} s and was ended. Raise Compute(timeout_s=...)."
-                )
-            if not on_tick() and not readable:
+            last_tick = time.monotonic()
+            output_log.flush()
+            if last_tick - started > job.compute.timeout_s:
+                raise job.timeout_error()
+            if not is_running() and not readable:
                 break
     finally:
-        relay.add(b"\n")
-        relay.flush()
-    return list(relay.last_lines)
+        output_log.add(b"\n")
+        output_log.flush()
+    return list(output_log.last_lines)
 
 
-class _Relay:
-    """Logs output in batches of whole lines, as each message costs a write to Dagster's database."""
+class _OutputLog:
+    """Logs output in batches of whole lines, as each message is a write to Dagster's database."""
 
     def __init__(self) -> None:
-        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._pending = ""
-        self.last_lines: deque[str] = deque(maxlen=20)
+        self.last_lines: deque[str] = deque(maxlen=_KEPT_LINES)
 
     def add(self, chunk: bytes) -> None:
-        self._pending = (self._pending + self._decode(chunk).replace("\r", "\n").replace("\0", ""))[
-            -(2**20) :
-        ]
+        """Keep a piece of output until the next flush."""
+        text = self._decoder.decode(chunk).replace("\r", "\n").replace("\0", "")
+        self._pending = (self._pending + text)[-_MAX_PENDING_CHARACTERS:]
 
     def flush(self) -> None:
-        text, _, self._pending = self._pending.rpartition("\n")
-        if lines := [line for line in text.splitlines() if line.strip()]:
-            self.last_lines += lines
+        """Log the lines that are complete, as one message."""
+        complete, _, self._pending = self._pending.rpartition("\n")
+        lines = [line for line in complete.splitlines() if line.strip()]
+        if lines:
+            self.last_lines.extend(lines)
             log.info("%s", "\n".join(f"| {line}" for line in lines))
 
 
-def failure(status: int, last_lines: list[str]) -> TrainerError:
-    ended = f"exited with status {status}"
-    if status - 128 in signal.valid_signals():
-        ended = f"was ended by a signal ({signal.strsignal(status - 128)})"
-    # A traceback's frames are indented, and already in the log. What follows the last one is the cause.
+def exit_error(status: int, last_lines: list[str]) -> TrainerError:
+    """Return the error for a trainer that failed: how it ended, why, and what may help."""
+    signal_number = status - SIGNAL_STATUS_BASE
+    if signal_number in signal.valid_signals():
+        ending = f"was ended by a signal ({signal.strsignal(signal_number)})"
+    else:
+        ending = f"exited with status {status}"
+    cause = _cause(last_lines)
+    message = f"The trainer {ending}: {cause.rstrip('.')}."
+    if hint := _hint(cause, last_lines):
+        message += f" {hint}"
+    return TrainerError(message)
+
+
+def _cause(last_lines: list[str]) -> str:
+    """Return what follows a traceback's last frame, or else the very last lines.
+
+    The frames themselves are indented, and already in the log.
+    """
     frames = [number for number, line in enumerate(last_lines) if line.startswith("  File ")]
-    after = last_lines[frames[-1] :] if frames else last_lines[-3:]
-    cause = (
-        " ".join(line for line in after if not line.startswith(" "))[:1000] or "it gave no reason"
-    )
-    hint = next((f" {hint}" for sign, hint in _HINTS.items() if sign in cause), "")
-    if any(
-        "SemLock" in line for line in last_lines
-    ):  # It shows in a frame, and its error is only about a file.
-        hint = " Here a process pool needs Compute(workers=...) above 1."
-    return TrainerError(f"The trainer {ended}: {cause.rstrip('.')}.{hint}")
+    tail = last_lines[frames[-1] :] if frames else last_lines[-_CAUSE_LINES:]
+    cause = " ".join(line for line in tail if not line.startswith(" "))
+    return cause[:_MAX_CAUSE_CHARACTERS] if cause else "it gave no reason"
+
+
+def _hint(cause: str, last_lines: list[str]) -> str | None:
+    """Return advice for a failure that confinement is known to cause."""
+    # SemLock shows only in a frame. Its error is merely about a file.
+    if any("SemLock" in line for line in last_lines):
+        return "Here a process pool needs Compute(workers=...) above 1."
+    for symptom, hint in _HINT_BY_SYMPTOM.items():
+        if symptom in cause:
+            return hint
+    return None

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import psutil
 
@@ -22,131 +22,191 @@ from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
 
-_LAUNCHER = (sys.executable, "-I", "-S", sandbox.__file__)
-_LIBRARIES = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
-# Not /usr or /etc whole: projects live in /usr/src, and secrets in /etc.
-_SYSTEM = [
-    *(Path(prefix, folder) for prefix in ("/", "/usr", "/usr/local") for folder in _LIBRARIES),
-    *(
-        Path("/usr/share", name)
-        for name in ("zoneinfo", "locale", "i18n", "fonts", "perl", "perl5")
-    ),
-    *(
-        Path("/etc", name)
-        for name in ("ld.so.cache", "passwd", "group", "nsswitch.conf", "os-release")
-    ),
-    *(Path("/etc", name) for name in ("mime.types", "fonts", "ssl/openssl.cnf", "ssl/certs")),
-    *(Path("/sys", name) for name in ("devices/system", "fs/cgroup", "kernel/mm")),
-    *map(Path, ("/proc", "/dev/zero", "/dev/random", "/dev/urandom")),
-]
+_SANDBOX_COMMAND = (sys.executable, "-I", "-S", sandbox.__file__)
+_WRITABLE_FOLDERS = ("code", "output", "home", "tmp")
 
-
-@cache
-def _can_mount() -> bool:
-    """Tried in a process of its own, as some systems refuse only the steps after entering a namespace."""
-    return subprocess.run([*_LAUNCHER, "--try-mounting"], capture_output=True).returncode == 0
+# What trainers read of the system. Not all /usr or /etc: projects are in /usr/src, secrets in /etc.
+_SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
+_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_SYSTEM_DATA = (
+    "/usr/share/zoneinfo",
+    "/usr/share/locale",
+    "/usr/share/i18n",
+    "/usr/share/fonts",
+    "/usr/share/perl",
+    "/usr/share/perl5",
+    "/etc/ld.so.cache",
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/nsswitch.conf",
+    "/etc/os-release",
+    "/etc/mime.types",
+    "/etc/fonts",
+    "/etc/ssl/openssl.cnf",
+    "/etc/ssl/certs",
+    "/sys/devices/system",
+    "/sys/fs/cgroup",
+    "/sys/kernel/mm",
+    "/proc",
+    "/dev/zero",
+    "/dev/random",
+    "/dev/urandom",
+)
 
 
 @dataclass(frozen=True)
 class LocalSession:
+    """Runs one spec's jobs in a virtual environment on this machine."""
+
     store: Store
     spec: TrainingSpec
     installation: Installation
-    private: tuple[Path, ...]
+    private_folders: tuple[Path, ...]
     """Folders that no trainer may be able to read."""
 
     @property
     def runtime(self) -> Runtime:
-        shared = self._shared_memory == "shared"
-        confined: Any = "landlock+seccomp, shared /dev/shm" if shared else "landlock+seccomp"
+        """Where the jobs run, and how well they are confined."""
         return Runtime(
             runner="local",
-            confinement=confined if sandbox.landlock_abi() else "none",
-            python=self.installation.version,
+            confinement=self._confinement(),
+            python=self.installation.python_version,
             installed=self.installation.installed,
             hardware=hardware.observe(),
         )
-
-    @property
-    def _shared_memory(self) -> str | None:
-        """The machine's own /dev/shm can carry files in and out, so only a trainer with workers gets it."""
-        if _can_mount() and not Path(tempfile.gettempdir()).is_relative_to("/dev/shm"):
-            return "private"
-        return "shared" if self.spec.workers > 1 else None
 
     def run(self, job: Job) -> None:
         """Run the job to its end, logging what it prints. No process of it outlives this call."""
         job.require_cpus(hardware.usable_cpus())
         trees.unpack(self.store, self.spec.code, job.folder / "code")
-        writable = [job.folder / name for name in ("code", "output", "home", "tmp")]
-        for folder in writable:
-            folder.mkdir(exist_ok=True)
-        # CUDA opens its devices, names its threads through /proc, and reads the PCI tree.
-        gpu = [*Path("/dev").glob("nvidia*"), Path("/proc")] if job.compute.gpu else []
-        programs = f"{self.installation.python.parent}:/usr/local/bin:/usr/bin:/bin"
-        orders = {
-            "command": job.command,
-            "environment": {"PATH": programs, **job.environment(job.folder)},
-            "readable": [*map(str, self._readable()), str(job.folder), *(["/sys"] if gpu else [])],
-            "writable": [*map(str, writable + gpu), os.devnull],
-            "shared_memory": self._shared_memory,
-            "abi": sandbox.landlock_abi(),
-            "cpus": job.compute.cpus,
-            "memory": job.memory,
-            "parent": os.getpid(),
-        }
-        with subprocess.Popen(
-            [*_LAUNCHER, json.dumps(orders)],
-            cwd=job.folder / "code",
-            env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as process:
+        for name in _WRITABLE_FOLDERS:
+            (job.folder / name).mkdir(exist_ok=True)
 
-            def goes_on() -> bool:
-                if _uses_more_than(process.pid, job.memory):
-                    raise job.out_of_memory()
+        with _start_sandbox(self._orders(job), job.folder / "code") as process:
+
+            def is_running() -> bool:
+                if _exceeds_memory(process.pid, job.memory):
+                    raise job.memory_error()
                 return process.poll() is None
 
             assert process.stdout
             try:
-                last_lines = jobs.watch(job, process.stdout.fileno(), goes_on)
+                last_lines = jobs.watch(job, process.stdout.fileno(), is_running)
                 process.wait()
             finally:
                 process.terminate()
         if process.returncode:
-            raise jobs.failure(process.returncode, last_lines)
+            raise jobs.exit_error(process.returncode, last_lines)
 
-    def _readable(self) -> list[Path]:
-        readable = [
-            *_SYSTEM,
-            self.installation.folder,
-            *(self.installation.base / folder for folder in _LIBRARIES),
-        ]
-        for private in self.private:
-            if exposed := [
-                path for path in readable if private.resolve().is_relative_to(path.resolve())
-            ]:
+    def _confinement(
+        self,
+    ) -> Literal["landlock+seccomp", "landlock+seccomp, shared /dev/shm", "none"]:
+        if not sandbox.landlock_abi():
+            return "none"
+        if self._shared_memory() == "shared":
+            return "landlock+seccomp, shared /dev/shm"
+        return "landlock+seccomp"
+
+    def _shared_memory(self) -> sandbox.SharedMemory:
+        """Choose the trainer's /dev/shm.
+
+        The machine's own can carry files in and out, so only a trainer with workers gets it.
+        """
+        if _can_mount() and not Path(tempfile.gettempdir()).is_relative_to("/dev/shm"):
+            return "private"
+        return "shared" if self.spec.workers > 1 else None
+
+    def _orders(self, job: Job) -> sandbox.Orders:
+        """Return what the sandbox is to run for this job, and what that may use."""
+        readable = _runtime_paths(self.installation)
+        _require_hidden(self.private_folders, readable)
+        readable.append(job.folder)
+        writable = [job.folder / name for name in _WRITABLE_FOLDERS]
+        if job.compute.gpu:
+            # CUDA opens its devices, names its threads through /proc, and reads the PCI tree.
+            writable.extend(Path("/dev").glob("nvidia*"))
+            writable.append(Path("/proc"))
+            readable.append(Path("/sys"))
+        writable.append(Path(os.devnull))
+
+        search_path = f"{self.installation.python.parent}:/usr/local/bin:/usr/bin:/bin"
+        return sandbox.Orders(
+            command=job.command,
+            environment={"PATH": search_path, **job.environment(job.folder)},
+            readable=[str(path) for path in readable],
+            writable=[str(path) for path in writable],
+            shared_memory=self._shared_memory(),
+            abi=sandbox.landlock_abi(),
+            cpus=job.compute.cpus,
+            memory=job.memory,
+            parent=os.getpid(),
+        )
+
+
+@cache
+def _can_mount() -> bool:
+    """Return whether the sandbox can mount a /dev/shm of its own here.
+
+    It is tried in a new process, as some systems refuse only the steps after entering a namespace.
+    """
+    attempt = subprocess.run([*_SANDBOX_COMMAND, sandbox.TRY_MOUNTING], capture_output=True)
+    return attempt.returncode == 0
+
+
+def _runtime_paths(installation: Installation) -> list[Path]:
+    """Return what any trainer must be able to read: parts of the system, and its Python."""
+    paths = [Path(prefix, folder) for prefix in _SYSTEM_PREFIXES for folder in _PROGRAM_FOLDERS]
+    paths.extend(Path(path) for path in _SYSTEM_DATA)
+    paths.append(installation.folder)
+    paths.extend(installation.base_prefix / folder for folder in _PROGRAM_FOLDERS)
+    return paths
+
+
+def _require_hidden(private_folders: tuple[Path, ...], readable: list[Path]) -> None:
+    """Refuse a private folder that lies under a readable path."""
+    for folder in private_folders:
+        for path in readable:
+            if folder.resolve().is_relative_to(path.resolve()):
                 raise SetupError(
-                    f"Move {private} out of {exposed[0]}, which trainers must be able to read."
+                    f"Move {folder} out of {path}, which trainers must be able to read."
                 )
-        return readable
 
 
-def _uses_more_than(pid: int, limit: int) -> bool:
-    def total(measure: str, field: str) -> int:
-        used = 0
-        for process in tree:
-            with suppress(psutil.Error):
-                found = getattr(process, measure)()
-                used += getattr(found, field, found.rss)
-        return used
+def _start_sandbox(orders: sandbox.Orders, folder: Path) -> subprocess.Popen[bytes]:
+    """Start the sandbox in `folder`, with its stdout and stderr in one pipe."""
+    return subprocess.Popen(
+        [*_SANDBOX_COMMAND, json.dumps(orders._asdict())],
+        cwd=folder,
+        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
 
+
+def _exceeds_memory(pid: int, limit: int) -> bool:
+    """Return whether the process's descendants together use more than `limit` bytes."""
     try:
-        tree = psutil.Process(pid).children(recursive=True)
+        processes = psutil.Process(pid).children(recursive=True)
     except psutil.NoSuchProcess:
         return False
     # RSS is cheap to read, but counts the pages that forked workers share once for each of them.
-    return total("memory_info", "rss") > limit and total("memory_full_info", "pss") > limit
+    return _total_rss(processes) > limit and _total_pss(processes) > limit
+
+
+def _total_rss(processes: list[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            total += process.memory_info().rss
+    return total
+
+
+def _total_pss(processes: list[psutil.Process]) -> int:
+    total = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.rss)  # Only Linux reports PSS.
+    return total
