@@ -1,0 +1,126 @@
+"""A folder of keys: first use, rotation, revocation, and keeping the roles apart."""
+
+import json
+import shutil
+import stat
+
+import pytest
+
+from repro_pipelines.errors import NotFoundError, RevokedError, SetupError
+from repro_pipelines.trust import signatures
+from repro_pipelines.trust.keys import ROLES, Keys
+
+TYPE = signatures.predicate_type("test")
+
+
+@pytest.fixture
+def keys(tmp_path):
+    return Keys(tmp_path / "keys")
+
+
+def sign(keys, role="builder"):
+    return signatures.sign(keys, role, {"model": "0" * 64}, TYPE, {})
+
+
+def verify(keys, bundle, role="builder", **options):
+    return signatures.verify(keys, role, TYPE, bundle, "bundle.json", **options)
+
+
+def states(keys):
+    return {key.id: key.state for key in keys.public}
+
+
+def test_a_key_is_made_on_first_use_for_its_owner_alone_and_then_kept(keys):
+    public_key = keys.private("builder").public_key()
+    assert Keys(keys.folder).private("builder").public_key() == public_key
+    assert [(key.role, key.state) for key in keys.public] == [("builder", "current")]
+    assert keys.holds("builder")
+    assert not keys.holds("verifier")
+    assert stat.S_IMODE(keys.folder.stat().st_mode) == 0o700
+    assert stat.S_IMODE((keys.folder / "builder.key").stat().st_mode) == 0o600
+    assert (keys.folder / ".gitignore").read_text() == "*\n"
+
+
+def test_a_public_key_alone_verifies_but_neither_signs_nor_is_replaced(keys):
+    bundle = sign(keys)
+    (keys.folder / "builder.key").unlink()
+    assert not keys.holds("builder")
+    with pytest.raises(SetupError, match="Cannot sign as the builder"):
+        keys.require_signer("builder")
+    assert not verify(Keys(keys.folder), bundle).revoked
+
+
+def test_a_private_key_must_match_its_public_key(keys):
+    for role in ROLES:
+        keys.private(role)
+    shutil.copyfile(keys.folder / "verifier.pub", keys.folder / "builder.pub")
+    with pytest.raises(SetupError, match=r"that matches builder\.pub"):
+        keys.private("builder")
+
+
+def test_keys_inside_the_store_are_refused(store):
+    with pytest.raises(SetupError, match="inside the store"):
+        Keys.apart_from(store, store.location / "keys")
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_after_a_rotation_old_signatures_verify_and_a_new_key_signs(keys, role):
+    old_bundle = sign(keys, role)
+    (old_key,) = keys.public
+    keys.rotate(role)
+    assert sorted(states(keys).values()) == ["current", "retired"]
+    assert states(keys)[old_key.id] == "retired"
+    assert keys.private(role).public_key() != old_key.key
+    assert not verify(keys, old_bundle, role).revoked
+
+
+@pytest.mark.parametrize("role", ROLES)
+@pytest.mark.parametrize("retired", [False, True])
+def test_a_revoked_keys_signatures_are_refused_and_a_new_key_signs(keys, role, retired):
+    bundle = sign(keys, role)
+    (old_key,) = keys.public
+    if retired:
+        keys.rotate(role)
+    keys.revoke(old_key.id)
+
+    assert sorted(key.state for key in keys.public) == ["current", "revoked"]
+    with pytest.raises(RevokedError, match=old_key.id):
+        verify(keys, bundle, role)
+    assert verify(keys, bundle, role, even_revoked=True).revoked
+    assert not verify(keys, sign(keys, role), role).revoked
+
+
+def test_restoring_a_revoked_key_from_a_backup_does_not_bring_it_back(keys, tmp_path):
+    bundle = sign(keys)
+    backup = shutil.copytree(keys.folder, tmp_path / "backup")
+    keys.revoke(keys.public[0].id)
+    shutil.copytree(backup, keys.folder, dirs_exist_ok=True)
+
+    restored = Keys(keys.folder)
+    with pytest.raises(RevokedError):
+        verify(restored, bundle)
+    with pytest.raises(SetupError, match="repro keys rotate builder"):
+        sign(restored)
+
+
+def test_revoking_an_unknown_key_lists_the_known_ones(keys):
+    keys.private("builder")
+    with pytest.raises(NotFoundError, match=keys.public[0].id):
+        keys.revoke("unknown")
+
+
+def test_one_key_for_both_roles_is_noticed(keys):
+    for role in ROLES:
+        keys.private(role)
+    assert not keys.roles_share_a_signer()
+    shutil.copyfile(keys.folder / "builder.pub", keys.folder / "verifier.pub")
+    assert Keys(keys.folder).roles_share_a_signer()
+
+
+@pytest.mark.parametrize(("verifier", "shared"), [("ci", True), ("review", False)])
+def test_one_identity_for_both_roles_is_noticed(tmp_path, verifier, shared):
+    for role, name in (("builder", "ci"), ("verifier", verifier)):
+        identity = {"identity": f"{name}@example.org", "issuer": "https://example.org"}
+        (tmp_path / f"{role}.identity.json").write_text(json.dumps(identity))
+    assert Keys(tmp_path).roles_share_a_signer() == shared
+    assert Keys(tmp_path).holds("builder") == shared
