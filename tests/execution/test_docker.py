@@ -16,7 +16,9 @@ from repro_pipelines.execution.runners import containers
 pytestmark = pytest.mark.slow
 
 TRAINER = """
-time.sleep(run.params["sleep"] and print("sleeping") or run.params["sleep"])
+if run.params["sleep"]:
+    print("sleeping")
+    time.sleep(run.params["sleep"])
 kept = b"x" * run.params["bytes"]
 if run.params["link"]:
     (run.model_dir / "link").symlink_to("/etc/hostname")
@@ -47,13 +49,14 @@ def containers_left():
 
 @pytest.fixture(scope="module")
 def _built(base_image, need, _template, tmp_path_factory):
+    """A project whose image is in a registry, that image's record, and the registry's folder."""
     folder = tmp_path_factory.mktemp("docker")
     with (
         services.registry(need("docker-registry"), folder) as registry,
         pytest.MonkeyPatch.context() as patch,
     ):
         repository = f"127.0.0.1:{registry.port}/training"
-        for name, value in {
+        settings = {
             "PATH": f"{os.environ['PATH']}:{Path(need('cosign')).parent}",
             "COSIGN_PASSWORD": "dummy",
             "REPRO_KEYS": folder / "keys",
@@ -61,7 +64,8 @@ def _built(base_image, need, _template, tmp_path_factory):
             "REPRO_IMAGE_REPOSITORY": repository,
             "REPRO_IMAGE_KEY": folder / "cosign.key",
             "REPRO_BASE_IMAGE": base_image,
-        }.items():
+        }
+        for name, value in settings.items():
             patch.setenv(name, str(value))
         subprocess.run(["cosign", "generate-key-pair"], cwd=folder, check=True, capture_output=True)
         project = _template.copy_to(folder / "project")
@@ -70,39 +74,42 @@ def _built(base_image, need, _template, tmp_path_factory):
         image = project.repro("image", "build", "toy")
         assert image.code == 0, image
         yield project, image, folder
-        for made in docker.from_env().images.list(repository):
-            made.remove(force=True)
+        for leftover in docker.from_env().images.list(repository):
+            leftover.remove(force=True)
 
 
 @pytest.fixture
 def built(_built, tmp_path):
-    project = _built[0].copy_to(tmp_path / "project")
-    project.image, project.scratch = _built[1:]
+    """A copy of that project, with the record as `image` and the folder as `scratch`."""
+    template, image, folder = _built
+    project = template.copy_to(tmp_path / "project")
+    project.image = image
+    project.scratch = folder
     return project
 
 
 def test_a_signed_image_trains_and_replays_locked_down_and_the_manifest_binds_it(built):
-    assert (
-        built.repro("image", "build", "toy") == built.image
-        and "@sha256:" in built.image["reference"]
-    )
+    assert built.repro("image", "build", "toy") == built.image
+    assert "@sha256:" in built.image["reference"]
+    assert built.image["platform"].startswith("linux/")
     built.repro("policy", "--set", "require_image=true")
-    assert built.repro("run", "toy")["promoted"] and containers_left() == []
+    assert built.repro("run", "toy")["promoted"]
+    assert containers_left() == []
 
     shown = built.repro("show", "toy@production")
-    assert shown["provenance"]["spec"]["image"] == built.image and built.image[
-        "platform"
-    ].startswith("linux/")
+    assert shown["provenance"]["spec"]["image"] == built.image
     ran = [*shown["provenance"]["runtime"]["containers"], *shown["replay"]["runtime"]["containers"]]
-    assert len({container["id"] for container in ran}) == 4 and {
-        container["exit_status"] for container in ran
-    } == {0}
+    assert len({container["id"] for container in ran}) == 4
+    assert {container["exit_status"] for container in ran} == {0}
     evidence = json.loads(built.store.get(f"blobs/{built.image['evidence']}"))
-    assert evidence["registry"]["digest"] in built.image["reference"] and evidence["signatures"]
+    assert evidence.keys() == {"build", "signatures", "registry", "image", "contents"}
+    assert evidence["registry"]["digest"] in built.image["reference"]
+    assert evidence["signatures"]
     assert built.repro("audit")["problems"] == []
 
 
 def point_at(project, reference):
+    """Change the store's record of the pipeline's image."""
     (record,) = project.stored("pipelines/toy/images/*")
     record.write_text(json.dumps({**project.image, "reference": reference}))
 
@@ -111,7 +118,8 @@ def test_a_tag_an_unsigned_digest_or_an_image_of_other_code_blocks_the_run(built
     other = built.copy_to(built.root.parent / "other")
     other.declare(**DECLARED | {"fit": "pass"})
     of_other_code = other.repro("image", "build", "toy")["reference"]
-    repository, client = of_other_code.partition("@")[0], docker.from_env()
+    repository = of_other_code.partition("@")[0]
+    client = docker.from_env()
     client.images.get(os.environ["REPRO_BASE_IMAGE"]).tag(repository, "unsigned")
     client.images.push(repository, "unsigned")
     unsigned = f"{repository}@{client.images.get_registry_data(f'{repository}:unsigned').id}"
@@ -130,7 +138,8 @@ def test_a_tag_an_unsigned_digest_or_an_image_of_other_code_blocks_the_run(built
 def test_a_digest_that_has_drifted_or_another_key_blocks_the_replay(built, tmp_path):
     built.materialize("snapshot", "folds", "model")
     digest = built.image["reference"].rpartition(":")[2]
-    # An engine that has the image already has checked it against the digest. A verifier elsewhere must pull it.
+    # An engine that has the image has already checked it against the digest. A verifier elsewhere
+    # must pull it.
     docker.from_env().images.get(built.image["reference"]).remove(force=True)
     manifest = (
         built.scratch / f"registry/docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
@@ -158,14 +167,13 @@ def test_limits_hold_links_are_refused_and_no_container_is_left(built):
         assert containers_left() == []
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_cancelled_or_killed_run_leaves_no_container(built, how):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
+def test_a_cancelled_or_killed_run_leaves_no_container(built, signal_number):
     with built.start("run", "toy", "--set", "sleep=200") as process:
         assert "| sleeping\n" in process.stderr
         (container,) = containers_left()
-        assert (
-            container.attrs["HostConfig"]["PidsLimit"] and container.attrs["HostConfig"]["Memory"]
-        )
-        process.send_signal(how)
+        assert container.attrs["HostConfig"]["PidsLimit"]
+        assert container.attrs["HostConfig"]["Memory"]
+        process.send_signal(signal_number)
         process.communicate()
     eventually(lambda: containers_left() == [], 20)

@@ -1,136 +1,310 @@
-"""Guards are tried only on files, sockets and processes that each test makes."""
+"""The local runner's guards, tried only on files, sockets and processes that each test makes."""
 
-import signal
+import json
+import logging
+import os
+import pickle
 import socket
+import subprocess
+import sys
 import tempfile
+from dataclasses import replace
+from pathlib import Path
+from textwrap import dedent
 from uuid import uuid4
 
 import psutil
 import pytest
 
+from repro_pipelines import Compute
+from repro_pipelines.errors import SetupError, TrainerError
+from repro_pipelines.execution import hardware
+from repro_pipelines.execution.code import trees
+from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.execution.runners import local, sandbox
+from repro_pipelines.execution.runners.jobs import Job
+from repro_pipelines.execution.runners.runner import Runner
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.model import TrainingSpec
+from repro_pipelines.trust.keys import Keys
 
 pytestmark = pytest.mark.skipif(not sandbox.landlock_abi(), reason="this kernel has no Landlock")
 
+# Earlier kernels are simulated by using an earlier version of this kernel's Landlock.
+UBUNTU_24_ABI = min(4, sandbox.landlock_abi())
+ABIS = sorted({1, UBUNTU_24_ABI, sandbox.landlock_abi()})
 
-def running(marker):
-    return [p for p in psutil.process_iter(["cmdline"]) if marker in (p.info["cmdline"] or ())]
+PRELUDE = """
+import os, socket, subprocess, sys, time
+
+def refused(action, *arguments):
+    try:
+        action(*arguments)
+    except OSError:
+        return True
+"""
+
+PROCESS_POOLS = """
+import joblib
+from multiprocessing import get_context
+
+with get_context("forkserver").Pool(2) as pool:
+    assert sum(pool.map(abs, range(9))) == 36
+with get_context("spawn").Manager() as manager:
+    assert len(manager.list(range(9))) == 9
+assert os.getpid() not in joblib.Parallel(n_jobs=2)(joblib.delayed(os.getpid)() for _ in range(4))
+"""
+
+RUN_PICKLED_JOB = """
+import logging, pickle, sys
+
+logging.basicConfig(level=logging.INFO, format="%(message)s")
+session, job = pickle.loads(bytes.fromhex(sys.argv[1]))
+session.run(job)
+"""
+
+
+def open_session(folder, root, workers=1):
+    """Open a session on the lock at `root`, for a spec with only what the local runner reads."""
+    store = Store(folder / "store", root)
+    spec = TrainingSpec.model_construct(
+        code=trees.save(store, {}),
+        environment=lockfile.locked(store, root),
+        workers=workers,
+        gpu=False,
+        image=None,
+    )
+    runner = Runner(Path(os.environ["REPRO_CACHE"]), Keys(folder / "keys"))
+    return runner.session(store, spec, "builder")
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    """A session whose environment has only the standard library."""
+    root = tmp_path_factory.mktemp("project")
+    (root / "requirements.txt").touch()
+    return open_session(tmp_path_factory.mktemp("session"), root)
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Make a job that runs this Python source under these limits."""
+
+    def make_job(source, **limits):
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        return Job(["python", "-c", PRELUDE + dedent(source)], folder, {}, Compute(**limits))
+
+    return make_job
+
+
+@pytest.fixture(params=ABIS)
+def each_abi(request, monkeypatch):
+    monkeypatch.setattr(sandbox, "landlock_abi", lambda: request.param)
+
+
+@pytest.fixture
+def printed(caplog):
+    """Return the lines that jobs have printed so far."""
+    caplog.set_level(logging.INFO)
+    return lambda: "\n".join(caplog.messages).splitlines()
+
+
+def processes_with(marker):
+    processes = psutil.process_iter(["cmdline"])
+    return [process for process in processes if marker in (process.info["cmdline"] or ())]
 
 
 def leave_a_daemon(marker):
-    sleeper = f"[sys.executable, '-c', 'import os, time; os.fork() and os._exit(0); time.sleep(100)', {marker!r}]"
-    return f"subprocess.run({sleeper}, start_new_session=True)"
+    """Return source that starts a detached process with this marker among its arguments."""
+    daemon = "import os, time; os.fork() and os._exit(0); time.sleep(100)"
+    command = f"[sys.executable, '-c', {daemon!r}, {marker!r}]"
+    return f"subprocess.run({command}, start_new_session=True); print('left')"
 
 
-def test_a_trainer_that_reads_an_undeclared_file_is_not_promoted(project):
-    project.write("warehouse/extra.txt", "1")
-    project.declare(fit=f"open({str(project.root / 'warehouse/extra.txt')!r})")
-    project.repro("run", "toy").failed(2, "Permission denied", "extra.txt", "inputs=")
-    assert project.models() == []
-
-
-def test_a_trainer_reaches_no_key_store_or_secret_and_cannot_change_its_inputs(
-    project, monkeypatch
+def test_an_undeclared_file_is_closed_and_the_error_says_how_to_declare_it(
+    session, job, tmp_path, each_abi
 ):
-    monkeypatch.setenv("DATABASE_PASSWORD", "hunter2")
+    undeclared = tmp_path / "extra.txt"
+    undeclared.write_text("1")
+    with pytest.raises(TrainerError, match=r"Permission denied.*extra\.txt.*inputs="):
+        session.run(job(f"open({str(undeclared)!r})"))
+
+
+def test_a_trainer_reaches_no_key_store_project_file_or_shared_memory(session, job, printed):
+    store, keys, root = session.private_folders
+    Keys(keys).private("builder")
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as shared:
-        closed = [project.keys.folder / "builder.key", project.root / "uv.lock", shared.name]
-        project.declare(
-            fit=f"""
-            def refused(action, *arguments):
-                try:
-                    action(*arguments)
-                except OSError:
-                    return True
-            assert all(refused(open, path) for path in {list(map(str, closed))})
-            assert refused(os.listdir, {str(project.store.location)!r})
-            assert refused(open, "../../data/test.parquet")
-            assert refused(open, "../data/train.parquet", "w")
-            assert refused(open, sys.prefix + "/added", "w")
-            assert "hunter2" not in str(os.environ)
-            """
-        )
-        assert project.repro("run", "toy")["promoted"]
+        files = [str(keys / "builder.key"), str(root / "requirements.txt"), shared.name]
+        session.run(job(f"print([refused(open, file) for file in {files}])"))
+    session.run(job(f"print(refused(os.listdir, {str(store)!r}))"))
+    assert printed() == ["| [True, True, True]", "| True"]
+
+
+def test_a_trainer_writes_its_output_but_neither_its_inputs_nor_its_environment(session, job):
+    copying = job("""
+        assert refused(open, "../rows.txt", "w")
+        assert refused(open, sys.prefix + "/added", "w")
+        open("../output/copy.txt", "w").write(open("../rows.txt").read())
+        """)
+    (copying.folder / "rows.txt").write_text("rows")
+    session.run(copying)
+    assert (copying.folder / "output/copy.txt").read_text() == "rows"
+
+
+def test_a_trainer_inherits_no_variable(session, job, monkeypatch):
+    monkeypatch.setenv("DATABASE_PASSWORD", "hunter2")
+    dumping = job("import json; json.dump(dict(os.environ), open('../output/variables', 'w'))")
+    session.run(dumping)
+    variables = json.loads((dumping.folder / "output/variables").read_text())
+    assert "hunter2" not in str(variables)
+    assert variables == {"PATH": variables["PATH"], **dumping.environment(dumping.folder)}
+
+
+def test_a_private_folder_that_trainers_could_read_stops_the_job(session, job):
+    exposed = replace(session, private_folders=(session.installation.folder / "keys",))
+    with pytest.raises(SetupError, match="which trainers must be able to read"):
+        exposed.run(job("pass"))
 
 
 @pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_DGRAM"])
-def test_a_trainer_that_opens_a_connection_is_not_promoted(project, kind):
+def test_a_trainer_cannot_open_a_network_connection(session, job, kind):
     with socket.socket(type=getattr(socket, kind)) as server:
         server.bind(("127.0.0.1", 0))
         if kind == "SOCK_STREAM":
             server.listen()
-        project.declare(fit=f"socket.socket(type=socket.{kind}).connect({server.getsockname()})")
-        project.repro("run", "toy").failed(2, "cannot open a network connection")
+        connecting = job(f"socket.socket(type=socket.{kind}).connect({server.getsockname()})")
+        with pytest.raises(TrainerError, match="cannot open a network connection"):
+            session.run(connecting)
 
 
-@pytest.mark.parametrize("abi", sorted({1, min(4, sandbox.landlock_abi()), sandbox.landlock_abi()}))
-def test_a_unix_socket_outside_is_closed_to_the_trainer_on_old_and_new_kernels(
-    project, monkeypatch, abi
-):
-    monkeypatch.setattr(sandbox, "landlock_abi", lambda: abi)
+def test_a_unix_socket_outside_is_closed_to_the_trainer(session, job, each_abi):
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as server:
         server.bind(f"{folder}/s")
         server.listen()
-        project.declare(fit=f"socket.socket(socket.AF_UNIX).connect({server.getsockname()!r})")
-        project.repro("run", "toy").failed(2, "A trainer can")
+        connecting = job(f"socket.socket(socket.AF_UNIX).connect({server.getsockname()!r})")
+        with pytest.raises(TrainerError, match="A trainer can"):
+            session.run(connecting)
 
 
-POOLS = """
-import joblib
-from multiprocessing import get_context
-with get_context("forkserver").Pool(2) as pool, get_context("spawn").Manager() as manager:
-    model["sums"] = [sum(pool.map(abs, range(9))), len(manager.list(range(9)))]
-assert os.getpid() not in joblib.Parallel(n_jobs=run.workers)(joblib.delayed(os.getpid)() for _ in range(4))
-"""
+def test_a_trainer_connects_to_a_unix_socket_of_its_own(session, job, printed, each_abi):
+    connecting = job("""
+        server = socket.socket(socket.AF_UNIX)
+        server.bind("../tmp/s")
+        server.listen()
+        socket.socket(socket.AF_UNIX).connect("../tmp/s")
+        print("connected")
+        """)
+    session.run(connecting)
+    assert printed() == ["| connected"]
 
 
 @pytest.mark.parametrize("old_and_restricted", [False, True])
 def test_process_pools_run_confined(project, monkeypatch, old_and_restricted):
     """The second case is Ubuntu 24.04 or a container: an early Landlock, and no user namespaces."""
     if old_and_restricted:
-        abi = min(sandbox.landlock_abi(), 4)
-        monkeypatch.setattr(sandbox, "landlock_abi", lambda: abi)
+        monkeypatch.setattr(sandbox, "landlock_abi", lambda: UBUNTU_24_ABI)
         monkeypatch.setattr(local, "_can_mount", lambda: False)
-    project.declare(compute="Compute(workers=2)", fit=POOLS)
+    session = open_session(project.root.parent, project.root, workers=2)
+    # The pools' sockets go under the job's folder, and a socket's path must be short.
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["python", "-c", PRELUDE + PROCESS_POOLS]
+        session.run(Job(command, Path(folder), {}, Compute(workers=2)))
+    shares_memory = "shared /dev/shm" in session.runtime.confinement
+    assert shares_memory == (not local._can_mount())
+
+
+def test_a_trainer_gets_the_cpus_that_it_asks_for_or_does_not_start(session, job, printed):
+    session.run(job("print(len(os.sched_getaffinity(0)))"))
+    assert printed() == ["| 1"]
+    with pytest.raises(SetupError, match="are available here"):
+        session.run(job("pass", threads=hardware.usable_cpus() + 1))
+
+
+def test_a_timeout_ends_the_whole_process_tree(session, job, printed):
+    marker = uuid4().hex
+    with pytest.raises(TrainerError, match=r"timeout of 1\.5 s"):
+        session.run(job(f"{leave_a_daemon(marker)}; time.sleep(100)", timeout_s=1.5))
+    assert printed() == ["| left"]
+    assert processes_with(marker) == []
+
+
+def test_no_process_outlives_a_trainer_that_succeeds(session, job, printed):
+    marker = uuid4().hex
+    session.run(job(leave_a_daemon(marker)))
+    assert printed() == ["| left"]
+    assert processes_with(marker) == []
+
+
+def test_no_process_outlives_a_runner_that_is_killed(session, job):
+    marker = uuid4().hex
+    pickled = pickle.dumps((session, job(f"{leave_a_daemon(marker)}; time.sleep(100)")))
+    command = [sys.executable, "-c", RUN_PICKLED_JOB, pickled.hex()]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as runner:
+        assert "| left\n" in runner.stderr
+        daemons = processes_with(marker)
+        runner.kill()
+    assert daemons
+    _, alive = psutil.wait_procs(daemons, timeout=10)
+    assert alive == []
+
+
+def test_the_memory_limit_counts_the_trainers_children(session, job):
+    three_children = job(
+        """
+        command = [sys.executable, "-c", "import time; kept = b'x' * 50_000_000; time.sleep(60)"]
+        for child in [subprocess.Popen(command) for _ in range(3)]:
+            child.wait()
+        """,
+        memory_gb=0.125,
+    )
+    with pytest.raises(TrainerError, match=r"memory limit of 0\.125 GB"):
+        session.run(three_children)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("raise ValueError('no luck')", r"exited with status 1: ValueError: no luck\.$"),
+        ("sys.exit(3)", "exited with status 3: it gave no reason"),
+        ("os.kill(os.getpid(), 11)", r"ended by a signal \(Segmentation fault"),
+        ("import absent", "No module named 'absent'.*`training` group"),
+    ],
+)
+def test_a_failure_says_how_the_trainer_ended_and_why(session, job, source, message):
+    with pytest.raises(TrainerError, match=message):
+        session.run(job(source))
+
+
+def test_a_program_that_cannot_start_is_named(session, job):
+    with pytest.raises(TrainerError, match="Cannot start no-such-program"):
+        session.run(replace(job(""), command=["no-such-program"]))
+
+
+def test_a_kernel_without_landlock_runs_the_job_and_records_no_confinement(
+    session, job, printed, monkeypatch
+):
+    """A kernel without Landlock is simulated."""
+    monkeypatch.setattr(sandbox, "landlock_abi", lambda: 0)
+    session.run(job("print('ran')"))
+    assert printed() == ["| ran"]
+    assert session.runtime.confinement == "none"
+
+
+@pytest.mark.slow
+def test_a_whole_run_promotes_only_a_trainer_that_keeps_to_its_own_files(project):
+    project.write("warehouse/extra.txt", "1")
+    project.declare(fit=f"open({str(project.root / 'warehouse/extra.txt')!r})")
+    project.repro("run", "toy").failed(2, "Permission denied", "extra.txt", "inputs=")
+    assert project.models() == []
+
+    checks = f"""
+        assert refused(open, {str(project.keys.folder / "builder.key")!r})
+        assert refused(os.listdir, {str(project.store.location)!r})
+        assert refused(open, "../../data/test.parquet")
+        assert refused(open, "../data/train.parquet", "w")
+        """
+    project.declare(fit=PRELUDE + dedent(checks))
     assert project.repro("run", "toy")["promoted"]
-    assert ("shared /dev/shm" in project.verdicts()[0].runtime.confinement) == (
-        not local._can_mount()
-    )
-
-
-def test_a_timeout_ends_the_whole_process_tree(project):
-    marker = uuid4().hex
-    project.declare(
-        compute="Compute(timeout_s=3)",
-        fit=f"{leave_a_daemon(marker)}; print('left'); time.sleep(100)",
-    )
-    answer = project.repro("run", "toy").failed(2, "timeout of 3 s")
-    assert "| left" in answer.stderr and running(marker) == []
-
-
-def test_no_process_outlives_a_trainer_that_succeeds(project):
-    marker = uuid4().hex
-    project.declare(fit=leave_a_daemon(marker))
-    assert project.repro("run", "toy")["promoted"] and running(marker) == []
-
-
-def test_no_process_outlives_a_run_that_is_killed(project):
-    marker = uuid4().hex
-    project.declare(fit=f"{leave_a_daemon(marker)}; print('left'); time.sleep(100)")
-    with project.start("run", "toy") as process:
-        assert "| left\n" in process.stderr and running(marker)
-        daemons = running(marker)
-        process.send_signal(signal.SIGKILL)
-    assert psutil.wait_procs(daemons, timeout=10)[1] == []
-
-
-def test_the_memory_limit_counts_the_trainers_children(project):
-    hog = "[sys.executable, '-c', 'import time; kept = b\"x\" * 200_000_000; time.sleep(60)']"
-    project.declare(
-        compute="Compute(memory_gb=0.5)",
-        fit=f"[p.wait() for p in [subprocess.Popen({hog}) for _ in range(3)]]",
-    )
-    project.repro("run", "toy").failed(2, "memory limit of 0.5 GB")
 
 
 def test_without_confinement_the_gate_refuses_unless_the_verifier_allows_it(project, monkeypatch):
