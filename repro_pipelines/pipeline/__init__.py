@@ -1,25 +1,23 @@
-"""What users declare. Nothing here reads data or touches the store."""
+"""This package holds what users declare. Nothing here reads data or touches the store."""
 
 from repro_pipelines.pipeline.checks import is_json
-from repro_pipelines.pipeline.declaration import LOCKS, Pipeline, nearest_project
-from repro_pipelines.pipeline.policies import (
-    Command,
-    Compute,
-    Gate,
-    Schedule,
-    Stochastic,
-    Tolerance,
-)
+from repro_pipelines.pipeline.command import Command
+from repro_pipelines.pipeline.compute import Compute
+from repro_pipelines.pipeline.declaration import Pipeline
+from repro_pipelines.pipeline.gate import Gate
+from repro_pipelines.pipeline.predictions import Predictions
+from repro_pipelines.pipeline.project_root import LOCKS, nearest_project
+from repro_pipelines.pipeline.schedule import Schedule
 from repro_pipelines.pipeline.sources import (
     Csv,
     DatabaseSource,
     DeltaSource,
     FileSource,
     PathLike,
-    Predictions,
     Source,
 )
 from repro_pipelines.pipeline.split import FOLD_COLUMN, GAP, Split, TimeSplit
+from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
 __all__ = [
     "FOLD_COLUMN",

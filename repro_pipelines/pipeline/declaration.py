@@ -1,4 +1,4 @@
-"""The declaration that ties the others together."""
+"""A Pipeline ties the other declarations together."""
 
 import inspect
 import keyword
@@ -7,42 +7,89 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from types import FrameType, UnionType
 from typing import Any, Literal
 
-from repro_pipelines.pipeline.checks import is_json, is_list_of, require, require_name
-from repro_pipelines.pipeline.policies import (
-    Command,
-    Compute,
-    Gate,
-    Schedule,
-    Stochastic,
-    Tolerance,
-)
+from repro_pipelines.pipeline.checks import is_json, is_list_of, is_seed, require, require_name
+from repro_pipelines.pipeline.command import Command
+from repro_pipelines.pipeline.compute import Compute
+from repro_pipelines.pipeline.gate import Gate
+from repro_pipelines.pipeline.predictions import Predictions
+from repro_pipelines.pipeline.project_root import nearest_project
+from repro_pipelines.pipeline.schedule import Schedule
 from repro_pipelines.pipeline.sources import (
     DatabaseSource,
     DeltaSource,
     FileSource,
     PathLike,
-    Predictions,
     Source,
 )
 from repro_pipelines.pipeline.split import Split, TimeSplit
-
-LOCKS = ("uv.lock", "pylock.toml", "requirements.txt")
+from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
 
 def _declaring_file() -> Path:
+    """Return the file whose code is making a Pipeline."""
     frame = inspect.currentframe()
-    while frame and (
-        frame.f_globals is globals() or frame.f_globals.get("__name__") == "dataclasses"
-    ):
+    while frame and _is_constructor_frame(frame):
         frame = frame.f_back
     return Path(frame.f_code.co_filename if frame else "").resolve()
 
 
+def _is_constructor_frame(frame: FrameType) -> bool:
+    """Return whether a frame is in this module, as `__init__` is, or in `dataclasses`."""
+    return frame.f_globals is globals() or frame.f_globals.get("__name__") == "dataclasses"
+
+
 @dataclass(frozen=True)
 class Pipeline:
-    """From sources to a promoted model. docs/pipelines.md describes each field."""
+    """A Pipeline declares how rows become a model that is replayed and then promoted.
+
+    Every module-level Pipeline in `assets/*/pipeline.py` is loaded. Relative paths start at the
+    project root. A declaration that cannot work is refused at once.
+
+    Args:
+        name: Up to 64 ASCII letters, digits and underscores, starting with a letter.
+        sources: The tables that the query reads.
+        query: SQL over the sources' names, or a function that takes them as LazyFrames by keyword.
+        key: One or more columns that identify a row: unique, and never null.
+        split: How the rows are divided into folds.
+        trainer: The name of a module with `fit`, `predict` and `evaluate`, or a command.
+        target: The column that `predict` never sees.
+        schema: A `pandera.polars` schema. Rows that fail it are shown, and never trained on.
+        params: JSON values, which the trainer gets as `run.params`.
+        seed: The trainer's seed, from 0 to 2**32 - 1.
+        gate: What a model must show to be promoted. By default, a replay that passes is enough.
+        code: The paths that training may import. By default, that is the trainer's folder.
+        inputs: Files or folders by name, such as a checkpoint: hashed, stored once, and read-only.
+        compute: The processors, memory and time that the trainer gets.
+        pin: "copy" stores each snapshot's rows. "reference" stores only their fingerprint and the
+            tables' versions, so a model replays only while its sources keep those versions.
+        replay: How far a replay may differ. By default, it must be identical or equivalent.
+        warm_start: The weights that training starts from: "production", a model in the store, or
+            a Path to weights from outside it.
+        predictions: Rows to score with the production model.
+        refit_trainval: Whether to fit again on train and val, and ship that model.
+        refit_full: Whether to fit again on all folds, and ship that model.
+        schedule: When to retrain. A plain cron line is in UTC.
+        automation_condition: A Dagster AutomationCondition on `NAME/snapshot` that starts a run.
+        retrain_on_change: Whether a change to a source starts a run. By default it does, unless
+            there is a schedule or an automation condition.
+        declared_in: The file that declares the pipeline, which must be committed before training.
+            By default, it is the caller's.
+
+    Example:
+        >>> churn = Pipeline(
+        ...     "churn",
+        ...     sources=[DeltaSource("customers", "warehouse/customers")],
+        ...     query="SELECT * FROM customers",
+        ...     key="id",
+        ...     target="churned",
+        ...     split=Split(train=0.8, test=0.2),
+        ...     trainer="assets.churn.trainer",
+        ...     gate=Gate(at_least={"test_auc": 0.7}),
+        ... )
+    """
 
     name: str
     _: KW_ONLY
@@ -76,149 +123,137 @@ class Pipeline:
             not keyword.iskeyword(self.name),
             f"{self.name!r} is a Python keyword; choose another name.",
         )
-        trainer, sources = self.trainer, self.sources
-        for name, valid, expected in (
-            (
-                "sources",
-                is_list_of(DeltaSource | FileSource | DatabaseSource, sources),
-                "a list of sources",
-            ),
-            (
-                "query",
-                isinstance(self.query, str) or callable(self.query),
-                "SQL text or a function",
-            ),
-            (
-                "key",
-                isinstance(self.key, str) or is_list_of(str, self.key),
-                "one or more column names",
-            ),
-            ("split", isinstance(self.split, Split | TimeSplit), "a Split or a TimeSplit"),
-            (
-                "replay",
-                isinstance(self.replay, Tolerance | Stochastic | None),
-                "a Tolerance or a Stochastic",
-            ),
-            (
-                "warm_start",
-                isinstance(self.warm_start, str | Path | None),
-                '"production", a model or a Path',
-            ),
-            ("predictions", isinstance(self.predictions, Predictions | None), "a Predictions"),
-            ("pin", self.pin in ("copy", "reference"), '"copy" or "reference"'),
-            (
-                "trainer",
-                isinstance(trainer, Command) or _is_module(trainer),
-                "a module's name or a Command",
-            ),
-            ("target", isinstance(self.target, str | None), "a column name"),
-            ("schema", self.schema is None or hasattr(self.schema, "validate"), "a pandera schema"),
-            (
-                "params",
-                isinstance(self.params, Mapping) and is_json(dict(self.params)),
-                "a dict of JSON",
-            ),
-            (
-                "seed",
-                type(self.seed) is int and 0 <= self.seed < 2**32,
-                "an integer from 0 to 2**32 - 1",
-            ),
-            ("gate", isinstance(self.gate, Gate), "a Gate"),
-            (
-                "code",
-                self.code is None or is_list_of(str | os.PathLike, self.code),
-                "a list of paths",
-            ),
-            ("inputs", isinstance(self.inputs, Mapping), "a dict of names and paths"),
-            (
-                "schedule",
-                isinstance(self.schedule, Schedule | str | None),
-                "a Schedule or a cron line",
-            ),
-            ("compute", isinstance(self.compute, Compute), "a Compute"),
-        ):
-            require(
-                valid,
-                f"Pipeline {self.name}: {name} must be {expected}; found {getattr(self, name)!r}.",
-            )
-        for what, names in (
-            ("sources", [source.name for source in sources]),
-            ("key", self.key_columns),
-        ):
-            require(
-                len(set(names)) == len(names),
-                f"Pipeline {self.name}: a name repeats in {what}: {names}.",
-            )
-        require(
-            self.target not in self.key_columns,
-            f"Pipeline {self.name}: the target is part of the key.",
-        )
-        for name in self.inputs:
-            require_name("pipeline input", name)
-        self._check_combinations()
-
-    def _check_combinations(self) -> None:
-        folds, reference = self.split.folds, self.pin == "reference"
-        several_fits = self.refit_trainval or self.refit_full or "train" not in folds
-        holds_nothing_out = self.refit_full or ("test" not in folds and several_fits)
-        without_history = [
-            source.name for source in self.sources if not isinstance(source, DeltaSource)
-        ]
-        for conflict, problem in (
-            (
-                isinstance(self.trainer, Command)
-                and (self.gate.compares or several_fits or self.replay or self.predictions),
-                "predictions, comparisons, tolerances, refits and k folds score rows, but a Command has no predict",
-            ),
-            (
-                self.gate.compares and holds_nothing_out,
-                "its gate compares on unseen rows, but its model trains on all",
-            ),
-            (
-                self.refit_trainval and "train" in folds and len(folds) < 3,
-                "refit_trainval needs a val and a test fold",
-            ),
-            (
-                self.replay
-                and holds_nothing_out
-                and getattr(self.replay, "predictions", None) is None,
-                "its shipped model has no metrics, so only a Tolerance on predictions can check it",
-            ),
-            (
-                reference and without_history,
-                f"a reference needs history, which {without_history} do not have",
-            ),
-            (
-                reference and callable(self.query),
-                "a reference needs a SQL query, which a replay can run by itself",
-            ),
-        ):
-            require(not conflict, f"Pipeline {self.name}: {problem}.")
+        self._check_types()
+        self._check_names()
+        self._check_fits()
+        if self.pin == "reference":
+            self._check_reference_pin()
 
     @property
     def follows_sources(self) -> bool:
-        """Whether a change to a source starts a run. By default it does, unless something else starts them."""
+        """Return whether a change to a source starts a run."""
         if self.retrain_on_change is None:
             return self.schedule is None and self.automation_condition is None
         return self.retrain_on_change
 
     @property
     def key_columns(self) -> tuple[str, ...]:
-        return (self.key,) if isinstance(self.key, str) else tuple(self.key)
+        """Return the columns of the key, also where it was declared as one name."""
+        if isinstance(self.key, str):
+            return (self.key,)
+        return tuple(self.key)
 
     @cached_property
     def root(self) -> Path:
-        """The project that this pipeline is declared in."""
+        """Return the root of the project that this pipeline is declared in."""
         return nearest_project(self.declared_in.parent) or Path.cwd()
 
+    def _check_types(self) -> None:
+        """Refuse a field whose value is of the wrong kind."""
+        self._expect(
+            "sources",
+            is_list_of(DeltaSource | FileSource | DatabaseSource, self.sources),
+            "a list of sources",
+        )
+        self._expect(
+            "query", isinstance(self.query, str) or callable(self.query), "SQL text or a function"
+        )
+        self._expect(
+            "key",
+            isinstance(self.key, str) or is_list_of(str, self.key),
+            "one or more column names",
+        )
+        self._expect_type("split", Split | TimeSplit, "a Split or a TimeSplit")
+        self._expect_type("replay", Tolerance | Stochastic | None, "a Tolerance or a Stochastic")
+        self._expect_type("warm_start", str | Path | None, '"production", a model or a Path')
+        self._expect_type("predictions", Predictions | None, "a Predictions")
+        self._expect("pin", self.pin in ("copy", "reference"), '"copy" or "reference"')
+        self._expect(
+            "trainer",
+            isinstance(self.trainer, Command) or _is_module_name(self.trainer),
+            "a module's name or a Command",
+        )
+        self._expect_type("target", str | None, "a column name")
+        self._expect(
+            "schema", self.schema is None or hasattr(self.schema, "validate"), "a pandera schema"
+        )
+        self._expect(
+            "params",
+            isinstance(self.params, Mapping) and is_json(dict(self.params)),
+            "a dict of JSON",
+        )
+        self._expect("seed", is_seed(self.seed), "an integer from 0 to 2**32 - 1")
+        self._expect_type("gate", Gate, "a Gate")
+        self._expect(
+            "code", self.code is None or is_list_of(str | os.PathLike, self.code), "a list of paths"
+        )
+        self._expect_type("inputs", Mapping, "a dict of names and paths")
+        self._expect_type("schedule", Schedule | str | None, "a Schedule or a cron line")
+        self._expect_type("compute", Compute, "a Compute")
 
-def nearest_project(start: Path) -> Path | None:
-    """The closest folder, from `start` upwards, that has a pyproject.toml, or failing that a lock."""
-    folders = (start, *start.parents)
-    return next(
-        (f for name in ("pyproject.toml", *LOCKS) for f in folders if (f / name).is_file()), None
-    )
+    def _check_names(self) -> None:
+        """Refuse names that clash or are not safe."""
+        source_names = [source.name for source in self.sources]
+        for field_name, names in (("sources", source_names), ("key", self.key_columns)):
+            self._refuse_if(
+                len(set(names)) < len(names), f"a name repeats in {field_name}: {names}"
+            )
+        self._refuse_if(self.target in self.key_columns, "the target is part of the key")
+        for name in self.inputs:
+            require_name("pipeline input", name)
+
+    def _check_fits(self) -> None:
+        """Refuse what needs a `predict`, a fold or unseen rows that this pipeline does not have."""
+        folds = self.split.folds
+        cross_validates = "train" not in folds
+        fits_again = self.refit_trainval or self.refit_full or cross_validates
+        trains_on_all_rows = self.refit_full or (fits_again and "test" not in folds)
+        scores_rows = self.gate.compares or fits_again or self.replay or self.predictions
+        compares_predictions = (
+            isinstance(self.replay, Tolerance) and self.replay.predictions is not None
+        )
+
+        self._refuse_if(
+            isinstance(self.trainer, Command) and scores_rows,
+            "predictions, comparisons, tolerances, refits and k folds score rows, "
+            "but a Command has no predict",
+        )
+        self._refuse_if(
+            self.gate.compares and trains_on_all_rows,
+            "its gate compares on unseen rows, but its model trains on all",
+        )
+        self._refuse_if(
+            self.refit_trainval and not cross_validates and folds != ["train", "val", "test"],
+            "refit_trainval needs a val and a test fold",
+        )
+        self._refuse_if(
+            self.replay and trains_on_all_rows and not compares_predictions,
+            "its shipped model has no metrics, so only a Tolerance on predictions can check it",
+        )
+
+    def _check_reference_pin(self) -> None:
+        """Refuse a reference to rows that a replay could not get again."""
+        without_history = [
+            source.name for source in self.sources if not isinstance(source, DeltaSource)
+        ]
+        self._refuse_if(
+            without_history, f"a reference needs history, which {without_history} do not have"
+        )
+        self._refuse_if(
+            callable(self.query), "a reference needs a SQL query, which a replay can run by itself"
+        )
+
+    def _expect(self, field_name: str, valid: bool, expected: str) -> None:
+        """Refuse a field unless it is valid, saying what was expected and what was found."""
+        value = getattr(self, field_name)
+        self._refuse_if(not valid, f"{field_name} must be {expected}; found {value!r}")
+
+    def _expect_type(self, field_name: str, field_type: type | UnionType, expected: str) -> None:
+        self._expect(field_name, isinstance(getattr(self, field_name), field_type), expected)
+
+    def _refuse_if(self, condition: object, problem: str) -> None:
+        require(not condition, f"Pipeline {self.name}: {problem}.")
 
 
-def _is_module(name: object) -> bool:
+def _is_module_name(name: object) -> bool:
     return isinstance(name, str) and all(part.isidentifier() for part in name.split("."))

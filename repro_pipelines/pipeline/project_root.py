@@ -1,0 +1,14 @@
+"""A project's root is the folder where the relative paths of its pipelines start."""
+
+from pathlib import Path
+
+LOCKS = ("uv.lock", "pylock.toml", "requirements.txt")
+
+
+def nearest_project(start: Path) -> Path | None:
+    """Return the closest folder, from `start` upwards, with a pyproject.toml, or else a lock."""
+    for marker in ("pyproject.toml", *LOCKS):
+        for folder in (start, *start.parents):
+            if (folder / marker).is_file():
+                return folder
+    return None
