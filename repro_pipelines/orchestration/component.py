@@ -1,131 +1,84 @@
-"""Declaring a pipeline in a defs.yaml."""
+"""A Dagster Component declares a pipeline in a defs.yaml."""
 
-from collections.abc import Callable
-from datetime import date, datetime, timedelta
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import dagster as dg
-from pydantic import Field, PrivateAttr, TypeAdapter
+from pydantic import BaseModel, ConfigDict
 
-from repro_pipelines.errors import DeclarationError
 from repro_pipelines.orchestration.definitions import build_definitions
-from repro_pipelines.pipeline import (
-    Command,
-    Compute,
-    Csv,
-    DatabaseSource,
-    DeltaSource,
-    FileSource,
-    Gate,
-    Pipeline,
-    Predictions,
-    Schedule,
-    Source,
-    Split,
-    Stochastic,
-    TimeSplit,
-    Tolerance,
-)
-from repro_pipelines.project import import_from
-
-_SOURCES: dict[str, type[Source]] = {
-    "delta": DeltaSource,
-    "file": FileSource,
-    "database": DatabaseSource,
-}
+from repro_pipelines.orchestration.yaml_attributes import pipeline_json_schema, read_pipeline
+from repro_pipelines.pipeline import Pipeline
 
 
-def _source(type: str = "delta", **fields: Any) -> Source:
-    return _SOURCES[type](**_built(fields))
+class PipelineAttributes(dg.Model):
+    """These are the attributes of a pipeline, as its defs.yaml has them."""
+
+    # They can be checked only once their templates are rendered, so this model takes them as they
+    # are, and gives `dg` their schema.
+    model_config = ConfigDict(extra="allow", json_schema_extra=pipeline_json_schema())
 
 
-def _split(**fields: Any) -> Split | TimeSplit:
-    """Times are ISO 8601: a date starts a fixed window, and a duration such as P30D is a rolling one."""
-    if "time" not in fields:
-        return Split(**_built(fields))
-    read = TypeAdapter[Any](date | datetime | timedelta).validate_python
-    return TimeSplit(
-        **fields | {name: read(fields[name]) for name in ("val", "test", "gap") if name in fields}
-    )
+class PipelineComponent(dg.Component, dg.Resolvable):
+    """A PipelineComponent declares a reproducible training pipeline in a defs.yaml.
 
+    Its attributes are the fields of `repro_pipelines.Pipeline`, and a nested declaration is a
+    mapping of its own fields. These few are written differently:
 
-_NESTED: dict[str, Callable[..., Any]] = {
-    "replay": lambda **fields: Stochastic(**fields) if "seeds" in fields else Tolerance(**fields),
-    "predictions": Predictions,
-    "split": _split,
-    "start_from": _source,
-    "gate": Gate,
-    "compute": Compute,
-    "schedule": Schedule,
-    "csv": Csv,
-}
+    - A source has a `type`: delta, which is the default, file or database.
+    - A `trainer` that is a command is a list.
+    - `schema` is `rows_schema`, a dotted name.
+    - Dates and durations are in ISO 8601, such as 2026-01-31 and P30D.
+    - A `warm_start` from outside the store is `{path: ...}`.
+    - An `automation_condition` is a template, such as "{{ dg.AutomationCondition.eager() }}".
 
+    Example:
+        ```yaml
+        type: repro_pipelines.PipelineComponent
+        attributes:
+          name: churn
+          sources: [{type: delta, name: customers, path: warehouse/customers}]
+          query: SELECT * FROM customers
+          key: id
+          target: churned
+          split: {train: 0.8, test: 0.2}
+          trainer: assets.churn.trainer
+        ```
+    """
 
-class PipelineComponent(dg.Component, dg.Model, dg.Resolvable):
-    """A reproducible training pipeline. The attributes are those of `repro_pipelines.Pipeline`."""
+    pipeline: Pipeline
+    """This is the pipeline that the attributes declare, once the component is loaded."""
 
-    name: str
-    sources: list[dict[str, Any]] = Field(
-        description="Each has a type (delta, file or database) and its fields."
-    )
-    query: str
-    key: str | list[str]
-    split: dict[str, Any]
-    trainer: str | list[str] = Field(description="A module, or a command as a list.")
-    target: str | None = None
-    rows_schema: str | None = Field(None, description="A pandera schema, as package.module.Name.")
-    params: dict[str, Any] | None = None
-    seed: int | None = None
-    gate: dict[str, Any] | None = None
-    code: list[str] | None = None
-    inputs: dict[str, str] | None = None
-    compute: dict[str, Any] | None = None
-    pin: str | None = None
-    warm_start: str | None = None
-    predictions: dict[str, str] | None = None
-    replay: dict[str, Any] | None = Field(
-        None, description="A Tolerance's fields, or a Stochastic's."
-    )
-    refit_trainval: bool | None = None
-    refit_full: bool | None = None
-    schedule: dict[str, str] | None = None
-    retrain_on_change: bool | None = None
-
-    _file: Path = PrivateAttr()
+    def __init__(self, attributes: Mapping[str, Any] | None = None) -> None:
+        self._attributes = attributes or {}
 
     @classmethod
-    def load(cls, attributes: Any, context: dg.ComponentLoadContext) -> "PipelineComponent":
+    def model(cls) -> type[BaseModel]:
+        """Return the model that Dagster parses the attributes with."""
+        return PipelineAttributes
+
+    @classmethod
+    def resolve_from_model(cls, context: dg.ResolutionContext, model: BaseModel) -> Self:
+        """Return a component that holds the attributes, with their templates rendered."""
+        return cls(context.resolve_value(model.model_extra or {}))
+
+    @classmethod
+    def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
+        """Return the component of one defs.yaml, or raise an error that names a wrong attribute."""
         component = super().load(attributes, context)
-        component._file = context.path / "defs.yaml"
+        file = context.path / "defs.yaml"
+        component.pipeline = read_pipeline(component._attributes, file, context.project_root)
         return component
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        # Pipelines share their sensors and their recall job, so the first component builds for all.
-        every = context.component_tree.get_all_components(PipelineComponent)
-        if self is not every[0]:
+        """Return the definitions of all the project's pipeline components, if this is the first.
+
+        Pipelines share their sensors and their recall job, so one component builds for all.
+        """
+        components = context.component_tree.get_all_components(PipelineComponent)
+        if self is not components[0]:
             return dg.Definitions()
-        pipelines = [component._pipeline(context.project_root) for component in every]
-        # Python declarations beside these may define the same sources, so Dagster is left to add any that are missing.
+        pipelines = [component.pipeline for component in components]
+        # Python declarations beside these may define the same sources, so Dagster is left to add
+        # any that are missing.
         return build_definitions(pipelines, prefix="repro_components", define_sources=False)
-
-    def _pipeline(self, root: Path) -> Pipeline:
-        try:
-            fields = _built(self.model_dump(exclude_none=True))
-            fields["sources"] = [_source(**source) for source in fields["sources"]]
-        except (TypeError, KeyError, ValueError) as error:
-            raise DeclarationError(
-                f"{self._file} has an unknown or missing attribute: {error}"
-            ) from None
-        if isinstance(self.trainer, list):
-            fields["trainer"] = Command(self.trainer)
-        if schema := fields.pop("rows_schema", None):
-            module, _, name = schema.rpartition(".")
-            fields["schema"] = getattr(import_from(root, module), name)
-        return Pipeline(**fields, declared_in=self._file.resolve())
-
-
-def _built(fields: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: _NESTED[name](**value) if name in _NESTED else value for name, value in fields.items()
-    }

@@ -1,4 +1,4 @@
-"""Pipelines beside a project's own assets, and declared as Components."""
+"""Pipelines work beside a project's own assets, and when declared as Components."""
 
 import subprocess
 import sys
@@ -43,34 +43,32 @@ attributes:
 """
 
 
+def affected_models(project, source):
+    models = project.repro("impact", source)["models"]
+    return {entry["model"]: entry["affected"] for entry in models}
+
+
 def build_cleaned(project):
+    """Materialize the project's own asset, and return the id of that run."""
     with project.dagster() as (definitions, instance):
         job = definitions.resolve_implicit_global_asset_job_def()
-        return job.execute_in_process(
-            instance=instance, asset_selection=[dg.AssetKey(["marts", "cleaned"])]
-        ).run_id
+        cleaned = dg.AssetKey(["marts", "cleaned"])
+        return job.execute_in_process(instance=instance, asset_selection=[cleaned]).run_id
 
 
 def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     trained.write("assets/defs/own.py", OWN_ASSETS)
     trained.declare("later", **CLEANED)
-    run = build_cleaned(trained)
+    run_id = build_cleaned(trained)
     model = trained.repro("run", "later")["model"]
 
     upstream = trained.repro("show", model)["provenance"]["snapshot"]["sources"][0]["upstream"]
-    assert (upstream["asset"], upstream["run"], upstream["code_version"]) == (
-        "marts/cleaned",
-        run,
-        "v3",
-    )
-    for asked, expected in {
-        "marts/cleaned": {model: "yes"},
-        "staged": {model: "possibly"},
-        "points": {model: "possibly", trained.production(): "yes"},
-    }.items():
-        assert {
-            entry["model"]: entry["affected"] for entry in trained.repro("impact", asked)["models"]
-        } == expected
+    assert upstream["asset"] == "marts/cleaned"
+    assert upstream["run"] == run_id
+    assert upstream["code_version"] == "v3"
+    assert affected_models(trained, "marts/cleaned") == {model: "yes"}
+    assert affected_models(trained, "staged") == {model: "possibly"}
+    assert affected_models(trained, "points") == {model: "possibly", trained.production(): "yes"}
 
     # Rebuilding the derived table helps only once the source itself is right.
     recall = ("recall", "points", "--yes")
@@ -78,12 +76,11 @@ def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     build_cleaned(trained)
     trained.write_source(trained.some_rows().with_columns(pl.col("y") + 1))
     halfway = trained.repro(*recall)
-    assert (halfway["retrain"], halfway["waiting_for"]) == (["toy"], ["cleaned"])
+    assert halfway["retrain"] == ["toy"]
+    assert halfway["waiting_for"] == ["cleaned"]
     build_cleaned(trained)
-    assert (
-        trained.repro(*recall)["retrain"] == ["later", "toy"]
-        and trained.production("later") != model
-    )
+    assert trained.repro(*recall)["retrain"] == ["later", "toy"]
+    assert trained.production("later") != model
 
 
 def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_check(project):
@@ -98,12 +95,9 @@ def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_c
     assert checked.returncode == 0, checked
     assert project.repro("run", "second")["promoted"]
 
-    project.write(
-        "assets/defs/second/defs.yaml",
-        COMPONENT.format(name="second").replace("ridge: 1", "ridge: 2"),
-    )
-    project.repro("run", "second").failed(2, "uncommitted", "assets/defs/second/defs.yaml")
-    project.write(
-        "assets/defs/second/defs.yaml", COMPONENT.format(name="second").replace("at_most", "utmost")
-    )
-    project.repro("run", "second").failed(2, "defs.yaml", "utmost")
+    file = "assets/defs/second/defs.yaml"
+    committed = COMPONENT.format(name="second")
+    project.write(file, committed.replace("ridge: 1", "ridge: 2"))
+    project.repro("run", "second").failed(2, "uncommitted", file)
+    project.write(file, committed.replace("at_most", "utmost"))
+    project.repro("run", "second").failed(2, file, "attributes.gate.utmost")
