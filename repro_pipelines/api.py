@@ -88,7 +88,7 @@ class Project:
     @property
     def keys(self) -> Keys:
         """The signing keys, which can be listed, rotated and revoked."""
-        return Keys.apart_from(self.store, self._settings.keys)
+        return Keys.outside_store(self.store, self._settings.keys)
 
     # Training
 

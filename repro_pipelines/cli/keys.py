@@ -45,7 +45,7 @@ def revoke(id: str) -> Report:
 
 def _keys_report(keys: Keys) -> Report:
     header = ("id", "role", "state")
-    rows = [(key.id, key.role, key.state) for key in keys.public]
+    rows = [(key.id, key.role, key.state) for key in keys.public_keys]
     data = {
         "folder": str(keys.folder),
         "keys": [dict(zip(header, row, strict=True)) for row in rows],

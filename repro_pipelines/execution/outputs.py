@@ -23,7 +23,7 @@ _MAX_EVALUATIONS_BYTES = 10**8
 Metrics = dict[str, float]
 
 
-def plain_file(path: Path, shown_as: str) -> Path:
+def require_plain_file(path: Path, shown_as: str) -> Path:
     """Return the path if it is a regular file. An error calls it `shown_as`."""
     if not os.path.lexists(path):
         raise TrainerError(
@@ -47,7 +47,7 @@ def model_files(folder: Path) -> dict[str, str]:
         name = str(path.relative_to(folder))
         if not name.isprintable() or "#" in name:
             raise TrainerError(f"The store cannot hold a model file named {name!r}. Rename it.")
-        total_bytes += plain_file(path, f"model/{name}").stat().st_size
+        total_bytes += require_plain_file(path, f"model/{name}").stat().st_size
         if total_bytes > _MAX_MODEL_BYTES:
             raise TrainerError(
                 f"The trainer's model is larger than the limit of {_MAX_MODEL_BYTES / 1e9:g} GB."
@@ -60,12 +60,12 @@ def model_files(folder: Path) -> dict[str, str]:
     return {str(path.relative_to(folder)): sha256_of_file(path) for path in sorted(paths)}
 
 
-def metrics(output: Path) -> Metrics:
+def read_metrics(output: Path) -> Metrics:
     """Return the metrics in the output folder's metrics.json, sorted by name."""
     return _validate_metrics(_read_json(output / "metrics.json", _MAX_METRICS_BYTES))
 
 
-def evaluations(output: Path, draws: Sequence[int | None]) -> list[list[Metrics]]:
+def read_evaluations(output: Path, draws: Sequence[int | None]) -> list[list[Metrics]]:
     """Return each model's metrics for each draw, from the output folder's evaluations.json.
 
     A draw is a resample's seed, or None for the rows as they are. Only a resample may lack metrics.
@@ -105,7 +105,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 def _read_json(file: Path, max_bytes: int) -> Any:
     """Parse one of the trainer's JSON files, with every number as a float."""
-    if plain_file(file, file.name).stat().st_size > max_bytes:
+    if require_plain_file(file, file.name).stat().st_size > max_bytes:
         raise TrainerError(
             f"The trainer's {file.name} is larger than the limit of {max_bytes:,} bytes."
         )

@@ -84,7 +84,7 @@ class TrainingWorkspace:
             output = self._run(self.spec.command, sets)
             files = outputs.model_files(output / "model")
             if not self.spec.module:
-                found[fit.name] = outputs.metrics(output)
+                found[fit.name] = outputs.read_metrics(output)
                 continue
             # A fit with nothing held out still shows that its saved files can predict.
             scores = self.score(
@@ -140,7 +140,7 @@ class TrainingWorkspace:
         """Predict each labelled set of rows with the files in `model`. Metrics start with an evaluated label."""
         with self._worker("score", evaluated, sets, model) as output:
             files = {
-                label: outputs.plain_file(output / f"{label}.parquet", "predictions")
+                label: outputs.require_plain_file(output / f"{label}.parquet", "predictions")
                 for label in sets
             }
             try:
@@ -152,7 +152,7 @@ class TrainingWorkspace:
                 raise TrainerError(
                     f"The trainer's predictions do not read: {summary(error)}"
                 ) from error
-            return Scores(outputs.metrics(output) if evaluated else {}, predictions)
+            return Scores(outputs.read_metrics(output) if evaluated else {}, predictions)
 
     def evaluate(
         self, rows: Path, predictions: Path, draws: Sequence[int | None], group: str | None
@@ -160,7 +160,7 @@ class TrainingWorkspace:
         """For each draw, the metrics of each column of predictions. A draw is a resample's seed, or None for none."""
         sets = {"rows": rows, "predictions": predictions}
         with self._worker("evaluate", map(json.dumps, (draws, group)), sets) as output:
-            return outputs.evaluations(output, draws)
+            return outputs.read_evaluations(output, draws)
 
     @contextmanager
     def _worker(
@@ -241,7 +241,9 @@ def open_workspace(
         if spec.parent and folds_id:
             copy_all(store, spec.parent.references(), folder / "parent")
         compute = replace(limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu)
-        yield TrainingWorkspace(store, runner.session(store, spec, role), spec, compute, folder)
+        yield TrainingWorkspace(
+            store, runner.open_session(store, spec, role), spec, compute, folder
+        )
 
 
 def _write_folds(store: Store, folds_id: str, folder: Path, role: Role) -> None:

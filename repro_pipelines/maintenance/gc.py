@@ -247,7 +247,7 @@ def _pinned(store: Store) -> Iterator[Reference]:
     files = (store.project / pins.FOLDER).glob("*.json")
     all_pins = [pins.parse(file.read_bytes(), str(file)) for file in files]
     if git.has_git(store.project):
-        all_pins += git.pinned(store.project)
+        all_pins += git.committed_pins(store.project)
     for pin in all_pins:
         reference = Snapshot.reference(pin.snapshot)
         if not store.exists(reference.path):  # The pin is for another store.

@@ -96,7 +96,7 @@ def open_ledger(context: Context) -> Ledger:
     keys_resource: KeysResource = getattr(context.resources, KEYS)
     project = Path(store_resource.project) if store_resource.project else None
     store = Store(store_resource.location, project)
-    return Ledger(store, Keys.apart_from(store, Path(keys_resource.folder)))
+    return Ledger(store, Keys.outside_store(store, Path(keys_resource.folder)))
 
 
 def open_runner(context: Context, keys: Keys) -> Runner:

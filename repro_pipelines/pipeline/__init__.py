@@ -6,7 +6,7 @@ from repro_pipelines.pipeline.compute import Compute
 from repro_pipelines.pipeline.declaration import Pipeline
 from repro_pipelines.pipeline.gate import Gate
 from repro_pipelines.pipeline.predictions import Predictions
-from repro_pipelines.pipeline.project_root import LOCKS, nearest_project
+from repro_pipelines.pipeline.project_root import LOCKFILE_NAMES, nearest_project
 from repro_pipelines.pipeline.schedule import Schedule
 from repro_pipelines.pipeline.sources import (
     Csv,
@@ -22,7 +22,7 @@ from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 __all__ = [
     "FOLD_COLUMN",
     "GAP",
-    "LOCKS",
+    "LOCKFILE_NAMES",
     "Command",
     "Compute",
     "Csv",

@@ -208,7 +208,9 @@ class Pipeline:
         cross_validates = "train" not in folds
         fits_again = self.refit_trainval or self.refit_full or cross_validates
         trains_on_all_rows = self.refit_full or (fits_again and "test" not in folds)
-        scores_rows = self.gate.compares or fits_again or self.replay or self.predictions
+        scores_rows = (
+            self.gate.compares_with_production or fits_again or self.replay or self.predictions
+        )
         compares_predictions = (
             isinstance(self.replay, Tolerance) and self.replay.predictions is not None
         )
@@ -219,7 +221,7 @@ class Pipeline:
             "but a Command has no predict",
         )
         self._refuse_if(
-            self.gate.compares and trains_on_all_rows,
+            self.gate.compares_with_production and trains_on_all_rows,
             "its gate compares on unseen rows, but its model trains on all",
         )
         self._refuse_if(

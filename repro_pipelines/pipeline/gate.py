@@ -36,6 +36,6 @@ class Gate:
             )
 
     @property
-    def compares(self) -> bool:
+    def compares_with_production(self) -> bool:
         """Return whether a candidate is compared with the production model."""
         return bool(self.max_drop or self.max_rise)

@@ -45,7 +45,7 @@ class _BaseSplit:
         return columns
 
     @property
-    def described(self) -> dict[str, Any]:
+    def stored_fields(self) -> dict[str, Any]:
         """Return the fields that cannot change within a lineage, as they are stored.
 
         The result is compared with what earlier releases stored, so a declaration must give the

@@ -95,7 +95,7 @@ def decide(
             missed = list(_missed_bounds(gate, held_out_metrics(bundle.provenance.metrics)))
             if (
                 not missed
-                and gate.compares
+                and gate.compares_with_production
                 and current
                 and current != model
                 and current not in log.recalled

@@ -109,7 +109,7 @@ def replay(
         declared_key=bundle.declared_key if bundle else None,
         **vars(finding) | actor.says(finding.reason),
         policy=policy,
-        self_verified=ledger.keys.holds("builder"),
+        self_verified=ledger.keys.can_sign_as("builder"),
     )
     ledger.append(candidate.pipeline, verdict)
     earlier = ledger.log(candidate.pipeline).verdict_on(verdict.model, verdict.attached_to)
@@ -165,7 +165,7 @@ def _retrain(
     if match:
         objected = " ".join(
             objections(
-                policy, provenance, match, runtime, self_verified=runner.keys.holds("builder")
+                policy, provenance, match, runtime, self_verified=runner.keys.can_sign_as("builder")
             )
         )
         return _Finding(

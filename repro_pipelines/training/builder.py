@@ -207,7 +207,7 @@ def spec_of(
             name: trees.save_input(store, name, pipeline.root / Path(path).expanduser())
             for name, path in inputs
         },
-        environment=lockfile.locked(store, pipeline.root),
+        environment=lockfile.locked_environment(store, pipeline.root),
         threads=pipeline.compute.threads,
         workers=pipeline.compute.workers,
         gpu=pipeline.compute.gpu,

@@ -53,7 +53,12 @@ def trial(
         folds_id = folds.assign_folds(scratch, pipeline, snapshot_id)
         snapshot, drawn = Snapshot.load(scratch, snapshot_id), Folds.load(scratch, folds_id)
         spec = builder.spec_of(
-            scratch, pipeline, checkout.working_tree(scratch, pipeline), snapshot, drawn, overrides
+            scratch,
+            pipeline,
+            checkout.save_working_tree(scratch, pipeline),
+            snapshot,
+            drawn,
+            overrides,
         )
         # A Command expects a test file, so it gets the validation rows under that name too.
         validating = [

@@ -21,8 +21,9 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from repro_pipelines.errors import IntegrityError, NotFoundError, SetupError, listed
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Value, short
+from repro_pipelines.store.records.base import Value
 
 Role = Literal["builder", "verifier"]
 ROLES: tuple[Role, ...] = ("builder", "verifier")
@@ -87,7 +88,7 @@ class Keys:
         self.folder = folder
 
     @classmethod
-    def apart_from(cls, store: Store, folder: Path) -> Self:
+    def outside_store(cls, store: Store, folder: Path) -> Self:
         """Return the keys in `folder`, unless that is inside the store.
 
         Whoever can write to the store must not be able to replace the keys that check it.
@@ -99,7 +100,7 @@ class Keys:
         return cls(folder)
 
     @cached_property
-    def public(self) -> list[PublicKey]:
+    def public_keys(self) -> list[PublicKey]:
         """Every public key in the folder, revoked ones first. It is kept until `reread`."""
         keys = []
         for state, pattern in _PUBLIC_KEY_PATTERNS.items():
@@ -110,7 +111,7 @@ class Keys:
 
     def reread(self) -> None:
         """Forget the public keys, so that they are read from the folder when next needed."""
-        vars(self).pop("public", None)
+        vars(self).pop("public_keys", None)
 
     def identity(self, role: Role) -> Identity | None:
         """Return the role's keyless identity, or None if it signs with a key."""
@@ -122,7 +123,7 @@ class Keys:
         except IntegrityError as error:
             raise SetupError(str(error)) from None
 
-    def holds(self, role: Role) -> bool:
+    def can_sign_as(self, role: Role) -> bool:
         """Return whether this process could sign as the role.
 
         A workload's identity is there for all its processes, so one that both roles have is held.
@@ -146,9 +147,9 @@ class Keys:
     def require_signer(self, role: Role) -> None:
         """Refuse now if the role's key cannot sign, so that it does not cost a training first."""
         if not self.identity(role):
-            self.private(role)
+            self.private_key(role)
 
-    def private(self, role: Role) -> ec.EllipticCurvePrivateKey:
+    def private_key(self, role: Role) -> ec.EllipticCurvePrivateKey:
         """Return the key that the role signs with, generating it on first use.
 
         A role whose public key is here already has a key, perhaps elsewhere, and gets no new one.
@@ -176,7 +177,7 @@ class Keys:
                 f"{public_file.name}."
             )
         self.reread()
-        if any(known.state == "revoked" and known.key == public_key for known in self.public):
+        if any(known.state == "revoked" and known.key == public_key for known in self.public_keys):
             raise SetupError(
                 f"{private_file} is revoked. Replace it with `repro keys rotate {role}`."
             )
@@ -191,32 +192,32 @@ class Keys:
 
         What the old key signed still verifies. It signs no more, as its private half is deleted.
         """
-        for key in self.public:
+        for key in self.public_keys:
             if key.role == role and key.state == "current":
                 self._create(self._archived_file(key, "retired"), key.file.read_bytes())
         self._private_file(role).unlink(missing_ok=True)
         self._public_file(role).unlink(missing_ok=True)
-        self.private(role)
+        self.private_key(role)
 
     def revoke(self, id: str) -> None:
         """Revoke the key with this id, so that nothing it signed verifies any more.
 
         A current key that this process holds is replaced with a new one.
         """
-        matches = [key for key in self.public if key.id == id]
+        matches = [key for key in self.public_keys if key.id == id]
         if not matches:
             raise NotFoundError(
-                f"There is no key {id!r}. There are: {listed(key.id for key in self.public)}."
+                f"There is no key {id!r}. There are: {listed(key.id for key in self.public_keys)}."
             )
         for key in matches:
             self._create(self._archived_file(key, "revoked"), key.file.read_bytes())
-            if key.state == "current" and self.holds(key.role):
+            if key.state == "current" and self.can_sign_as(key.role):
                 self.rotate(key.role)
             self._archived_file(key, "retired").unlink(missing_ok=True)
         self.reread()
 
     def _unrevoked_ids(self, role: Role) -> set[str]:
-        return {key.id for key in self.public if key.role == role and key.state != "revoked"}
+        return {key.id for key in self.public_keys if key.role == role and key.state != "revoked"}
 
     def _private_file(self, role: Role) -> Path:
         return self.folder / f"{role}.key"

@@ -73,8 +73,8 @@ def sign(
 
         return keyless.sign(keys.folder, identity, payload)
 
-    private_key = keys.private(role)
-    hint = next(known.hint for known in keys.public if known.key == private_key.public_key())
+    private_key = keys.private_key(role)
+    hint = next(known.hint for known in keys.public_keys if known.key == private_key.public_key())
     signature = private_key.sign(_pre_authentication_encoding(payload), _ECDSA)
     return _encode_bundle(hint, payload, signature)
 
@@ -136,16 +136,16 @@ def _parse_bundle(bundle: bytes, path: str) -> _Envelope:
 
 def _find_signer(keys: Keys, role: Role, hint: object, path: str) -> PublicKey:
     """Return the key that the hint names, if it is the role's or has been revoked for any role."""
-    if not any(key.hint == hint for key in keys.public):
+    if not any(key.hint == hint for key in keys.public_keys):
         keys.reread()  # Another process may just have made it.
-    matches = [key for key in keys.public if key.hint == hint]
+    matches = [key for key in keys.public_keys if key.hint == hint]
     for key in matches:
         if key.role == role or key.state == "revoked":
             return key
 
     if matches:
         named_key = f"the {matches[0].role}'s key"
-    elif keys.identity(role) or any(key.role == role for key in keys.public):
+    elif keys.identity(role) or any(key.role == role for key in keys.public_keys):
         named_key = f"a key that is not in {keys.folder}"
     else:
         raise SetupError(

@@ -147,7 +147,7 @@ def test_celery_workers_that_share_only_postgres_the_broker_and_s3_run_one_pipel
     )
     project.declare(sources='[DeltaSource("points", "s3://bucket/points")]', fit="time.sleep(3)")
     for role in ("builder", "verifier"):
-        project.keys.private(role)
+        project.keys.private_key(role)
 
     def worker(name, lacks):
         (home := tmp_path / name).mkdir()

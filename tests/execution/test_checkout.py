@@ -8,8 +8,8 @@ from projects import Project
 from repro_pipelines import DeltaSource, Pipeline, Split
 from repro_pipelines.errors import DeclarationError, SetupError
 from repro_pipelines.execution.code import checkout
-from repro_pipelines.store.records.base import blob
 from repro_pipelines.store.records.model import Tree
+from repro_pipelines.store.records.references import blob
 
 COMMITTED_CODE = {"toy/pipeline.py": "# declaration", "toy/trainer.py": "# trainer"}
 
@@ -137,7 +137,7 @@ def test_the_working_tree_has_edits_and_new_files_but_no_ignored_ones(store, rep
     repository.write(".gitignore", "*.log")
     for path in ("toy/trainer.py", "toy/new.py", "toy/run.log"):
         repository.write(path, "# edited")
-    assert texts_in(store, checkout.working_tree(store, declare(repository))) == {
+    assert texts_in(store, checkout.save_working_tree(store, declare(repository))) == {
         "toy/new.py": "# edited",
         "toy/pipeline.py": "# declaration",
         "toy/trainer.py": "# edited",

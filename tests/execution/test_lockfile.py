@@ -7,7 +7,7 @@ import pytest
 from repro_pipelines.errors import SetupError
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.execution.programs import run_uv
-from repro_pipelines.store.records.base import blob
+from repro_pipelines.store.records.references import blob
 
 HASH = f"--hash=sha256:{'0' * 64}"
 REQUIREMENTS = f"# Locked\n--only-binary :all:\n\npolars==2.2 \\\n    {HASH}\n    # via project\n"
@@ -44,7 +44,7 @@ def lock_with_uv(root, pyproject):
 
 def test_a_project_without_a_lock_is_refused(store, root):
     with pytest.raises(SetupError, match="Training needs a lock"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_project_without_a_lock_is_refused(store, root):
 )
 def test_a_lock_that_is_not_uvs_is_stored_whole(store, root, lock, content):
     (root / lock).write_text(content)
-    environment = lockfile.locked(store, root)
+    environment = lockfile.locked_environment(store, root)
     assert environment.packages_format == lock
     assert blob(environment.packages).read(store) == content.encode()
 
@@ -64,7 +64,7 @@ def test_a_lock_that_is_not_uvs_is_stored_whole(store, root, lock, content):
 def test_a_requirement_without_a_hash_is_refused_by_name(store, root, line, named):
     (root / "requirements.txt").write_text(REQUIREMENTS + line)
     with pytest.raises(SetupError, match=f"takes {named} from a local path or without a hash"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)
 
 
 @pytest.mark.parametrize(
@@ -79,27 +79,27 @@ def test_a_requirement_without_a_hash_is_refused_by_name(store, root, line, name
 def test_a_package_from_a_local_path_is_refused_by_name(store, root, origin):
     (root / "pylock.toml").write_text(f'{PYLOCK}[[packages]]\nname = "mine"\n{origin}\n')
     with pytest.raises(SetupError, match="takes mine from a local path"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)
 
 
 def test_a_lock_that_does_not_parse_is_refused(store, root):
     (root / "pylock.toml").write_text("[[packages")
     with pytest.raises(SetupError, match=r"pylock\.toml does not read"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)
 
 
 def test_a_stale_uv_lock_is_refused_even_if_uv_is_told_to_accept_it(store, root, monkeypatch):
     pyproject = PYPROJECT.format(group="training")
     lock_with_uv(root, pyproject)
-    assert lockfile.locked(store, root).packages_format == "pylock.toml"
+    assert lockfile.locked_environment(store, root).packages_format == "pylock.toml"
 
     monkeypatch.setenv("UV_FROZEN", "1")
     (root / "pyproject.toml").write_text(pyproject.replace("0.1.0", "0.2.0"))
     with pytest.raises(SetupError, match=r"uv\.lock is stale.*`uv lock`"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)
 
 
 def test_a_uv_lock_without_a_training_group_is_refused(store, root):
     lock_with_uv(root, PYPROJECT.format(group="dev"))
     with pytest.raises(SetupError, match="no `training` dependency group"):
-        lockfile.locked(store, root)
+        lockfile.locked_environment(store, root)

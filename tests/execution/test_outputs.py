@@ -85,7 +85,7 @@ def test_files_that_together_pass_50_gb_are_refused_without_being_read(model):
 
 def test_metrics_are_floats_sorted_by_name(tmp_path):
     (tmp_path / "metrics.json").write_text('{"rows": 3, "mae": 0.5}')
-    metrics = outputs.metrics(tmp_path)
+    metrics = outputs.read_metrics(tmp_path)
     assert list(metrics.items()) == [("mae", 0.5), ("rows", 3.0)]
     assert isinstance(metrics["rows"], float)
 
@@ -107,22 +107,22 @@ def test_metrics_are_floats_sorted_by_name(tmp_path):
 def test_metrics_that_are_not_a_few_finite_numbers_are_refused(tmp_path, content, message):
     (tmp_path / "metrics.json").write_text(content)
     with pytest.raises(TrainerError, match=message):
-        outputs.metrics(tmp_path)
+        outputs.read_metrics(tmp_path)
 
 
 def test_a_metrics_file_that_is_missing_or_a_link_is_refused(tmp_path):
     with pytest.raises(TrainerError, match=r"metrics\.json is missing"):
-        outputs.metrics(tmp_path)
+        outputs.read_metrics(tmp_path)
     (tmp_path / "elsewhere.json").write_text('{"mae": 1}')
     (tmp_path / "metrics.json").symlink_to("elsewhere.json")
     with pytest.raises(TrainerError, match="not a link"):
-        outputs.metrics(tmp_path)
+        outputs.read_metrics(tmp_path)
 
 
 def test_only_a_resample_may_lack_a_metric(tmp_path):
     (tmp_path / "evaluations.json").write_text(
         '[[{"auc": 0.9, "mae": 1}], [{"auc": NaN, "mae": 2}]]'
     )
-    assert outputs.evaluations(tmp_path, [None, 7]) == [[{"auc": 0.9, "mae": 1}], [{"mae": 2}]]
+    assert outputs.read_evaluations(tmp_path, [None, 7]) == [[{"auc": 0.9, "mae": 1}], [{"mae": 2}]]
     with pytest.raises(TrainerError, match="auc must be a finite number"):
-        outputs.evaluations(tmp_path, [7, None])
+        outputs.read_evaluations(tmp_path, [7, None])

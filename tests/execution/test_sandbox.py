@@ -69,13 +69,13 @@ def open_session(folder, root, workers=1):
     store = Store(folder / "store", root)
     spec = TrainingSpec.model_construct(
         code=trees.save(store, {}),
-        environment=lockfile.locked(store, root),
+        environment=lockfile.locked_environment(store, root),
         workers=workers,
         gpu=False,
         image=None,
     )
     runner = Runner(Path(os.environ["REPRO_CACHE"]), Keys(folder / "keys"))
-    return runner.session(store, spec, "builder")
+    return runner.open_session(store, spec, "builder")
 
 
 @pytest.fixture(scope="module")

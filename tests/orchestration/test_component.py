@@ -262,7 +262,7 @@ def test_each_spelling_loads_and_passes_the_schema(load, monkeypatch, changes, e
 
     expected = replace(MINIMAL, **expected_fields)
     assert loaded == expected
-    assert repr(loaded.split.described) == repr(expected.split.described)
+    assert repr(loaded.split.stored_fields) == repr(expected.split.stored_fields)
 
 
 def test_a_template_sees_the_project_root(load, tmp_path):

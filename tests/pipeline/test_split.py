@@ -49,7 +49,7 @@ from repro_pipelines import FileSource, Split, TimeSplit
 )
 def test_a_split_is_described_as_the_first_release_stored_it(split, stored):
     # As text, so that order counts, and 1 differs from 1.0.
-    assert json.dumps(split.described) == json.dumps(stored)
+    assert json.dumps(split.stored_fields) == json.dumps(stored)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +60,10 @@ class LaterSplit(Split):
 
 
 def test_a_field_added_later_is_described_only_when_it_leaves_its_default():
-    released = Split(k=5).described
-    assert LaterSplit(k=5).described == released
-    assert LaterSplit(k=5, shuffle=False).described == released | {"shuffle": False}
-    assert LaterSplit(k=5, weights=[]).described == released | {"weights": []}
+    released = Split(k=5).stored_fields
+    assert LaterSplit(k=5).stored_fields == released
+    assert LaterSplit(k=5, shuffle=False).stored_fields == released | {"shuffle": False}
+    assert LaterSplit(k=5, weights=[]).stored_fields == released | {"weights": []}
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,7 @@ def test_a_verdict_signed_with_the_builders_key_does_not_count(replayed, tmp_pat
 
 def test_a_model_from_an_unknown_builder_does_not_verify(trained, tmp_path, monkeypatch):
     (model,) = trained.models()
-    Keys(tmp_path / "others").private("builder")
+    Keys(tmp_path / "others").private_key("builder")
     monkeypatch.setenv("REPRO_KEYS", str(tmp_path / "others"))
     trained.repro("verify", model).failed(1, "a key that is not in")
 

@@ -9,7 +9,7 @@ from cryptography import x509
 
 from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.registry.manifests import SLSA_PROVENANCE
-from repro_pipelines.trust import log, signatures
+from repro_pipelines.trust import chain, signatures
 from repro_pipelines.trust.keys import Keys
 
 
@@ -43,7 +43,7 @@ def test_a_keyless_bundle_verifies_only_for_its_pinned_identity_and_issuer(
     for change in (
         {"identity": "someone@example.org"},
         {"issuer": "https://issuer.example.org"},
-        {"type": log.ENTRY},
+        {"type": chain.ENTRY},
         {"content": bundle.replace(payload, b"e30=")},
     ):
         with pytest.raises(IntegrityError):

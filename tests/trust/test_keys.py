@@ -27,15 +27,15 @@ def verify(keys, bundle, role="builder", **options):
 
 
 def states(keys):
-    return {key.id: key.state for key in keys.public}
+    return {key.id: key.state for key in keys.public_keys}
 
 
 def test_a_key_is_made_on_first_use_for_its_owner_alone_and_then_kept(keys):
-    public_key = keys.private("builder").public_key()
-    assert Keys(keys.folder).private("builder").public_key() == public_key
-    assert [(key.role, key.state) for key in keys.public] == [("builder", "current")]
-    assert keys.holds("builder")
-    assert not keys.holds("verifier")
+    public_key = keys.private_key("builder").public_key()
+    assert Keys(keys.folder).private_key("builder").public_key() == public_key
+    assert [(key.role, key.state) for key in keys.public_keys] == [("builder", "current")]
+    assert keys.can_sign_as("builder")
+    assert not keys.can_sign_as("verifier")
     assert stat.S_IMODE(keys.folder.stat().st_mode) == 0o700
     assert stat.S_IMODE((keys.folder / "builder.key").stat().st_mode) == 0o600
     assert (keys.folder / ".gitignore").read_text() == "*\n"
@@ -44,7 +44,7 @@ def test_a_key_is_made_on_first_use_for_its_owner_alone_and_then_kept(keys):
 def test_a_public_key_alone_verifies_but_neither_signs_nor_is_replaced(keys):
     bundle = sign(keys)
     (keys.folder / "builder.key").unlink()
-    assert not keys.holds("builder")
+    assert not keys.can_sign_as("builder")
     with pytest.raises(SetupError, match="Cannot sign as the builder"):
         keys.require_signer("builder")
     assert not verify(Keys(keys.folder), bundle).revoked
@@ -52,25 +52,25 @@ def test_a_public_key_alone_verifies_but_neither_signs_nor_is_replaced(keys):
 
 def test_a_private_key_must_match_its_public_key(keys):
     for role in ROLES:
-        keys.private(role)
+        keys.private_key(role)
     shutil.copyfile(keys.folder / "verifier.pub", keys.folder / "builder.pub")
     with pytest.raises(SetupError, match=r"that matches builder\.pub"):
-        keys.private("builder")
+        keys.private_key("builder")
 
 
 def test_keys_inside_the_store_are_refused(store):
     with pytest.raises(SetupError, match="inside the store"):
-        Keys.apart_from(store, store.location / "keys")
+        Keys.outside_store(store, store.location / "keys")
 
 
 @pytest.mark.parametrize("role", ROLES)
 def test_after_a_rotation_old_signatures_verify_and_a_new_key_signs(keys, role):
     old_bundle = sign(keys, role)
-    (old_key,) = keys.public
+    (old_key,) = keys.public_keys
     keys.rotate(role)
     assert sorted(states(keys).values()) == ["current", "retired"]
     assert states(keys)[old_key.id] == "retired"
-    assert keys.private(role).public_key() != old_key.key
+    assert keys.private_key(role).public_key() != old_key.key
     assert not verify(keys, old_bundle, role).revoked
 
 
@@ -78,12 +78,12 @@ def test_after_a_rotation_old_signatures_verify_and_a_new_key_signs(keys, role):
 @pytest.mark.parametrize("retired", [False, True])
 def test_a_revoked_keys_signatures_are_refused_and_a_new_key_signs(keys, role, retired):
     bundle = sign(keys, role)
-    (old_key,) = keys.public
+    (old_key,) = keys.public_keys
     if retired:
         keys.rotate(role)
     keys.revoke(old_key.id)
 
-    assert sorted(key.state for key in keys.public) == ["current", "revoked"]
+    assert sorted(key.state for key in keys.public_keys) == ["current", "revoked"]
     with pytest.raises(RevokedError, match=old_key.id):
         verify(keys, bundle, role)
     assert verify(keys, bundle, role, even_revoked=True).revoked
@@ -93,7 +93,7 @@ def test_a_revoked_keys_signatures_are_refused_and_a_new_key_signs(keys, role, r
 def test_restoring_a_revoked_key_from_a_backup_does_not_bring_it_back(keys, tmp_path):
     bundle = sign(keys)
     backup = shutil.copytree(keys.folder, tmp_path / "backup")
-    keys.revoke(keys.public[0].id)
+    keys.revoke(keys.public_keys[0].id)
     shutil.copytree(backup, keys.folder, dirs_exist_ok=True)
 
     restored = Keys(keys.folder)
@@ -104,14 +104,14 @@ def test_restoring_a_revoked_key_from_a_backup_does_not_bring_it_back(keys, tmp_
 
 
 def test_revoking_an_unknown_key_lists_the_known_ones(keys):
-    keys.private("builder")
-    with pytest.raises(NotFoundError, match=keys.public[0].id):
+    keys.private_key("builder")
+    with pytest.raises(NotFoundError, match=keys.public_keys[0].id):
         keys.revoke("unknown")
 
 
 def test_one_key_for_both_roles_is_noticed(keys):
     for role in ROLES:
-        keys.private(role)
+        keys.private_key(role)
     assert not keys.roles_share_a_signer()
     shutil.copyfile(keys.folder / "builder.pub", keys.folder / "verifier.pub")
     assert Keys(keys.folder).roles_share_a_signer()
@@ -123,4 +123,4 @@ def test_one_identity_for_both_roles_is_noticed(tmp_path, verifier, shared):
         identity = {"identity": f"{name}@example.org", "issuer": "https://example.org"}
         (tmp_path / f"{role}.identity.json").write_text(json.dumps(identity))
     assert Keys(tmp_path).roles_share_a_signer() == shared
-    assert Keys(tmp_path).holds("builder") == shared
+    assert Keys(tmp_path).can_sign_as("builder") == shared

@@ -10,7 +10,7 @@ from projects import examples
 
 from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.registry.manifests import SLSA_PROVENANCE
-from repro_pipelines.trust import log, signatures
+from repro_pipelines.trust import chain, signatures
 from repro_pipelines.trust.keys import Keys
 
 TYPE = signatures.predicate_type("test")
@@ -41,7 +41,7 @@ def test_a_signed_statement_verifies_and_reads_back(keys, bundle):
 
 
 def test_one_roles_signature_does_not_count_as_the_others(keys, bundle):
-    keys.private("verifier")
+    keys.private_key("verifier")
     with pytest.raises(IntegrityError, match="verifier's key, but names the builder's key"):
         verify(keys, bundle, role="verifier")
 
@@ -55,14 +55,14 @@ def test_an_unknown_key_is_bad_setup_only_while_the_role_has_no_key_here(bundle,
     other_keys = Keys(tmp_path / "other")
     with pytest.raises(SetupError, match=r"Copy builder\.pub there"):
         verify(other_keys, bundle)
-    other_keys.private("builder")
+    other_keys.private_key("builder")
     with pytest.raises(IntegrityError, match="a key that is not in"):
         verify(other_keys, bundle)
 
 
 def test_a_key_that_another_process_has_just_made_is_found(keys):
     reader = Keys(keys.folder)
-    assert reader.public == []
+    assert reader.public_keys == []
     bundle = signatures.sign(keys, "builder", SUBJECTS, TYPE, PREDICATE)
     assert verify(reader, bundle).subjects == SUBJECTS
 
@@ -155,7 +155,7 @@ def test_the_real_cosign_verifies_manifests_and_verdicts(trained, need, tmp_path
         return subprocess.run(command, cwd=tmp_path).returncode == 0
 
     assert verifies("builder", manifest, SLSA_PROVENANCE, weights_digest)
-    assert verifies("verifier", verdict, log.ENTRY, model)
+    assert verifies("verifier", verdict, chain.ENTRY, model)
     assert not verifies("verifier", manifest, SLSA_PROVENANCE, weights_digest)
     assert not verifies("builder", manifest, SLSA_PROVENANCE, "0" * 64)
 

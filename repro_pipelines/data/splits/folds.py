@@ -94,7 +94,7 @@ def _as_drawn_then(store: Store, committed: History, snapshot: Snapshot) -> Fold
 
 
 def require_same_split(folds: Folds, pipeline: Pipeline) -> None:
-    if folds.split != (declared := pipeline.split.described):
+    if folds.split != (declared := pipeline.split.stored_fields):
         changed = sorted(
             name
             for name in folds.split.keys() | declared
@@ -167,7 +167,7 @@ class _Assignment:
         )
         return Folds(
             snapshot=snapshot_id,
-            split=self.split.described,
+            split=self.split.stored_fields,
             fingerprint=self.present.result()
             if self.present
             else Table.load(self.store, table).fingerprint,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from repro_pipelines.errors import IntegrityError, SetupError, listed
 from repro_pipelines.execution.code import git, trees
+from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import sha256_of_file
 from repro_pipelines.store.records.base import Value
 from repro_pipelines.store.records.model import TreeFile

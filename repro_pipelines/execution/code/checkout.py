@@ -81,7 +81,7 @@ def bake(root: Path) -> Baked:
     return baked_commit
 
 
-def working_tree(store: Store, pipeline: Pipeline) -> str:
+def save_working_tree(store: Store, pipeline: Pipeline) -> str:
     """Store the pipeline's code as it is on disk, less what git ignores, and return its tree's id.
 
     Only a trial may use this.

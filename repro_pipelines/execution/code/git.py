@@ -91,7 +91,7 @@ def read_files(root: Path, entries: Mapping[str, Committed]) -> dict[str, FileIn
     }
 
 
-def pinned(root: Path) -> Iterable[pins.Pin]:
+def committed_pins(root: Path) -> Iterable[pins.Pin]:
     """Return the pins that are committed at the tip of any branch or tag."""
     paths: dict[Committed, str] = {}
     for commit in run_git(root, "rev-list", "--all", "--no-walk").decode().split():

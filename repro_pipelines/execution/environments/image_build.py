@@ -13,10 +13,12 @@ from repro_pipelines.errors import SetupError
 from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.environments import docker_engine, image_trust, virtualenv
 from repro_pipelines.execution.environments.image_trust import ImageContents
+from repro_pipelines.reprs import short
 from repro_pipelines.store import images
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import canonical, digest_of, now
 from repro_pipelines.store.records.model import IMAGE_BY_DIGEST, Environment, Image
+from repro_pipelines.store.records.references import save_blob
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from repro_pipelines.errors import SetupError, listed
 from repro_pipelines.execution.code import baked
 from repro_pipelines.execution.hardware import this_platform
 from repro_pipelines.execution.programs import run_uv
-from repro_pipelines.pipeline import LOCKS
+from repro_pipelines.pipeline import LOCKFILE_NAMES
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Environment
 from repro_pipelines.store.records.references import save_blob
@@ -23,15 +23,15 @@ _LINE_CONTINUATION = re.compile(r"\\\r?\n")
 
 def find_lock(root: Path) -> str:
     """Return the name of the project's lock file."""
-    for name in LOCKS:
+    for name in LOCKFILE_NAMES:
         if (root / name).exists():
             return name
     raise SetupError(
-        f"Training needs a lock: one of {listed(LOCKS)}. Run `uv lock`, and commit it."
+        f"Training needs a lock: one of {listed(LOCKFILE_NAMES)}. Run `uv lock`, and commit it."
     )
 
 
-def locked(store: Store, root: Path) -> Environment:
+def locked_environment(store: Store, root: Path) -> Environment:
     """Store the packages that the project's lock pins, and return their environment."""
     baked_commit = baked.load(root)
     packages = baked_commit.packages.encode() if baked_commit else training_packages(root)

@@ -12,7 +12,7 @@ def prebuild(root: Path, cache: Path) -> list[Path]:
     """Build the builder's and the verifier's environment in the cache, and return their folders."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Store(folder)
-        environment = lockfile.locked(scratch, root)
+        environment = lockfile.locked_environment(scratch, root)
         return [
             virtualenv.install(scratch, environment, cache / "environments" / role).folder
             for role in ROLES

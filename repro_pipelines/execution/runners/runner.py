@@ -34,7 +34,7 @@ class Runner:
     docker: bool = False
     """Whether new models are trained in an image. A model that was is always run in it."""
 
-    def session(self, store: Store, spec: TrainingSpec, role: Role) -> Session:
+    def open_session(self, store: Store, spec: TrainingSpec, role: Role) -> Session:
         """Prepare the spec's environment for this role, or refuse if this machine cannot run it."""
         if spec.gpu and not hardware.observe().gpus:
             raise SetupError(

@@ -36,7 +36,7 @@ def image_job(pipelines: Sequence[Pipeline]) -> OneStepJob[ImageConfig, Image]:
         pipeline = by_name[config.pipeline]
         with step.leased(pipeline.name):
             code = checkout.export(step.store, pipeline).code
-            environment = lockfile.locked(step.store, pipeline.root)
+            environment = lockfile.locked_environment(step.store, pipeline.root)
             return image_build.build(
                 step.ledger,
                 pipeline.name,
