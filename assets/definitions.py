@@ -19,6 +19,7 @@ def defs() -> dg.Definitions:
         build_definitions(
             pipelines, store=resources.store, keys=resources.keys, runner=resources.runner
         ),
-        # Trainers get processes of their own anyway, so a process for each step would only add start-up time.
+        # Trainers get processes of their own anyway, so a process for each step would only add
+        # start-up time.
         dg.Definitions(executor=dg.in_process_executor),
     )

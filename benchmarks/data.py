@@ -1,6 +1,7 @@
 """The data path against its peers, in one run: python benchmarks/data.py [SECTION ...]
 
-Sections: fingerprint, snapshot, shapes, churn, large. Scratch files go under TMPDIR; `large` needs 15 GB there.
+Sections: fingerprint, snapshot, shapes, churn, large. Scratch files go under TMPDIR;
+`large` needs 15 GB there.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""A relay that puts a loopback server at a distance: python benchmarks/distance.py PORT SERVER_PORT ROUND_TRIP_S"""
+"""A relay that puts a loopback server at a distance.
+
+python benchmarks/distance.py PORT SERVER_PORT ROUND_TRIP_S
+"""
 
 import asyncio
 import sys

@@ -1,6 +1,7 @@
 """Every feature through every door: python benchmarks/features.py [small] [large] [s3]
 
-The rows are TPC-H orders, joined with their customers. The trainer only averages, so the times are this package's.
+The rows are TPC-H orders, joined with their customers. The trainer only averages, so the
+times are this package's.
 """
 
 import itertools
@@ -33,8 +34,9 @@ from repro_pipelines import DeltaSource, Pipeline, Split
 
 price = Pipeline(
     name="price",
-    sources=[DeltaSource("orders", "warehouse/orders"), DeltaSource("customer", "warehouse/customer")],
-    query="SELECT o.*, c_mktsegment, c_nationkey FROM orders o JOIN customer ON o_custkey = c_custkey",
+    sources=[DeltaSource(name, f"warehouse/{name}") for name in ("orders", "customer")],
+    query="SELECT o.*, c_mktsegment, c_nationkey "
+    "FROM orders o JOIN customer ON o_custkey = c_custkey",
     key="o_orderkey",
     target="o_totalprice",
     split=Split(train=0.7, val=0.15, test=0.15, stratify="o_orderpriority"),
@@ -54,7 +56,8 @@ def fit(rows, run):
 
 def predict(rows, model_dir):
     means = pl.read_parquet(model_dir / "means.parquet")
-    return rows.join(means, on=means.columns[0], how="left", maintain_order="left")["mean"].fill_null(0)
+    joined = rows.join(means, on=means.columns[0], how="left", maintain_order="left")
+    return joined["mean"].fill_null(0)
 
 
 def evaluate(rows, predictions):
@@ -153,15 +156,37 @@ def features(workspace):
             job("predict", **scored),
         ),
         Feature("`predict`, of 10 rows", [], lambda: loaded.predict(rows.head(10))),
-        Feature("`try`", ["try", "price"]),
-        Feature("`replay`", ["replay", new], None, asset("replay", model=new)),
-        Feature("`promote`", ["promote", new], None, asset("production", model=new, approve=True)),
-        Feature("`gc`", ["gc"], None, job("gc")),
-        Feature("`run`, nothing changed", ["run", "price"], None, {"job": "price", "config": {}}),
+        Feature("`try`", ["try", "price"], lambda: project.try_("price")),
         Feature(
-            "`run`, 100 new rows", ["run", "price"], None, {"job": "price", "config": {}}, append
+            "`replay`", ["replay", new], lambda: project.replay(new), asset("replay", model=new)
         ),
-        Feature("`snapshot`, 100 new rows", ["snapshot", "price"], None, asset("snapshot"), append),
+        Feature(
+            "`promote`",
+            ["promote", new],
+            lambda: project.promote(new),
+            asset("production", model=new, approve=True),
+        ),
+        Feature("`gc`", ["gc"], project.gc, job("gc")),
+        Feature(
+            "`run`, nothing changed",
+            ["run", "price"],
+            lambda: project.run("price"),
+            {"job": "price", "config": {}},
+        ),
+        Feature(
+            "`run`, 100 new rows",
+            ["run", "price"],
+            lambda: project.run("price"),
+            {"job": "price", "config": {}},
+            append,
+        ),
+        Feature(
+            "`snapshot`, 100 new rows",
+            ["snapshot", "price"],
+            lambda: project.snapshot("price"),
+            asset("snapshot"),
+            append,
+        ),
     ]
 
 
@@ -182,7 +207,7 @@ def measure(size, folder):
             seconds(process(BIN / "repro", *feature.command, cwd=workspace.root), 3, feature.before)
             if feature.command
             else "",
-            seconds(feature.python) if feature.python else "",
+            seconds(feature.python, 3, feature.before) if feature.python else "",
         ]
         for feature in wanted
     }

@@ -20,7 +20,8 @@ import polars as pl
 from assets.late_arrival import trainer
 
 frames = {name: pl.scan_delta(f"warehouse/{name}") for name in ("flights", "weather")}
-# In key order, as a pipeline's trainer gets them. The order changes how long these trees take by a tenth.
+# In key order, as a pipeline's trainer gets them. The order changes how long these trees take by a
+# tenth.
 rows = pl.SQLContext(frames).execute(Path("query.sql").read_text()).sort("flight_id").collect()
 draw = rows["flight_id"].hash() % 100
 params = {"max_depth": 6, "max_iter": int(sys.argv[1])}

@@ -1,11 +1,14 @@
-"""Many pipelines, many models, and the equivalence test's pass rates: python benchmarks/scale.py [SECTION ...]"""
+"""Many pipelines, many models, and the equivalence test's pass rates.
 
-import itertools
+python benchmarks/scale.py [SECTION ...]
+"""
+
 import os
 import sys
 import tempfile
 import uuid
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from timing import BIN, in_turn, process, row, seconds, table
@@ -15,14 +18,14 @@ from repro_pipelines.store import layout
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from projects import Project
 
-from repro_pipelines.registry import bundles, candidates
+from repro_pipelines.registry import bundles, candidates, publishing
 from repro_pipelines.replay import matching
 from repro_pipelines.scaffold import create_project
 from repro_pipelines.store import index
 from repro_pipelines.store.records.base import digest_of, now
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.sequences import History
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust import chain
 
 
 def toy(folder):
@@ -51,50 +54,58 @@ def loading(folder):
 
 
 def add_models(project, numbers):
-    """All that trainings on new source versions leave, signed. The first one's rows and weights stand in for theirs."""
-    store, keys, history = project.store, project.keys, project.log()
-    verdict, promotion = history.entries[:2]
-    first = bundles.open_bundle(store, keys, verdict.model)
-    made, candidate = first.provenance, candidates.newest(store, keys, "toy")
+    """Sign and store all that trainings on new source versions leave.
+
+    The first model's rows and weights stand in for theirs.
+    """
+    ledger = project.ledger
+    store = ledger.store
+    verdict, promotion = ledger.log("toy").entries[:2]
+    first = bundles.open_bundle(ledger, verdict.model)
+    original = first.provenance
+    candidate = candidates.newest(ledger, "toy")
     weights = store.location / layout.bundle(first.id) / "model"
     histories = History.of_snapshots(store, "toy"), History.of_folds(store, "toy", 1)
-    lengths = itertools.count(history.length)
+
+    def changed(record, **fields):
+        return record.model_copy(update=fields)
+
     for number in numbers:
-        seen = made.snapshot.sources[0].model_copy(
-            update={"version": str(number), "changed_in": str(number)}
-        )
-        taken = made.snapshot.model_copy(
-            update={"sources": (seen,), "fingerprint": digest_of(number)}
-        )
-        folds = made.folds.model_copy(update={"snapshot": taken.save(store)})
-        index.add_source_reads(store, taken, folds.snapshot)
-        for earlier, id in zip(
-            histories, (folds.snapshot, folds_id := folds.save(store)), strict=True
-        ):
-            assert earlier.commit(id)
-            earlier.taken[:] = [earlier.taken[-1] + 1]
-        spec = made.spec.model_copy(
-            update={"snapshot": taken.identity, "snapshot_fingerprint": taken.fingerprint}
+        source = changed(original.snapshot.sources[0], version=str(number), changed_in=str(number))
+        snapshot = changed(original.snapshot, sources=(source,), fingerprint=digest_of(number))
+        folds = changed(original.folds, snapshot=snapshot.save(store))
+        folds_id = folds.save(store)
+        index.add_source_reads(store, snapshot, folds.snapshot)
+        for history, id in zip(histories, (folds.snapshot, folds_id), strict=True):
+            assert history.commit(id)
+            history.taken[:] = [history.length + 1]
+
+        spec = changed(
+            original.spec, snapshot=snapshot.identity, snapshot_fingerprint=snapshot.fingerprint
         )
         run = Run(id=str(uuid.uuid4()), began=now())
-        draft = bundles.Draft(spec, made.metrics, weights, first.weights)
-        own = {"model": bundles.id_of(draft.files), "training_key": spec.key}
-        told = {
-            "spec": spec,
-            "snapshot": taken,
-            "folds": folds,
-            "folds_record": folds_id,
-            "run": run,
-            "started": now(),
-        }
-        bundle = bundles.publish(store, keys, draft, made.model_copy(update=own | told))
-        candidates.save(store, keys, candidate.model_copy(update={"model": bundle.id, "run": run}))
-        for entry in (verdict, promotion):
-            history = Log(store, keys, "toy")
-            history.length = next(
-                lengths
-            )  # Listing the log for each entry would make this quadratic.
-            assert history.append(entry.model_copy(update={"manifest": bundle.manifest, **own}))
+        draft = publishing.Draft(spec, original.metrics, weights, first.weights)
+        provenance = changed(
+            original,
+            model=bundles.id_of(draft.files),
+            training_key=spec.key,
+            spec=spec,
+            snapshot=snapshot,
+            folds=folds,
+            folds_record=folds_id,
+            run=run,
+            started=now(),
+        )
+        bundle = publishing.publish(ledger, draft, provenance)
+        candidates.save(ledger, changed(candidate, model=bundle.id, run=run))
+        judged = {"model": bundle.id, "manifest": bundle.manifest}
+        keys = {"training_key": spec.key, "declared_key": spec.declared_key}
+        # Listing the log for each entry, and every checkpoint but the last, would be quadratic.
+        is_recent = numbers.stop - number <= chain.CHECKPOINT_EVERY // 2
+        every = chain.CHECKPOINT_EVERY if is_recent else 10**9
+        with patch.multiple(chain, numbers=lambda *_: [], CHECKPOINT_EVERY=every):
+            ledger.append("toy", changed(verdict, **judged, **keys))
+            ledger.append("toy", changed(promotion, **judged))
 
 
 def many_models(folder):

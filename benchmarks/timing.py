@@ -24,7 +24,7 @@ def seconds(work, repeats=3, before=lambda: None):
 
 
 def in_turn(ours, theirs, repeats, before=lambda: None):
-    """Both medians, from runs that alternate, so that a machine whose speed drifts slows both alike."""
+    """Both medians, from runs that alternate, so that a drifting machine slows both alike."""
     pairs = [(seconds(ours, 1, before), seconds(theirs, 1)) for _ in range(repeats)]
     return map(statistics.median, zip(*pairs, strict=True))
 

@@ -22,7 +22,10 @@ class TransientError(SetupError):
 
 
 class NewerFormatError(SetupError):
-    """A later release wrote something that this one cannot read. Nothing is wrong with the store."""
+    """A later release wrote something that this one cannot read.
+
+    Nothing is wrong with the store.
+    """
 
 
 class DataError(ReproError):

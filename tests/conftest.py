@@ -1,4 +1,4 @@
-"""Fixtures: real projects, with real git repositories, Delta tables, keys and training environments."""
+"""Fixtures: real projects, with real repositories, Delta tables, keys and environments."""
 
 import os
 import shutil
@@ -23,7 +23,10 @@ hypothesis.settings.load_profile("project")
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory, pytestconfig):
-    """No test sees the user's store, keys, Dagster instance or git settings. All share one environment cache."""
+    """No test sees the user's store, keys, Dagster instance or git settings.
+
+    All share one environment cache.
+    """
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):

@@ -108,7 +108,10 @@ class Project:
             commit(self.root, "Change", ["."])
 
     def declare(self, name="toy", *, above="", fit="", predict="", evaluate="", **fields):
-        """Commit a pipeline. Fields are Python source; so are the lines added to the trainer's functions."""
+        """Commit a pipeline.
+
+        Fields are Python source; so are the lines added to the trainer's functions.
+        """
         fields = {"trainer": f'"assets.{name}.trainer"', **DECLARATION, **fields}
         arguments = "".join(f"    {field}={value},\n" for field, value in fields.items())
         header = f"import polars as pl\nfrom repro_pipelines import *\n{dedent(above)}\n"

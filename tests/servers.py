@@ -46,14 +46,20 @@ class Server:
 
     def runs(self, tag, value):
         """The statuses of the runs with this tag."""
-        query = "query($f: RunsFilter) { runsOrError(filter: $f) { ... on Runs { results { status } } } }"
+        query = (
+            "query($f: RunsFilter) { runsOrError(filter: $f) { ... on Runs { results { "
+            "status } } } }"
+        )
         found = self.graphql(query, f={"tags": [{"key": tag, "value": value}]})["runsOrError"][
             "results"
         ]
         return [run["status"] for run in found]
 
     def start(self, job, config=None, *, location="pipelines", asset=None):
-        """Launch a job, or one asset of it, as the UI does. `config` is by step. Returns the run's id."""
+        """Launch a job, or one asset of it, as the UI does.
+
+        `config` is by step. Returns the run's id.
+        """
         selector = {
             "repositoryLocationName": location,
             "repositoryName": "__repository__",
@@ -82,7 +88,7 @@ class Server:
         return [backfill["status"] for backfill in found["partitionBackfillsOrError"]["results"]]
 
     def launch(self, page, job, config):
-        """Type this config into the job's Launchpad, launch it, and wait on the run's page for its success."""
+        """Type this config into the job's Launchpad, launch it, and wait for its success."""
         page.goto(f"{self.url}/locations/pipelines/jobs/{job}/playground")
         page.locator(".CodeMirror").first.click()
         page.keyboard.press("Control+A")

@@ -168,7 +168,10 @@ def registry(program, folder):
 
 
 def local_image(folder, name, programs, trees=(), written=None, settings=()):
-    """An image of this machine's own programs and the libraries that they need. Nothing is pulled."""
+    """An image of this machine's own programs and the libraries that they need.
+
+    Nothing is pulled.
+    """
     if subprocess.run(["docker", "image", "inspect", name], capture_output=True).returncode == 0:
         return name
     tools = {
@@ -254,7 +257,8 @@ def postgres_image(folder, initdb):
     data=/var/lib/postgresql/data/cluster
     echo "$POSTGRES_PASSWORD" > /tmp/password
     [ -e $data ] || {{
-      {programs}/initdb -D $data -U $POSTGRES_USER -A scram-sha-256 --pwfile=/tmp/password -N -E UTF8
+      {programs}/initdb -D $data -U $POSTGRES_USER -A scram-sha-256 \\
+        --pwfile=/tmp/password -N -E UTF8
       echo "host all all all scram-sha-256" >> $data/pg_hba.conf
       echo "CREATE DATABASE $POSTGRES_USER" | {programs}/postgres --single -D $data postgres
     }}

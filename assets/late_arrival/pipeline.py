@@ -21,8 +21,8 @@ late_arrival = Pipeline(
         DeltaSource("weather", "warehouse/weather"),
     ],
     query="""
-        SELECT f.flight_id, f.month, f.day, f.sched_dep_time, f.carrier, f.origin, f.dest, f.distance,
-               w.temp, w.humid, w.wind_speed, w.precip, w.pressure, w.visib,
+        SELECT f.flight_id, f.month, f.day, f.sched_dep_time, f.carrier, f.origin, f.dest,
+               f.distance, w.temp, w.humid, w.wind_speed, w.precip, w.pressure, w.visib,
                f.arr_delay > 15 AS late
         FROM flights f
         LEFT JOIN weather w ON f.origin = w.origin AND f.time_hour = w.time_hour

@@ -51,6 +51,9 @@ def one_line_on_interrupt() -> Iterator[None]:
         if "--json" in sys.argv:
             print('{"error": "Interrupted."}')
         print("Interrupted.", file=sys.stderr)
+        # If the interruption passed through an exec(), Python would end itself with the signal in
+        # place of this code. Another exec() makes it forget.
+        exec("")
         sys.exit(_EXIT_CODE)
 
 

@@ -38,7 +38,10 @@ def describe(pipeline: Pipeline) -> Query:
 
 
 def is_repeatable(query: Query) -> bool:
-    """Whether the same sources must give the same rows. A function may read anything, so it never is."""
+    """Whether the same sources must give the same rows.
+
+    A function may read anything, so it never is.
+    """
     return query.language == "sql" and not _VOLATILE.search(query.text)
 
 
@@ -114,7 +117,8 @@ def requiring(
     yield from parallel.streamed(hashed, result.batches())
     if (found.result(), types.describe(result.schema)) != (fingerprint, columns):
         raise RowsDifferError(
-            f"The query's rows differ: their fingerprint is {short(found.result())}, not {short(fingerprint)}."
+            f"The query's rows differ: their fingerprint is {short(found.result())}, not "
+            f"{short(fingerprint)}."
         )
 
 

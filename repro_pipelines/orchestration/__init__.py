@@ -1,1 +1,4 @@
-"""All of Dagster: assets, resources, sensors, and launching runs. The logic lives in the layers below."""
+"""All of Dagster: assets, resources, sensors, and launching runs.
+
+The logic lives in the layers below.
+"""

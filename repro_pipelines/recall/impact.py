@@ -39,7 +39,8 @@ def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = No
     if not direct and downstream is None:
         known = sorted({seen.source for seen in everything})
         raise NotFoundError(
-            f"No pipeline has read a source or asset {source!r}. They have read: {listed(known, 30)}."
+            f"No pipeline has read a source or asset {source!r}. They have read: "
+            f"{listed(known, 30)}."
         )
 
     in_range = [seen for seen in direct if in_scope(scope, seen)]
@@ -50,7 +51,8 @@ def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = No
         from repro_pipelines.recall import wrong_rows
 
         findings = wrong_rows.locate(ledger.store, in_range, fault.where)
-    # A derived table may carry the fault for as long as it likes, so only the start of the range narrows it.
+    # A derived table may carry the fault for as long as it likes, so only the start of the range
+    # narrows it.
     start = Scope(since=scope.since)
     for seen in (seen for seen in indirect if in_scope(start, seen)):
         findings[seen] = Finding(False, f"It reads {seen.source}, which is made from {source}.")
@@ -80,7 +82,7 @@ def in_scope(scope: Scope, seen: SourceRead) -> bool:
 
 
 def affected(ledger: Ledger, findings: Iterable[tuple[SourceRead, Finding]]) -> list[Affected]:
-    """The models made from these reads and all that descend from them, those in production first."""
+    """Return the models made from these reads and their descendants, production's first."""
     found: dict[str, Affected] = {}
     made_from = cache(lambda pipeline: index.models(ledger.store, pipeline))
     production = cache(lambda pipeline: ledger.log(pipeline).production_model)

@@ -1,4 +1,4 @@
-"""A recall: record an incident, bar what it reached, and tell when each pipeline can be retrained."""
+"""A recall: record an incident, bar what it reached, and tell when each pipeline can retrain."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -50,7 +50,10 @@ class Plan:
         if not self.is_new:
             sentences.insert(
                 0,
-                f"This continues the recall of {self.incident.at:%Y-%m-%d} ({self.incident.reason}).",
+                (
+                    f"This continues the recall of {self.incident.at:%Y-%m-%d} "
+                    f"({self.incident.reason})."
+                ),
             )
         if self.retrain:
             sentences.append(f"Retrain {listed(self.retrain)}.")
@@ -159,7 +162,8 @@ class Recalls:
         self, incidents: Incidents, incident: Incident, source_reads: list[SourceRead]
     ) -> list[Affected]:
         wrong = {seen.snapshot for seen in source_reads if incidents.covers(incident, seen)}
-        # Rows that a right version has given since are not wrong, whichever version gave them first.
+        # Rows that a right version has given since are not wrong, whichever version gave them
+        # first.
         recorded = index.milliseconds(incident.at)
         right = {
             (s.pipeline, s.rows)
@@ -220,7 +224,8 @@ class Recalls:
         self, incidents: Incidents, incident: Incident, declared: bool
     ) -> list[SourceVersion]:
         found = []
-        # A derived table counts only if it was rewritten after the fault was known, and after its cause was put right.
+        # A derived table counts only if it was rewritten after the fault was known, and after its
+        # cause was put right.
         causes = [v.changed_at for (id, _), v in incidents.corrections.items() if id == incident.id]
         cause_remains = False
         for affected in sorted(
@@ -244,7 +249,10 @@ class Recalls:
     def _is_corrected(
         self, incident: Incident, affected: AffectedSource, current: SourceVersion
     ) -> bool:
-        """Adding rows corrects nothing. Where the wrong rows are known, every one must have changed or gone."""
+        """Adding rows corrects nothing.
+
+        Where the wrong rows are known, every one must have changed or gone.
+        """
         assert affected.still_wrong
         where = incident.read_where(self.ledger.store)
         rewritten = sources.was_rewritten(affected.still_wrong, current, self.ledger.store.project)

@@ -38,7 +38,8 @@ def require_condition(where: str) -> None:
 def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
     """The rows of this version that meet the condition."""
     require_condition(where)
-    # Unlike an expression, a statement knows the columns' types, and so reads '2026-03-01' as a date.
+    # Unlike an expression, a statement knows the columns' types, and so reads '2026-03-01' as a
+    # date.
     statement = f"SELECT * FROM self WHERE {where}"
 
     def narrowed(source: pl.LazyFrame) -> pl.LazyFrame:
@@ -93,7 +94,8 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     )
     key, schema = list(snapshot.key), types.schema_of(snapshot.columns)
     shared = [name for name in schema if name in wrong.columns]
-    # Beside other sources, a column of the key's name may be another table's id. Other columns must then agree.
+    # Beside other sources, a column of the key's name may be another table's id. Other columns must
+    # then agree.
     on = key if len(snapshot.sources) == 1 else shared
     if not set(key) <= set(shared) or (len(snapshot.sources) > 1 and len(shared) == len(key)):
         return hidden

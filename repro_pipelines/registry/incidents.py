@@ -39,7 +39,10 @@ class Incidents:
         ]
 
     def covers(self, incident: Incident, seen: SourceRead) -> bool:
-        """Whether this read is of wrong rows: a known state, or any made between the incident and its correction."""
+        """Tell whether a read is of wrong rows.
+
+        Those are a known version's, or any made between the incident and its correction.
+        """
         affected = next(
             (affected for affected in incident.affected_sources if affected.source == seen.source),
             None,
@@ -63,7 +66,8 @@ class Incidents:
                         else "Take a new one."
                     )
                     raise CheckError(
-                        f"Snapshot {short(snapshot.fingerprint)} is recalled, as it was taken from version "
+                        f"Snapshot {short(snapshot.fingerprint)} is recalled, as it was "
+                        "taken from version "
                         f"{short(seen.version)} of {seen.source} ({incident.reason}). {remedy}"
                     )
 

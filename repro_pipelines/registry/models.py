@@ -87,7 +87,7 @@ def pipeline_of(ledger: Ledger, model: str) -> str:
 
 
 def ancestors(ledger: Ledger, spec: TrainingSpec) -> Iterator[Bundle]:
-    """Yield the model that a training was warm-started from, then that model's parent, and so on."""
+    """Yield the model that a training was warm-started from, then its parent, and so on."""
     while spec.parent and spec.parent.model:
         parent = bundles.open_bundle(ledger, spec.parent.model)
         yield parent

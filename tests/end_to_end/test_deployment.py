@@ -138,7 +138,8 @@ def test_celery_workers_that_share_only_postgres_the_broker_and_s3_run_one_pipel
     project.some_rows().write_delta("s3://bucket/points")
     broker = f"redis://127.0.0.1:{(port := free_port())}"
     definitions = (project.root / "assets/definitions.py").read_text()
-    executor = f"executor=celery_executor.configured({{'broker': {broker!r}, 'backend': {broker!r}}}), store="
+    urls = {"broker": broker, "backend": broker}
+    executor = f"executor=celery_executor.configured({urls}), store="
     project.write(
         "assets/definitions.py",
         definitions.replace("store=", executor).replace(
@@ -190,7 +191,8 @@ def test_celery_workers_that_share_only_postgres_the_broker_and_s3_run_one_pipel
         services.running(services.Service(redis, port, {"cwd": tmp_path})),
         services.running(services.Service(execute, port, {"cwd": project.root})) as run,
     ):
-        # The first worker finishes the training that it has begun, and is gone with its files before the replay.
+        # The first worker finishes the training that it has begun, and is gone with its files
+        # before the replay.
         with worker("one", lacks="verifier.key") as one:
             eventually(lambda: any(message.startswith("Training on") for message in told()), 300)
             one.process.terminate()

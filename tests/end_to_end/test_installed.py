@@ -1,4 +1,4 @@
-"""The package as others get it: installed outside this checkout, from a wheel and from a git URL."""
+"""The package as others get it: outside this checkout, from a wheel and from a git URL."""
 
 import json
 import subprocess

@@ -1,4 +1,7 @@
-"""Real libraries, saved as their docs say, under the default policy. The examples are those of docs/trainers.md."""
+"""Real libraries, saved as their docs say, under the default policy.
+
+The examples are those of docs/trainers.md.
+"""
 
 import shutil
 import sys

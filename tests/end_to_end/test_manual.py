@@ -1,4 +1,7 @@
-"""The manual's examples, as they stand. The trainers run in test_libraries.py, and cosign in test_signing.py."""
+"""The manual's examples, as they stand.
+
+The trainers run in test_libraries.py, and cosign in test_signatures.py.
+"""
 
 import datetime
 import os
@@ -79,7 +82,10 @@ def test_the_launchpads_config_is_valid(project):
 
 
 def test_the_example_for_an_existing_project_and_the_component_both_train(project):
-    own = 'import dagster as dg\nyour_definitions = dg.Definitions([dg.asset(name="report")(lambda: None)])\n'
+    own = (
+        "import dagster as dg\nyour_definitions = "
+        'dg.Definitions([dg.asset(name="report")(lambda: None)])\n'
+    )
     project.write_source(project.some_rows().with_columns(churned=1), name="customers")
     project.write("assets/defs/churn/defs.yaml", examples("dagster", "yaml")[1])
     trainer = (project.root / "assets/toy/trainer.py").read_text()

@@ -132,7 +132,7 @@ def test_an_undeclared_file_is_closed_and_the_error_says_how_to_declare_it(
 
 def test_a_trainer_reaches_no_key_store_project_file_or_shared_memory(session, job, printed):
     store, keys, root = session.private_folders
-    Keys(keys).private("builder")
+    Keys(keys).private_key("builder")
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as shared:
         files = [str(keys / "builder.key"), str(root / "requirements.txt"), shared.name]
         session.run(job(f"print([refused(open, file) for file in {files}])"))

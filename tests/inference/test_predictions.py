@@ -38,7 +38,9 @@ def test_scores_go_to_delta_with_a_record_that_names_their_model(trained):
 
 def test_the_predictions_asset_scores_its_query_with_production(project):
     project.declare(
-        predictions='Predictions(query="SELECT id, x FROM points WHERE id < 7", to="warehouse/scores")'
+        predictions=(
+            'Predictions(query="SELECT id, x FROM points WHERE id < 7", to="warehouse/scores")'
+        )
     )
     result = project.materialize(
         "snapshot", "folds", "model", "replay", "production", "predictions"

@@ -30,7 +30,8 @@ def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
     files = [store.location / path for path in store.paths("") if not path.startswith("leases/")]
     for file in files:
         original = file.read_bytes()
-        # Index entries are empty. A Delta commit has notes that no reader needs, so it is cut short instead.
+        # Index entries are empty. A Delta commit has notes that no reader needs, so it is cut short
+        # instead.
         damage = cut_short if "_delta_log" in file.parts else flip_a_byte
         for harm in (damage, type(file).unlink)[not original :]:
             harm(file)

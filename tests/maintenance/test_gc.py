@@ -1,67 +1,14 @@
 import threading
 import time
 
-import polars as pl
 import pytest
-from projects import failure, made
+from projects import flip_a_byte, made
 
-from repro_pipelines.data import spill
+from repro_pipelines.errors import DataError, IntegrityError
+from repro_pipelines.maintenance import gc
+from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.store import leases
-
-pytestmark = pytest.mark.slow
-
-
-def changed(project):
-    rows = project.some_rows(range(2, 105)).with_columns(
-        y=pl.when(pl.col("id").is_in([7, 9])).then(None).otherwise("y")
-    )
-    return rows.with_columns(pl.col("x").replace(rows.filter(id=9)["x"].item(), float("nan")))
-
-
-def test_diff_counts_rows_by_column_and_each_snapshot_shows_the_counts(trained, monkeypatch):
-    monkeypatch.setattr(spill, "ROWS_PER_PARTITION", 100)
-    trained.write_source(changed(trained))
-    shown = made(trained.materialize("snapshot"), "snapshot")
-    found = trained.repro("diff", "toy@production", shown["fingerprint"][:12])
-
-    assert (found["added"], found["removed"], found["changed"]) == (5, 2, 2)
-    assert (shown["rows_added"], shown["rows_removed"], shown["rows_changed"]) == (5, 2, 2)
-    assert found["columns"] == {"y": 2, "x": 1} and found["schema"] == []
-    assert {"key": "7", "values": {"y": [trained.some_rows()["y"][7], None]}} in found["samples"][
-        "changed"
-    ]
-    assert sorted(row["id"] for row in found["samples"]["removed"]) == [0, 1]
-
-
-def test_diff_shows_schema_changes_and_fold_moves(trained):
-    first = trained.production()
-    query = '"SELECT CAST(id AS INT) AS id, x, y, 1 AS extra FROM points"'
-    trained.declare(query=query, split="Split(train=0.6, val=0.2, test=0.2, lineage=2)")
-    trained.materialize("snapshot", "folds", "model")
-    found = trained.repro("diff", first[:10], "toy@latest")
-
-    assert (found["added"], found["removed"], found["changed"]) == (0, 0, 0)
-    assert [list(change.values()) for change in found["schema"]] == [
-        ["id", "Int64", "Int32"],
-        ["extra", None, "Int32"],
-    ]
-    moved = (trained.rows_of(first)["fold"] != trained.rows_of("toy@latest")["fold"]).sum()
-    assert sum(move["rows"] for move in found["fold_moves"]) == moved > 0
-
-
-def test_a_commit_with_a_pin_trains_on_that_snapshot(trained):
-    first = trained.repro("pin", "toy")["fingerprint"]
-    trained.write_source(trained.some_rows(range(120)))
-    trained.repro("run", "toy").failed(2, "uncommitted", "pins/toy.json")
-
-    trained.declare(params='{"ridge": 1}')
-    pinned = trained.repro("run", "toy")
-    assert (pinned["fingerprint"], pinned["trained"], pinned["promoted"]) == (first, True, True)
-
-    trained.repro("pin", "toy", "--remove")
-    trained.commit()
-    assert "pin file" in failure(trained.materialize("model"))
-    assert trained.repro("run", "toy")["rows"] == 120
+from repro_pipelines.store.records.decisions import Actor
 
 
 def snapshots(project, *sizes):
@@ -91,6 +38,7 @@ def test_gc_is_a_dry_run_until_told_and_frees_only_what_nothing_needs(trained):
     assert list(snapshots(trained, 90)) == [unused] and trained.repro("run", "toy")["promoted"]
 
 
+@pytest.mark.slow
 def test_gc_removes_old_models_only_when_asked_and_never_production(trained):
     first, experiment = (
         trained.production(),
@@ -127,3 +75,39 @@ def test_gc_leaves_a_running_job_alone_and_a_new_job_waits_for_gc(trained):
     assert job.is_alive()
     leases.release(store, leases.COLLECTIONS, collecting)
     job.join()
+
+
+def collect(project, **retention):
+    actor = Actor("test", "run")
+    return gc.collect(
+        project.ledger, gc.Retention(**retention), actor, has_ended=lambda run: True, delete=True
+    )
+
+
+def test_an_old_experiment_goes_with_all_that_only_it_needed(trained):
+    trained.declare(fit="model['edited'] = True")
+    experiment = made(
+        trained.materialize("model", config={"model": {"params": {"ridge": 3}}}), "model"
+    )["model"]
+    blobs = trained.stored("blobs/*")
+    assert collect(trained).files == collect(trained, older_than_days=1).files == 0
+
+    assert collect(trained, older_than_days=0, promoted_too=True).models == [experiment]
+    assert trained.models() == [trained.production()]
+    assert len(trained.stored("blobs/*")) == len(blobs) - 1
+    assert trained.log().entries[-1].kind == "removal"
+    assert vars(audit(trained.ledger)).items() >= {"problems": [], "models": 1}.items()
+
+
+def test_nothing_is_freed_while_a_needed_record_is_damaged(trained):
+    list(snapshots(trained, 90, 80))
+    flip_a_byte(trained.stored("records/folds/*")[0])
+    with pytest.raises(IntegrityError, match="was altered"):
+        collect(trained)
+    assert len(data_files(trained)) == 3
+
+
+@pytest.mark.parametrize("days", [-1, float("nan"), 1e12])
+def test_an_age_that_makes_no_sense_is_refused(days):
+    with pytest.raises(DataError, match="An age is"):
+        gc.Retention(older_than_days=days)

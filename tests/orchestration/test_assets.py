@@ -93,7 +93,7 @@ def test_an_older_candidate_that_finishes_late_does_not_displace_a_newer_one(pro
 
 
 def test_two_overlapping_runs_never_mix_records(project):
-    """The first run is held between its snapshot and its folds, while the second runs whole on other rows."""
+    """The first run is held after its snapshot, while the second runs whole on other rows."""
     project.declare(
         above="""
         import os, sys

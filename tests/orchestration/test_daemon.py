@@ -1,4 +1,7 @@
-"""The four ways of running a pipeline, under a real daemon and webserver. The UI's own is in test_ui.py."""
+"""The four ways of running a pipeline, under a real daemon and webserver.
+
+The UI's own is in test_ui.py.
+"""
 
 import sys
 import time
@@ -108,7 +111,10 @@ def test_a_backfill_launched_by_hand_trains_and_promotes(project):
     ]
     with serving(project, *UI) as server:
         server.graphql(
-            "mutation($p: LaunchBackfillParams!) { launchPartitionBackfill(backfillParams: $p) { __typename } }",
+            (
+                "mutation($p: LaunchBackfillParams!) { "
+                "launchPartitionBackfill(backfillParams: $p) { __typename } }"
+            ),
             p={"assetSelection": assets, "allPartitions": True},
         )
         eventually(lambda: server.backfills() == ["COMPLETED_SUCCESS"], 180)

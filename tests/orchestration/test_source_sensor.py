@@ -14,7 +14,10 @@ class Sensor:
         self.project, self.cursor = project, None
 
     def runs(self, ticks=1):
-        """The jobs that these ticks ask for. Each is a new load of the project, as after a restart."""
+        """The jobs that these ticks ask for.
+
+        Each is a new load of the project, as after a restart.
+        """
         asked = []
         for _ in range(ticks):
             self.last = self.project.tick("repro_sources", self.cursor)

@@ -32,7 +32,8 @@ def test_the_ui_shows_the_graph_and_command_line_runs_and_materializes_everythin
         page.get_by_role("button", name=re.compile("Materialize all")).click()
         run = eventually(
             lambda: server.graphql(
-                "{ runsOrError(limit: 1, filter: {statuses: [STARTED]}) { ... on Runs { results { id } } } }"
+                "{ runsOrError(limit: 1, filter: {statuses: [STARTED]}) { ... on Runs { "
+                "results { id } } } }"
             )["runsOrError"]["results"]
         )
         page.goto(f"{server.url}/runs/{run[0]['id']}")

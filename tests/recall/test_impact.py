@@ -102,7 +102,9 @@ def test_rows_that_the_query_hides_make_a_model_possibly_affected(project, query
 def test_another_tables_id_is_not_taken_for_the_key(project):
     project.write_source(pl.DataFrame({"id": [0, 1], "rate": [1.0, 2.0]}), name="shops")
     project.declare(
-        sources='[DeltaSource("points", "warehouse/points"), DeltaSource("shops", "warehouse/shops")]',
+        sources=(
+            '[DeltaSource("points", "warehouse/points"), DeltaSource("shops", "warehouse/shops")]'
+        ),
         query='"SELECT p.id, p.x * s.rate AS x, p.y FROM points p JOIN shops s ON p.id % 2 = s.id"',
     )
     model = train(project)

@@ -99,7 +99,7 @@ class ResolvedSources:
             return narrowed(self._scan(seen)).collect()
 
     def confirm(self) -> None:
-        """Files have no history, and a table can be recreated: rows read meanwhile would be misattributed."""
+        """Refuse rows that were read while a file was replaced or a table recreated."""
         for seen in (seen for seen in self.versions if seen.name not in self.fetched):
             current = version(declared(seen), self.root)
             if (current.table_id, current.files) != (seen.table_id, seen.files):
@@ -120,7 +120,10 @@ def _explained(seen: SourceVersion) -> Iterator[None]:
 
 
 def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool | None:
-    """Whether rows have changed or gone between two versions, rather than only been added. A database cannot say."""
+    """Whether rows have changed or gone between two versions, rather than only been added.
+
+    A database cannot say.
+    """
     if then.source_id != now.source_id:
         return True
     match source := declared(now):
@@ -135,7 +138,10 @@ def was_rewritten(then: SourceVersion, now: SourceVersion, root: Path) -> bool |
 def at_path(
     path: str, csv: Mapping[str, Any] | None = None, root: Path | None = None
 ) -> ResolvedSources:
-    """A Delta table or a file, whichever is there. `csv` has fields of a Csv, and `root` is the project."""
+    """A Delta table or a file, whichever is there.
+
+    `csv` has fields of a Csv, and `root` is the project.
+    """
     if unknown := (csv or {}).keys() - (known := vars(Csv()).keys()):
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     is_table = "://" in path or Path(path, "_delta_log").is_dir()

@@ -1,4 +1,7 @@
-"""Reading CSV with Arrow's strict reader. Where a file is ambiguous, this stops and says what to declare."""
+"""Reading CSV with Arrow's strict reader.
+
+Where a file is ambiguous, this stops and says what to declare.
+"""
 
 import csv
 from collections import Counter
@@ -30,7 +33,8 @@ def read_csv(file: Path, options: Csv) -> pl.DataFrame:
         raise DataError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except pa.ArrowInvalid as error:
         raise DataError(
-            f"{file} does not read as UTF-8 CSV: {summary(error)}. Every row needs as many fields as the "
+            f"{file} does not read as UTF-8 CSV: {summary(error)}. Every row needs as "
+            "many fields as the "
             "header. If lines stand above the header, remove them or declare Csv(skip_rows=N)."
         ) from None
 
@@ -67,7 +71,10 @@ def _read(file: Path, options: Csv) -> pl.DataFrame:
 
 
 def _header(file: Path, options: Csv) -> tuple[str, list[str], bool]:
-    """The separator, the column names, and whether the first row is all in quotes, as a null then is too."""
+    """Return the separator, the column names, and whether the first row is all in quotes.
+
+    If it is, so is a null.
+    """
     with file.open(encoding="utf-8-sig", newline="") as stream:
         lines = (
             line
@@ -88,7 +95,8 @@ def _header(file: Path, options: Csv) -> tuple[str, list[str], bool]:
     ]
     if not names or repeated:
         raise DataError(
-            f"{file} needs a header with one distinct name for each column; found {line.strip()[:200]!r}. "
+            f"{file} needs a header with one distinct name for each column; found "
+            f"{line.strip()[:200]!r}. "
             "If lines stand above the header, remove them or declare Csv(skip_rows=N)."
         )
     return (
@@ -110,7 +118,8 @@ def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.S
         return typed
     if options.nulls is None and (unclear := sorted(text.filter(text.is_in(_MAYBE_NULL)).unique())):
         raise DataError(
-            f"{file}: text column {text.name!r} holds {listed(unclear)}, which may be a value or a missing one. "
+            f"{file}: text column {text.name!r} holds {listed(unclear)}, which may be a "
+            "value or a missing one. "
             f"Declare Csv(nulls={unclear}) if it is missing, or Csv(nulls=[]) if it is a value."
         )
     values = text.drop_nulls()
@@ -121,7 +130,9 @@ def _column(file: Path, typed: pl.Series, text: pl.Series, options: Csv) -> pl.S
     ):
         if len(not_numbers) and values.str.contains(pattern).sum() * 2 >= len(values):
             raise DataError(
-                f"{file}: column {text.name!r} looks like {kind}, but {not_numbers[0]!r} does not read as one. "
-                f"Save them {plainly}, or declare Csv(text=[{text.name!r}]) to keep the column as text."
+                f"{file}: column {text.name!r} looks like {kind}, but {not_numbers[0]!r} "
+                "does not read as one. "
+                f"Save them {plainly}, or declare Csv(text=[{text.name!r}]) to keep the "
+                "column as text."
             )
     return text

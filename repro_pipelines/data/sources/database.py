@@ -1,4 +1,7 @@
-"""SQL databases, through their ADBC drivers. The connection string is a secret, and leaves this module in no form."""
+"""SQL databases, through their ADBC drivers.
+
+The connection string is a secret, and leaves this module in no form.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -70,7 +73,8 @@ def _version(
 def _url(source: DatabaseSource, root: Path) -> str:
     if not (url := setting(root, source.url_env)):
         raise SetupError(
-            f"Source {source.name} needs its database's URL in the environment variable {source.url_env}."
+            f"Source {source.name} needs its database's URL in the environment variable "
+            f"{source.url_env}."
         )
     return url
 
@@ -97,7 +101,8 @@ def _transaction(source: DatabaseSource, url: str) -> Iterator[Any]:
             cursor.execute(_ONE_MOMENT[kind])
             yield cursor
     except driver.Error as error:
-        # Drivers quote the parts of a URL that they cannot use, and a mistyped URL has its password in any of them.
+        # Drivers quote the parts of a URL that they cannot use, and a mistyped URL has its password
+        # in any of them.
         signs = (
             "authentication failed",
             "does not exist",
@@ -122,7 +127,8 @@ def _rows(cursor: Any, url: str, source: DatabaseSource, sql: str) -> pl.DataFra
         raise DataError(f"The SQL of source {source.name} failed: {cause}") from None
     if len(set(table.column_names)) < table.num_columns:
         raise DataError(
-            f"Source {source.name} has two columns of one name: {table.column_names}. Rename one with AS."
+            f"Source {source.name} has two columns of one name: {table.column_names}. "
+            "Rename one with AS."
         )
     return pl.DataFrame([_column(source, field, table[field.name]) for field in table.schema])
 
@@ -138,7 +144,7 @@ def _secrets(url: str) -> list[str]:
 
 
 def _column(source: DatabaseSource, field: pa.Field, values: pa.ChunkedArray) -> pl.Series:
-    """The PostgreSQL driver hands over the types that Arrow lacks as text or bytes, with their names."""
+    """Convert a column. PostgreSQL's driver gives the types that Arrow lacks as text or bytes."""
     kind = (
         getattr(field.type, "type_name", None)
         or (field.metadata or {}).get(b"ADBC:postgresql:typname", b"").decode()
@@ -146,7 +152,10 @@ def _column(source: DatabaseSource, field: pa.Field, values: pa.ChunkedArray) ->
     if isinstance(field.type, pa.BaseExtensionType):
         kind = kind or field.type.extension_name.removeprefix("arrow.")
         values = values.cast(field.type.storage_type)
-    cast_it = f"Source {source.name}: cast column {field.name!r} in its SQL, to float8 or text for example."
+    cast_it = (
+        f"Source {source.name}: cast column {field.name!r} in its SQL, to float8 or text for "
+        "example."
+    )
     if pa.types.is_interval(values.type):
         raise DataError(f"{cast_it} An interval's months have no fixed length.")
     column = pl.Series(field.name, values)

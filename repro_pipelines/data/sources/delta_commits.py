@@ -1,6 +1,7 @@
 """What the commits of a source's Delta table did to its rows.
 
-`DeltaTable.history` shows only the names that writers give their operations, so this reads the actions.
+`DeltaTable.history` shows only the names that writers give their operations, so this reads
+the actions.
 """
 
 import json

@@ -41,7 +41,10 @@ def scan(source: FileSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
 
 
 def _digest(file: Path) -> str:
-    """Sensors ask every few seconds. A file's times cannot show a write in the instant after the last one."""
+    """Sensors ask every few seconds.
+
+    A file's times cannot show a write in the instant after the last one.
+    """
     found = file.stat()
     if time.time() - found.st_ctime < 2:
         return sha256_of_file(file)
@@ -59,7 +62,8 @@ def _files(source: FileSource, root: Path) -> list[str]:
     pattern = str(Path(source.path).expanduser())
     if (root / pattern).is_dir():
         raise DataError(
-            f"Source {source.name}: {source.path} is a folder. Name a file, or a glob such as *.csv."
+            f"Source {source.name}: {source.path} is a folder. Name a file, or a glob "
+            "such as *.csv."
         )
     names = (
         [pattern]
@@ -83,7 +87,10 @@ def _scan_file(file: Path, options: Csv) -> pl.LazyFrame:
 
 
 def _joined(source: FileSource, parts: list[pl.LazyFrame]) -> pl.LazyFrame:
-    """One table from several files. Numbers may widen, but never turn into text because one file has text."""
+    """One table from several files.
+
+    Numbers may widen, but never turn into text because one file has text.
+    """
     schemas = [part.collect_schema() for part in parts]
     for name in {name for schema in schemas for name in schema}:
         found = [schema.get(name) for schema in schemas]

@@ -323,7 +323,7 @@ def _socket_path(pid: int, address: int, length: int) -> Path | None:
             sockaddr = os.pread(memory.fileno(), min(length, SOCKADDR_UN_SIZE), address)
         name = sockaddr[SUN_PATH_OFFSET:].partition(b"\0")[0]
         return Path(f"/proc/{pid}/cwd", os.fsdecode(name)).resolve() if name else None
-    except OSError:
+    except (OSError, RuntimeError):  # The second is for a loop of links.
         return None
 
 

@@ -97,7 +97,10 @@ def recall_job(graph: private.AssetGraph = None) -> OneStepJob[RecallConfig, Rec
 
     return OneStepJob(
         "recall",
-        "A source was wrong: bar the models that it reached, and retrain them once it is corrected.",
+        (
+            "A source was wrong: bar the models that it reached, and retrain them once it is "
+            "corrected."
+        ),
         RecallConfig,
         recall,
         _describe,

@@ -85,7 +85,7 @@ class Value(pydantic.BaseModel, frozen=True, defer_build=True, extra="forbid"):
 
     @classmethod
     def parse(cls, data: bytes, path: str) -> Self:
-        """Read the stored form, and tell one that a later release wrote from one that is damaged."""
+        """Read the stored form, and tell what a later release wrote from what is damaged."""
         try:
             return cls.model_validate_json(data)
         except pydantic.ValidationError as error:

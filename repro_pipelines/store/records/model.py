@@ -177,7 +177,10 @@ class TrainingSpec(Record, frozen=True):
     tolerance: ToleranceRecord | None
     stochastic: StochasticRecord | None
     worker: Digest | None = None
-    """A blob of the script that seeds and calls a trainer module. Format 1 does not name its own."""
+    """A blob of the script that seeds and calls a trainer module.
+
+    Format 1 does not name its own.
+    """
 
     @property
     def key(self) -> str:

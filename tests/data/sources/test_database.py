@@ -18,7 +18,8 @@ POINTS = 'DatabaseSource("points", "SELECT * FROM points", "WAREHOUSE_URL"{})'
 def db(postgres, monkeypatch):
     postgres.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
     postgres.execute(
-        "CREATE TABLE points AS SELECT id, id / 10.0::float8 AS x, id::float8 AS y FROM generate_series(1, 100) id"
+        "CREATE TABLE points AS SELECT id, id / 10.0::float8 AS x, id::float8 AS y FROM "
+        "generate_series(1, 100) id"
     )
     monkeypatch.setenv("WAREHOUSE_URL", postgres.url)
     return postgres
@@ -68,9 +69,12 @@ def test_sources_of_one_database_are_read_at_one_moment_while_another_connection
 
 def test_values_arrive_exactly(db):
     (rows,) = read(
-        """SELECT 12345678901234567890.123::numeric AS price, 'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid AS id,
-        '2026-01-02 03:04:05.678901+01'::timestamptz AS at, '2026-01-02'::date AS day, ARRAY[1, 2] AS list,
-        '{"a": 1}'::jsonb AS doc, NULL::numeric AS none, 'NaN'::float8 AS nan, '\\x00'::bytea AS raw"""
+        """SELECT 12345678901234567890.123::numeric AS price,
+        'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid AS id,
+        '2026-01-02 03:04:05.678901+01'::timestamptz AS at, '2026-01-02'::date AS day,
+        ARRAY[1, 2] AS list,
+        '{"a": 1}'::jsonb AS doc, NULL::numeric AS none, 'NaN'::float8 AS nan,
+        '\\x00'::bytea AS raw"""
     )
     assert rows.drop("nan").row(0) == (
         Decimal("12345678901234567890.123"),
