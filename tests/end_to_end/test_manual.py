@@ -23,7 +23,7 @@ from repro_pipelines import Pipeline
 from repro_pipelines.cli.main import repro
 
 ROOT = Path(__file__).parents[2]
-PAGES = {page: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {page: page.read_text() for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 
 
 def follow(folder, *blocks):
@@ -49,7 +49,7 @@ def follow(folder, *blocks):
 def test_the_readme_takes_a_new_user_to_a_promoted_model(tmp_path):
     project = follow(tmp_path)
     subprocess.run(
-        [sys.executable, "-c", *examples("commands", "python")], cwd=project.root, check=True
+        [sys.executable, "-c", *examples("python", "python")], cwd=project.root, check=True
     )
     shown = project.repro("show", "quality@production")
     assert (shown["rows"], shown["verdict"]) == (1000, "PASS")
@@ -161,3 +161,9 @@ def test_the_manual_names_every_command_and_field_and_its_links_lead_somewhere()
                 ),
             ]
             assert target.exists() and anchor in anchors, (page, path, anchor)
+
+
+def test_the_python_reference_names_every_method_of_project():
+    methods = [name for name in vars(repro_pipelines.Project) if not name.startswith("_")]
+    reference = PAGES[ROOT / "docs/python.md"]
+    assert [name for name in methods if not re.search(rf"[`.]{name}[(.]", reference)] == []
