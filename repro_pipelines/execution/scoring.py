@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -23,12 +25,16 @@ _MOST_PROCESSES = 8
 
 @dataclass(frozen=True)
 class Scorer:
+    """A stored model's `predict` and `evaluate`, ready to be called."""
+
     _workspace: TrainingWorkspace
     _weights: Path
 
     def predict(self, rows: pl.DataFrame) -> pl.Series:
+        """Return the model's prediction for each row."""
         with self._workspace.staged(rows) as file:
-            return self._workspace.score(self._weights, {"rows": file}, ()).predictions["rows"]
+            scores = self._workspace.score(self._weights, {"rows": file}, evaluated=())
+        return scores.predictions["rows"]
 
     def evaluate(
         self,
@@ -38,40 +44,46 @@ class Scorer:
         resamples: int = 0,
         group: str | None = None,
     ) -> list[list[Metrics]]:
-        """This model's metrics for each of the predictions: on the rows, then on resamples of the rows or groups."""
-        workspace, draws = self._workspace, [None, *range(resamples)]
-        processes = max(
-            1, min(hardware.usable_cpus() // workspace.compute.cpus, _MOST_PROCESSES, len(draws))
-        )
-        shares = [
-            draws[len(draws) * n // processes : len(draws) * (n + 1) // processes]
-            for n in range(processes)
-        ]
+        """Return this model's metrics for each series of predictions.
+
+        The first list is for the rows as they are. One follows for each resample of the rows, or
+        with `group`, of the groups.
+        """
+        workspace = self._workspace
+        processes = min(hardware.usable_cpus() // workspace.compute.cpus, _MOST_PROCESSES)
+        batches = _batches([None, *range(resamples)], at_most=processes)
         side_by_side = pl.DataFrame(
             {str(number): series for number, series in enumerate(predictions)}
         )
         # Unlike an executor's, these threads do not hold up a process that is interrupted.
         with (
-            workspace.staged(rows) as file,
-            workspace.staged(side_by_side) as predicted,
-            ThreadPool(processes) as pool,
+            workspace.staged(rows) as rows_file,
+            workspace.staged(side_by_side) as predictions_file,
+            ThreadPool(len(batches)) as pool,
         ):
-            found = pool.map(
-                lambda share: workspace.evaluate(file, predicted, share, group), shares
-            )
-        return [draw for share in found for draw in share]
+            evaluate_batch = partial(workspace.evaluate, rows_file, predictions_file, group=group)
+            by_batch = pool.map(evaluate_batch, batches)
+        return [by_model for by_draw in by_batch for by_model in by_draw]
 
 
 @contextmanager
 def open_scorer(
     store: Store, runner: Runner, provenance: Provenance, weights: Mapping[str, Reference]
 ) -> Iterator[Scorer]:
+    """Yield a scorer for a model, with its code and weights read from the store and verified."""
     if not provenance.spec.module:
         raise DataError(
             f"Model {short(provenance.model)} was trained by a Command, which has no predict."
         )
-    with open_workspace(
-        store, runner, "verifier", provenance.spec, None, provenance.compute.declared()
-    ) as workspace:
-        copy_all(store, weights, workspace.folder / "shipped")
-        yield Scorer(workspace, workspace.folder / "shipped")
+    limits = provenance.compute.declared()
+    with open_workspace(store, runner, "verifier", provenance.spec, None, limits) as workspace:
+        folder = workspace.folder / "shipped"
+        copy_all(store, weights, folder)
+        yield Scorer(workspace, folder)
+
+
+def _batches(draws: list[int | None], at_most: int) -> list[list[int | None]]:
+    """Cut the draws, in order, into one or more batches of nearly equal size."""
+    count = max(1, min(at_most, len(draws)))
+    bounds = [len(draws) * number // count for number in range(count + 1)]
+    return [draws[start:end] for start, end in pairwise(bounds)]

@@ -1,8 +1,10 @@
-"""Fitting and scoring one training spec. The builder and the verifier each do it on a workbench of their own."""
+"""Fitting and scoring one training spec.
+
+The builder and the verifier each do it in a workspace of their own.
+"""
 
 import json
 import logging
-import os
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +17,7 @@ import polars as pl
 from repro_pipelines.data import ids
 from repro_pipelines.data.rows import require_as_recorded, with_folds
 from repro_pipelines.errors import IntegrityError, TrainerError, listed, summary
-from repro_pipelines.execution import outputs
+from repro_pipelines.execution import job_folder, outputs
 from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.jobs import Job
@@ -23,46 +25,53 @@ from repro_pipelines.execution.runners.runner import Runner, Session
 from repro_pipelines.pipeline import FOLD_COLUMN, Compute
 from repro_pipelines.store import format_1
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import canonical
-from repro_pipelines.store.records.metrics import (
-    named_metrics,
-)
-from repro_pipelines.store.records.model import Runtime, TrainingSpec
+from repro_pipelines.store.records.metrics import named_metrics
+from repro_pipelines.store.records.model import Fit, Runtime, TrainingSpec
 from repro_pipelines.store.records.references import blob, copy_all, save_blob
 from repro_pipelines.trust.keys import Role
 
 log = logging.getLogger(__name__)
 
-WORKER = ("python", "../worker.py")
+WORKER_SOURCE = Path(__file__).with_name("worker.py")
+
+_FOLDS = "folds"
+# Row groups of a fixed size reach every trainer as the same chunks, and so sum in the same order.
+_ROW_GROUP_SIZE = 2**18
 
 
 def save_worker(store: Store) -> str:
     """Store this release's worker, which a spec then names, and return its digest.
 
     A model is always run with the worker that it was trained with, so worker.py may change freely.
-    How a job's folder is laid out and how a worker is called may not: stored workers depend on it.
+    What a worker is given, which job_folder.py defines, may not.
     """
-    return save_blob(store, Path(__file__).with_name("worker.py").read_bytes())
+    return save_blob(store, WORKER_SOURCE.read_bytes())
 
 
 @dataclass(frozen=True)
 class Trained:
-    """The model to ship, and the metrics of every fit."""
+    """A model that a trainer has saved, with its metrics."""
 
     folder: Path
     files: dict[str, str]
+    """The digest of each file in `folder`, by its path there."""
     metrics: Metrics
     prediction_schema: pl.Schema | None = None
+    """None for a Command, which does not predict."""
 
 
 @dataclass(frozen=True)
 class Scores:
+    """A model's predictions for each set of rows, by its label, and their metrics."""
+
     metrics: Metrics
     predictions: dict[str, pl.Series]
 
 
 @dataclass(frozen=True)
 class TrainingWorkspace:
+    """A folder with all that one spec names, and a session that runs its trainer."""
+
     store: Store
     session: Session
     spec: TrainingSpec
@@ -71,152 +80,126 @@ class TrainingWorkspace:
 
     @property
     def runtime(self) -> Runtime:
+        """Where the trainer runs, as observed here."""
         return self.session.runtime
 
     def train(self) -> Trained:
-        found, schema = dict[str, Metrics](), None
+        """Run each of the spec's fits, and return the last one's model with the metrics of all."""
+        metrics_by_fit = {}
         for fit in self.spec.fits:
             if len(self.spec.fits) > 1:
                 log.info("Fitting %s, on %s.", fit.name, ", ".join(fit.train))
-            # A Command scores itself, so it needs the test fold. A module's `fit` never has it.
-            visible = {"val": fit.val} if self.spec.module else fit.scored
-            sets = {"train": self._together(fit.train), **self.folds(visible)}
-            output = self._run(self.spec.command, sets)
-            files = outputs.model_files(output / "model")
-            if not self.spec.module:
-                found[fit.name] = outputs.read_metrics(output)
-                continue
-            # A fit with nothing held out still shows that its saved files can predict.
-            scores = self.score(
-                output / "model", self.folds(fit.scored or {"check": fit.train[-1]}), fit.scored
-            )
-            found[fit.name], schema = (
-                scores.metrics,
-                pl.Schema({"prediction": scores.predictions.popitem()[1].dtype}),
-            )
-        return Trained(output / "model", files, named_metrics(found), schema)
+            trained = self._fit(fit)
+            metrics_by_fit[fit.name] = trained.metrics
+        return replace(trained, metrics=named_metrics(metrics_by_fit))
 
     def samples(self) -> tuple[Metrics, ...]:
-        """The metrics of one training for each of a stochastic spec's seeds."""
-        found = []
-        for seed in self.spec.stochastic.seeds if self.spec.stochastic else ():
+        """Train once with each of a stochastic spec's seeds, and return the metrics of each."""
+        if self.spec.stochastic is None:
+            return ()
+        metrics_by_seed = []
+        for seed in self.spec.stochastic.seeds:
             log.info("Training with seed %s.", seed)
-            trained = replace(self, spec=self.spec.model_copy(update={"seed": seed})).train()
-            found.append(trained.metrics)
+            reseeded = replace(self, spec=self.spec.model_copy(update={"seed": seed}))
+            trained = reseeded.train()
+            metrics_by_seed.append(trained.metrics)
             shutil.rmtree(trained.folder)
-        return tuple(found)
+        return tuple(metrics_by_seed)
 
-    def folds(self, labelled: Mapping[str, str | None] | None = None) -> dict[str, Path]:
-        """The files of these folds by their labels, or of every fold by its name."""
-        every = {file.stem: file for file in sorted(self.folder.glob("folds/*.parquet"))}
-        if missing := [fold for fold in (labelled or {}).values() if fold and fold not in every]:
+    def folds(self, labelled: Mapping[str, str] | None = None) -> dict[str, Path]:
+        """Return the files of these folds by their labels, or of every fold by its name."""
+        files = {file.stem: file for file in sorted(self.folder.glob(f"{_FOLDS}/*.parquet"))}
+        if labelled is None:
+            return files
+        if missing := [fold for fold in labelled.values() if fold not in files]:
             raise IntegrityError(
-                f"The training needs fold {listed(missing)}, and its rows have {listed(every)}."
+                f"The training needs fold {listed(missing)}, and its rows have {listed(files)}."
             )
-        return (
-            every
-            if labelled is None
-            else {label: every[fold] for label, fold in labelled.items() if fold}
-        )
-
-    def _together(self, folds: Sequence[str]) -> Path:
-        """The rows of all these folds, in key order."""
-        first, *others = self.folds({fold: fold for fold in folds}).values()
-        if not others:
-            return first
-        if not (file := self.folder / f"{'+'.join(folds)}.parquet").exists():
-            rows = pl.read_parquet([first, *others], glob=False)
-            _write_rows(rows[ids.order(rows, self.spec.key_columns)], file)
-        return file
+        return {label: files[fold] for label, fold in labelled.items()}
 
     @contextmanager
     def staged(self, rows: pl.DataFrame) -> Iterator[Path]:
-        """Other rows than the folds', as a file for `score` and `evaluate`."""
+        """Yield a file of other rows than the folds', to give to `score` or `evaluate`."""
         with tempfile.TemporaryDirectory(dir=self.folder) as folder:
-            _write_rows(rows, file := Path(folder, "rows.parquet"))
+            file = Path(folder, "rows.parquet")
+            _write_rows(rows, file)
             yield file
 
     def score(self, model: Path, sets: Mapping[str, Path], evaluated: Collection[str]) -> Scores:
-        """Predict each labelled set of rows with the files in `model`. Metrics start with an evaluated label."""
-        with self._worker("score", evaluated, sets, model) as output:
-            files = {
-                label: outputs.require_plain_file(output / f"{label}.parquet", "predictions")
-                for label in sets
-            }
-            try:
-                predictions = {
-                    label: pl.read_parquet(file, glob=False).to_series()
-                    for label, file in files.items()
-                }
-            except pl.exceptions.PolarsError as error:
-                raise TrainerError(
-                    f"The trainer's predictions do not read: {summary(error)}"
-                ) from error
-            return Scores(outputs.read_metrics(output) if evaluated else {}, predictions)
+        """Predict each labelled set of rows with the files in `model`.
+
+        The sets whose label is in `evaluated` also get metrics, whose names start with that label.
+        """
+        with self._run_worker("score", evaluated, sets, model) as output:
+            predictions = {label: _read_predictions(output / f"{label}.parquet") for label in sets}
+            metrics = outputs.read_metrics(output) if evaluated else {}
+            return Scores(metrics, predictions)
 
     def evaluate(
         self, rows: Path, predictions: Path, draws: Sequence[int | None], group: str | None
     ) -> list[list[Metrics]]:
-        """For each draw, the metrics of each column of predictions. A draw is a resample's seed, or None for none."""
-        sets = {"rows": rows, "predictions": predictions}
-        with self._worker("evaluate", map(json.dumps, (draws, group)), sets) as output:
+        """Return, for each draw, the metrics of each column of predictions.
+
+        A draw is a resample's seed, or None for the rows as they are.
+        """
+        data = {"rows": rows, "predictions": predictions}
+        with self._run_worker("evaluate", [json.dumps(draws), json.dumps(group)], data) as output:
             return outputs.read_evaluations(output, draws)
 
+    def _fit(self, fit: Fit) -> Trained:
+        """Run one fit, and return its model with its own metrics."""
+        data = {"train": self._merged_folds(fit.train)}
+        if not self.spec.module:
+            # A Command scores itself, so it needs the test fold. A module's `fit` never has it.
+            data |= self.folds(fit.scored)
+        elif fit.val:
+            data |= self.folds({"val": fit.val})
+        output = self._run(self.spec.command, data)
+        model = output / "model"
+        files = outputs.model_files(model)
+        if not self.spec.module:
+            return Trained(model, files, outputs.read_metrics(output))
+
+        # A fit with nothing held out still shows that its saved files can predict.
+        predicted_folds = fit.scored or {"check": fit.train[-1]}
+        scores = self.score(model, self.folds(predicted_folds), evaluated=fit.scored)
+        *_, predictions = scores.predictions.values()
+        return Trained(model, files, scores.metrics, pl.Schema({"prediction": predictions.dtype}))
+
+    def _merged_folds(self, folds: Sequence[str]) -> Path:
+        """Return a file with the rows of all these folds, in key order."""
+        files = list(self.folds({fold: fold for fold in folds}).values())
+        if len(files) == 1:
+            return files[0]
+        merged = self.folder / f"{'+'.join(folds)}.parquet"
+        if not merged.exists():
+            rows = pl.read_parquet(files, glob=False)
+            _write_rows(rows[ids.order(rows, self.spec.key_columns)], merged)
+        return merged
+
     @contextmanager
-    def _worker(
+    def _run_worker(
         self,
         step: str,
         arguments: Iterable[str],
-        sets: Mapping[str, Path],
+        data: Mapping[str, Path],
         model: Path | None = None,
     ) -> Iterator[Path]:
+        """Run one of the worker's steps, yield its output folder, and then remove its files."""
         assert self.spec.module
-        output = self._run(
-            [*WORKER, step, self.spec.module, self.spec.target or "", *arguments], sets, model
-        )
+        command = job_folder.worker_command(step, self.spec.module, self.spec.target, *arguments)
+        output = self._run(command, data, model)
         yield output
         shutil.rmtree(output.parent, ignore_errors=True)
 
     def _run(
-        self, command: Sequence[str], sets: Mapping[str, Path], model: Path | None = None
+        self, command: Sequence[str], data: Mapping[str, Path], model: Path | None = None
     ) -> Path:
-        """Lay out a fresh folder with only what this step may read, run the step, and return its output."""
-        job = Path(tempfile.mkdtemp(dir=self.folder))
-        (job / "data").mkdir()
-        for label, file in sets.items():
-            os.link(file, job / f"data/{label}.parquet")
-        _link(self.folder / "inputs", job / "inputs")
-        if model:
-            _link(model, job / "model")
-        else:
-            _link(self.folder / "parent", job / "parent")
-        (job / "output/model").mkdir(parents=True)
-        (job / "params.json").write_bytes(canonical(self.spec.params))
-        if self.spec.module:
-            os.link(self.folder / "worker.py", job / "worker.py")
-        inputs = {name: f"../inputs/{name}/{item.entry}" for name, item in self.spec.inputs.items()}
-        # Relative paths, so that a model which records where it was made is the same everywhere.
-        variables = {
-            "TRAINING_DATA": "../data",
-            "TRAINING_OUTPUT": "../output",
-            "TRAINING_PARAMS": "../params.json",
-            "TRAINING_INPUTS": json.dumps(inputs, sort_keys=True),
-            "TRAINING_SEED": str(self.spec.seed),
-            "TRAINING_THREADS": str(self.spec.threads),
-            "TRAINING_GPU": str(int(self.spec.gpu)),
-            "TRAINING_WORKERS": str(self.spec.workers),
-            **({"TRAINING_WARM_START": "../parent"} if self.spec.parent else {}),
-            **({"TRAINING_MODEL": "../model"} if model else {}),
-        }
-        self.session.run(Job(command, job, variables, self.compute))
-        return job / "output"
-
-
-def _link(source: Path, target: Path) -> None:
-    """Make the files under `source` appear under `target` without copying them."""
-    for name in (path.relative_to(source) for path in source.rglob("*") if path.is_file()):
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        os.link(source / name, target / name)
+        """Run a command in a fresh job folder, and return the folder with its output."""
+        folder = job_folder.create(self.folder, self.spec, data, model)
+        variables = job_folder.variables(self.spec, has_model=model is not None)
+        self.session.run(Job(command, folder, variables, self.compute))
+        return folder / "output"
 
 
 @contextmanager
@@ -228,33 +211,44 @@ def open_workspace(
     folds_id: str | None,
     limits: Compute,
 ) -> Iterator[TrainingWorkspace]:
-    """Everything that the spec names, freshly read from the store and verified, in a temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="repro-") as name:
-        folder = Path(name).resolve()
+    """Yield a temporary workspace with all that the spec names, read from the store and verified.
+
+    Without folds it can only score, so it does not get a warm start's parent either.
+    """
+    with tempfile.TemporaryDirectory(prefix="repro-") as temporary:
+        folder = Path(temporary).resolve()
         if folds_id:
-            _write_folds(store, folds_id, folder / "folds", role)
+            _write_folds(store, folds_id, folder / _FOLDS, role)
         if spec.module:
             worker = blob(spec.worker).read(store) if spec.worker else format_1.worker()
-            (folder / "worker.py").write_bytes(worker)
-        for input_name, item in spec.inputs.items():
-            trees.unpack(store, item.tree, folder / "inputs" / input_name)
+            (folder / job_folder.WORKER).write_bytes(worker)
+        for name, item in spec.inputs.items():
+            trees.unpack(store, item.tree, folder / job_folder.INPUTS / name)
         if spec.parent and folds_id:
-            copy_all(store, spec.parent.references(), folder / "parent")
+            copy_all(store, spec.parent.references(), folder / job_folder.PARENT)
         compute = replace(limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu)
-        yield TrainingWorkspace(
-            store, runner.open_session(store, spec, role), spec, compute, folder
-        )
+        session = runner.open_session(store, spec, role)
+        yield TrainingWorkspace(store, session, spec, compute, folder)
 
 
 def _write_folds(store: Store, folds_id: str, folder: Path, role: Role) -> None:
-    found = with_folds(store, folds_id)
+    """Write a file for each fold. The verifier first checks that the rows are as recorded."""
+    rows = with_folds(store, folds_id)
     if role == "verifier":
-        require_as_recorded(store, folds_id, found)
+        require_as_recorded(store, folds_id, rows)
     folder.mkdir()
-    for (fold,), own in found.partition_by(FOLD_COLUMN, as_dict=True, include_key=False).items():
-        _write_rows(own, folder / f"{fold}.parquet")
+    by_fold = rows.partition_by(FOLD_COLUMN, as_dict=True, include_key=False)
+    for (fold,), fold_rows in by_fold.items():
+        _write_rows(fold_rows, folder / f"{fold}.parquet")
 
 
 def _write_rows(rows: pl.DataFrame, file: Path) -> None:
-    # Row groups of a fixed size reach every trainer as the same chunks, and so sum in the same order.
-    rows.rechunk().write_parquet(file, compression="lz4", row_group_size=2**18)
+    rows.rechunk().write_parquet(file, compression="lz4", row_group_size=_ROW_GROUP_SIZE)
+
+
+def _read_predictions(file: Path) -> pl.Series:
+    outputs.require_plain_file(file, "predictions")
+    try:
+        return pl.read_parquet(file, glob=False).to_series()
+    except pl.exceptions.PolarsError as error:
+        raise TrainerError(f"The trainer's predictions do not read: {summary(error)}") from error

@@ -1,4 +1,4 @@
-"""The builder: train from a clean commit, unless this exact training has a model already, and sign."""
+"""Training from a clean commit, unless that exact training has a model already, and signing it."""
 
 import json
 import logging
@@ -10,12 +10,11 @@ from typing import Any
 
 from repro_pipelines.data import snapshots, types
 from repro_pipelines.data.splits.folds import require_same_split
-from repro_pipelines.errors import DeclarationError, SetupError, listed
-from repro_pipelines.execution.code import checkout, trees
-from repro_pipelines.execution.environments import lockfile
+from repro_pipelines.errors import SetupError
+from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import WORKER, open_workspace, save_worker
-from repro_pipelines.pipeline import Command, Pipeline, Stochastic, Tolerance, is_json
+from repro_pipelines.execution.workspace import open_workspace
+from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import bundles, candidates, publishing
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
@@ -32,19 +31,19 @@ from repro_pipelines.store.records.model import (
     Parent,
     Provenance,
     Run,
-    StochasticRecord,
-    ToleranceRecord,
     TrainingSpec,
 )
-from repro_pipelines.training import fits, warm_start
+from repro_pipelines.training import leakage, specs, warm_start
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
+_RECORDED_PACKAGES = ("repro-pipelines", "dagster", "deltalake", "polars", "polars-hash", "pyarrow")
+
 
 @dataclass(frozen=True)
 class Origin:
-    """What provenance tells of a training, and its key leaves out."""
+    """What provenance records of a training, and its key leaves out."""
 
     commit: str
     lock: str
@@ -54,9 +53,12 @@ class Origin:
 
 @dataclass(frozen=True)
 class Built:
+    """The model that a run arrived at, and the candidate that offers it for promotion."""
+
     candidate: Candidate
     bundle: Bundle
     reused: bool
+    """Whether the model was in the store already."""
 
 
 def train(
@@ -67,19 +69,25 @@ def train(
     run: Run,
     overrides: Mapping[str, Any],
 ) -> Built:
-    folds = Folds.load(ledger.store, folds_id)
-    snapshot = Snapshot.load(ledger.store, folds.snapshot)
-    snapshots.require_usable(ledger.store, snapshot, pipeline)
+    """Train or reuse the model of the committed code on these folds, and record a candidate."""
+    store = ledger.store
+    folds = Folds.load(store, folds_id)
+    snapshot = Snapshot.load(store, folds.snapshot)
+    snapshots.require_usable(store, snapshot, pipeline)
     require_same_split(folds, pipeline)
     Incidents.read(ledger).require_clear(snapshot)
     ledger.keys.require_signer("builder")
-    export = checkout.export(ledger.store, pipeline)
-    spec = spec_of(ledger.store, pipeline, export.code, snapshot, folds, overrides)
+
+    export = checkout.export(store, pipeline)
+    spec = specs.build_spec(store, pipeline, export.code, snapshot, folds, overrides)
     if runner.docker:
-        spec = spec.model_copy(update={"image": _image(ledger.store, spec)})
+        spec = spec.model_copy(update={"image": _require_image(store, spec)})
     spec = warm_start.with_parent(ledger, pipeline, spec)
     origin = Origin(
-        export.commit, export.lock, export.declaration, ComputeRecord.of(pipeline.compute)
+        commit=export.commit,
+        lock=export.lock,
+        declaration=export.declaration,
+        compute=ComputeRecord.of(pipeline.compute),
     )
     bundle, reused = model_for(ledger, runner, spec, folds_id, origin, run)
 
@@ -94,138 +102,97 @@ def train(
 def model_for(
     ledger: Ledger, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
 ) -> tuple[Bundle, bool]:
-    """The model of this training key, and whether it was there already."""
+    """Return the model of a spec's training key, and whether it was there already."""
     if existing := publishing.published_model(ledger, spec):
         log.info(
             "Code, data and environment are those of model %s: nothing to train.",
             short(existing.id),
         )
         return existing, True
-    folds, started = Folds.load(ledger.store, folds_id), now()
-    warm_start.require_unseen(ledger, spec, folds)
-    with open_workspace(
-        ledger.store, runner, "builder", spec, folds_id, origin.compute.declared()
-    ) as workspace:
-        size = sum(folds.counts[fold] for fold in spec.fits[-1].train)
-        log.info("Training on %s rows, from commit %s.", f"{size:,}", short(origin.commit))
-        trained, samples, finished = workspace.train(), workspace.samples(), now()
+    return _train_and_publish(ledger, runner, spec, folds_id, origin, run), False
+
+
+def _train_and_publish(
+    ledger: Ledger, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
+) -> Bundle:
+    store = ledger.store
+    folds = Folds.load(store, folds_id)
+    started = now()
+    snapshot = Snapshot.load(store, folds.snapshot)
+    leakage.require_unseen(ledger, spec, snapshot, folds)
+
+    limits = origin.compute.declared()
+    with open_workspace(store, runner, "builder", spec, folds_id, limits) as workspace:
+        shipped_fit = spec.fits[-1]
+        row_count = sum(folds.counts[fold] for fold in shipped_fit.train)
+        log.info("Training on %s rows, from commit %s.", f"{row_count:,}", short(origin.commit))
+        trained = workspace.train()
+        samples = workspace.samples()
+        finished = now()
+
         draft = Draft(spec, trained.metrics, trained.folder, trained.files)
+        schema = trained.prediction_schema
         provenance = Provenance(
             model=bundles.id_of(draft.files),
             weights=bundles.digest_of_files(trained.files),
-            fit_mode=spec.fits[-1].name,
+            fit_mode=shipped_fit.name,
             metrics=trained.metrics,
             samples=samples,
             training_key=spec.key,
             spec=spec,
-            **vars(origin),
+            commit=origin.commit,
+            lock=origin.lock,
+            declaration=origin.declaration,
+            compute=origin.compute,
             runtime=workspace.runtime,
             run=run,
             started=started,
             finished=finished,
             duration_s=(finished - started).total_seconds(),
             built_with=_built_with(),
-            prediction_schema=types.describe(trained.prediction_schema)
-            if trained.prediction_schema
-            else None,
-            parent=_embedded(ledger, spec.parent) if spec.parent else None,
+            prediction_schema=types.describe(schema) if schema else None,
+            parent=_parent_provenance(ledger, spec.parent) if spec.parent else None,
             folds_record=folds_id,
             folds=folds,
-            snapshot=Snapshot.load(ledger.store, folds.snapshot),
+            snapshot=snapshot,
         )
-        return publishing.publish(ledger, draft, provenance), False
+        return publishing.publish(ledger, draft, provenance)
+
+
+def _require_image(store: Store, spec: TrainingSpec) -> Image:
+    """Return the image that was built from the spec's code and lock."""
+    image = images.find(store, spec.pipeline, spec.code, spec.environment)
+    if image is None:
+        raise SetupError(
+            f"There is no image of this code and lock. Run `repro image build {spec.pipeline}`."
+        )
+    return image
 
 
 def _built_with() -> dict[str, str]:
-    found = {
-        name: version(name)
-        for name in ("repro-pipelines", "dagster", "deltalake", "polars", "polars-hash", "pyarrow")
-    }
-    # The version does not change with every commit, and an installed copy has no commit. Its sources tell.
+    """Return the versions of this package and its libraries, and a digest of its sources.
+
+    The version does not change with every commit, and an installed copy has no commit.
+    """
+    versions = {name: version(name) for name in _RECORDED_PACKAGES}
     package = Path(__file__).parents[1]
-    sources = {
-        str(file.relative_to(package)): sha256_of_file(file) for file in package.rglob("*.py")
-    }
-    return found | {
-        "build": bundles.digest_of_files(
-            {p: d for p, d in sources.items() if "project-template" not in p}
-        )
-    }
+    sources = {}
+    for file in package.rglob("*.py"):
+        path = str(file.relative_to(package))
+        if "project-template" not in path:
+            sources[path] = sha256_of_file(file)
+    return versions | {"build": bundles.digest_of_files(sources)}
 
 
-def _embedded(ledger: Ledger, parent: Parent) -> dict[str, Any]:
-    """Only one generation deep, so that provenance does not grow with each warm start."""
+def _parent_provenance(ledger: Ledger, parent: Parent) -> dict[str, Any]:
+    """Return a parent's provenance as it is stored, with its own parent cut to a stub.
+
+    It is only one generation deep, so that provenance does not grow with each warm start.
+    """
     if parent.model is None:
         return {"model": None, "weights": parent.weights}
-    told = json.loads(
-        bundles.open_bundle(ledger, parent.model).file(bundles.PROVENANCE).read(ledger.store)
-    )
-    return {
-        **told,
-        "parent": told["parent"]
-        and {field: told["parent"][field] for field in ("model", "weights")},
-    }
-
-
-def spec_of(
-    store: Store,
-    pipeline: Pipeline,
-    code: str,
-    snapshot: Snapshot,
-    folds: Folds,
-    overrides: Mapping[str, Any],
-) -> TrainingSpec:
-    if unknown := sorted(overrides.keys() - pipeline.params.keys()):
-        raise DeclarationError(
-            f"{pipeline.name} has no parameter {listed(unknown)}. It declares: {listed(pipeline.params, 30)}."
-        )
-    if not is_json(dict(overrides)):
-        raise DeclarationError(
-            f"Parameters must be JSON values with finite numbers; found {dict(overrides)}."
-        )
-    if pipeline.target and pipeline.target not in (column.name for column in snapshot.columns):
-        raise DeclarationError(
-            f"Snapshot {short(snapshot.fingerprint)} has no target column {pipeline.target!r}."
-        )
-    trainer, inputs = pipeline.trainer, pipeline.inputs.items()
-    return TrainingSpec(
-        pipeline=pipeline.name,
-        code=code,
-        module=None if isinstance(trainer, Command) else trainer,
-        command=(*trainer.argv,)
-        if isinstance(trainer, Command)
-        else (*WORKER, "fit", trainer, pipeline.target or ""),
-        params={**pipeline.params, **overrides},
-        seed=pipeline.seed,
-        key_columns=snapshot.key,
-        target=pipeline.target,
-        fits=fits.plan(pipeline),
-        snapshot=snapshot.identity,
-        snapshot_fingerprint=snapshot.fingerprint,
-        folds_fingerprint=folds.fingerprint,
-        inputs={
-            name: trees.save_input(store, name, pipeline.root / Path(path).expanduser())
-            for name, path in inputs
-        },
-        environment=lockfile.locked_environment(store, pipeline.root),
-        threads=pipeline.compute.threads,
-        workers=pipeline.compute.workers,
-        gpu=pipeline.compute.gpu,
-        image=None,
-        parent=None,
-        tolerance=ToleranceRecord.of(pipeline.replay)
-        if isinstance(pipeline.replay, Tolerance)
-        else None,
-        stochastic=StochasticRecord.of(pipeline.replay)
-        if isinstance(pipeline.replay, Stochastic)
-        else None,
-        worker=None if isinstance(trainer, Command) else save_worker(store),
-    )
-
-
-def _image(store: Store, spec: TrainingSpec) -> Image:
-    if image := images.find(store, spec.pipeline, spec.code, spec.environment):
-        return image
-    raise SetupError(
-        f"There is no image of this code and lock. Run `repro image build {spec.pipeline}`."
-    )
+    bundle = bundles.open_bundle(ledger, parent.model)
+    provenance: dict[str, Any] = json.loads(bundle.file(bundles.PROVENANCE).read(ledger.store))
+    if grandparent := provenance["parent"]:
+        provenance["parent"] = {"model": grandparent["model"], "weights": grandparent["weights"]}
+    return provenance
