@@ -1,48 +1,67 @@
-"""Mirroring the store into MLflow. Each pass makes MLflow match the store, so one that was missed loses nothing."""
+"""Mirroring the store into MLflow.
+
+Each pass makes MLflow match the store, so one that was missed loses nothing. MLflow is optional and
+slow to import, so it is imported only when a pass begins.
+"""
 
 import json
 import os
 import re
-from typing import Any
+from datetime import datetime
+from typing import TYPE_CHECKING
 
 from repro_pipelines.errors import SetupError, TransientError
 from repro_pipelines.registry import status
+from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.status import ModelStatus
 from repro_pipelines.reprs import short
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.model import Provenance
 from repro_pipelines.trust.ledger import Ledger
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
 
 URI = "REPRO_MLFLOW_URI"
 ALIAS = "production"
 _MODEL_TAG = "repro.model"
+
+# MLflow would otherwise report usage, and retry a server that is down for minutes.
+_DEFAULT_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+# These are MLflow's limits, in characters.
 _LONGEST_DIGEST = 36
+_LONGEST_NAME = 250
+_LONGEST_PARAM = 6000
 
 
 def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
-    """Returns how many versions were added to each registered model."""
-    # MLflow would otherwise report usage, and retry a server that is down for minutes.
-    for name, value in (
-        ("DISABLE_TELEMETRY", "true"),
-        ("HTTP_REQUEST_MAX_RETRIES", "1"),
-        ("HTTP_REQUEST_TIMEOUT", "20"),
-        ("SUPPRESS_PRINTING_URL_TO_STDOUT", "true"),
-    ):
-        os.environ.setdefault(f"MLFLOW_{name}", value)
+    """Make MLflow match the store, and return how many versions each registered model gained."""
+    for name, value in _DEFAULT_SETTINGS.items():
+        os.environ.setdefault(name, value)
     try:
         from mlflow import MlflowClient, MlflowException
     except ImportError:
         raise SetupError(
             f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra."
         ) from None
+
     by_pipeline: dict[str, list[ModelStatus]] = {}
     for model in reversed(status.listing(ledger, None).models):
-        by_pipeline.setdefault(model.bundle.provenance.spec.pipeline, []).append(model)
+        by_pipeline.setdefault(model.bundle.pipeline, []).append(model)
     try:
-        client = MlflowClient(uri, uri)
+        client = MlflowClient(tracking_uri=uri, registry_uri=uri)
         return {
-            name: _mirror_pipeline(client, ledger.store, name, own)
-            for name, own in by_pipeline.items()
+            pipeline: _mirror_pipeline(client, ledger.store, pipeline, models)
+            for pipeline, models in by_pipeline.items()
         }
     except MlflowException as error:  # Its message may quote the URI, with a password.
         raise TransientError(
@@ -50,88 +69,123 @@ def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
         ) from None
 
 
-def _mirror_pipeline(client: Any, store: Store, name: str, own: list[ModelStatus]) -> int:
-    if not client.search_registered_models(f"name = '{name}'"):
-        client.create_registered_model(name)
-    versions, page = dict[str, Any](), None
-    while page is None or page.token:
-        page = client.search_model_versions(
-            f"name = '{name}'", page_token=page.token if page is not None else None
-        )
-        versions |= {version.tags.get(_MODEL_TAG): version for version in page}
-    before, aliased = len(versions), client.get_registered_model(name).aliases.get(ALIAS)
+def _mirror_pipeline(
+    client: "MlflowClient", store: Store, pipeline: str, models: list[ModelStatus]
+) -> int:
+    """Mirror a pipeline's models, oldest first, and return how many versions were added."""
+    if not client.search_registered_models(f"name = '{pipeline}'"):
+        client.create_registered_model(pipeline)
+    versions = _versions_by_model(client, pipeline)
+    aliased_version = client.get_registered_model(pipeline).aliases.get(ALIAS)
 
-    for model in own:
-        id, provenance = model.bundle.id, model.bundle.provenance
-        state = {
-            "repro.verdict": model.verdict.verdict if model.verdict else "none",
-            "repro.recalled": str(model.recalled).lower(),
-        }
-        if id not in versions:
-            run = _run(client, name, model)
-            tags = {
-                _MODEL_TAG: id,
-                "repro.weights": provenance.weights,
-                "repro.bundle": store.url(layout.bundle(id)),
-            }
-            versions[id] = client.create_model_version(
-                name, f"{run.info.artifact_uri}/bundle", run.info.run_id, tags | state
-            )
-        for tag in (tag for tag in state if versions[id].tags.get(tag) != state[tag]):
-            client.set_model_version_tag(name, versions[id].version, tag, state[tag])
-        if model.promoted and str(aliased) != str(versions[id].version):
-            client.set_registered_model_alias(name, ALIAS, versions[id].version)
-    return len(versions) - before
+    added = 0
+    for model in models:
+        version = versions.get(model.bundle.id)
+        if version is None:
+            version = _create_version(client, store, model)
+            added += 1
+        for tag, value in _status_tags(model).items():
+            if version.tags.get(tag) != value:
+                client.set_model_version_tag(pipeline, version.version, tag, value)
+        if model.promoted and str(aliased_version) != str(version.version):
+            client.set_registered_model_alias(pipeline, ALIAS, version.version)
+    return added
 
 
-def _run(client: Any, name: str, model: ModelStatus) -> Any:
-    """The model's run, finished if an outage left it half written."""
+def _versions_by_model(client: "MlflowClient", pipeline: str) -> dict[str | None, "ModelVersion"]:
+    """Return the versions that MLflow has of a pipeline, by the id of the model that each is."""
+    versions = {}
+    page_token = None
+    while True:
+        page = client.search_model_versions(f"name = '{pipeline}'", page_token=page_token)
+        for version in page:
+            versions[version.tags.get(_MODEL_TAG)] = version
+        page_token = page.token
+        if not page_token:
+            return versions
+
+
+def _status_tags(model: ModelStatus) -> dict[str, str]:
+    """Return the tags that may change after a version has been created."""
+    return {
+        "repro.verdict": model.verdict.verdict if model.verdict else "none",
+        "repro.recalled": str(model.recalled).lower(),
+    }
+
+
+def _create_version(client: "MlflowClient", store: Store, model: ModelStatus) -> "ModelVersion":
+    """Add a model to MLflow, as a finished run and a version that refers to it."""
+    bundle = model.bundle
+    run = _find_or_create_run(client, bundle)
+    _complete_run(client, run.info.run_id, bundle.provenance)
+    tags = {
+        _MODEL_TAG: bundle.id,
+        "repro.weights": bundle.provenance.weights,
+        "repro.bundle": store.url(layout.bundle(bundle.id)),
+        **_status_tags(model),
+    }
+    source = f"{run.info.artifact_uri}/bundle"
+    return client.create_model_version(bundle.pipeline, source, run.info.run_id, tags)
+
+
+def _find_or_create_run(client: "MlflowClient", bundle: Bundle) -> "Run":
+    """Return a model's run. It is there already if an outage left it half written."""
+    if experiment := client.get_experiment_by_name(bundle.pipeline):
+        experiment_id = experiment.experiment_id
+    else:
+        experiment_id = client.create_experiment(bundle.pipeline)
+    if runs := client.search_runs([experiment_id], f"tags.`{_MODEL_TAG}` = '{bundle.id}'"):
+        return runs[0]
+
+    provenance = bundle.provenance
+    tags = {
+        _MODEL_TAG: bundle.id,
+        "repro.fingerprint": provenance.snapshot.fingerprint,
+        "repro.fit_mode": provenance.fit_mode,
+        "mlflow.source.git.commit": provenance.commit,
+    }
+    return client.create_run(
+        experiment_id, _milliseconds(provenance.started), tags, run_name=short(bundle.id)
+    )
+
+
+def _complete_run(client: "MlflowClient", run_id: str, provenance: Provenance) -> None:
+    """Log a model's metrics, parameters and dataset to its run, and end the run."""
     from mlflow.entities import Dataset, DatasetInput, Metric, Param
 
-    provenance, snapshot = model.bundle.provenance, model.bundle.provenance.snapshot
-    experiment = (
-        found.experiment_id
-        if (found := client.get_experiment_by_name(name))
-        else client.create_experiment(name)
-    )
-    started, finished = (
-        int(moment.timestamp() * 1000) for moment in (provenance.started, provenance.finished)
-    )
-    tags = {
-        _MODEL_TAG: provenance.model,
-        "repro.fingerprint": snapshot.fingerprint,
-        "repro.fit_mode": provenance.fit_mode,
+    spec = provenance.spec
+    finished = _milliseconds(provenance.finished)
+    metrics = [
+        Metric(_allowed_name(name), value, timestamp=finished, step=0)
+        for name, value in provenance.metrics.items()
+    ]
+    params = [
+        Param(_allowed_name(name), str(value)[:_LONGEST_PARAM])
+        for name, value in {"seed": spec.seed, **spec.params}.items()
+    ]
+    client.log_batch(run_id, metrics=metrics, params=params)
+
+    sources = {
+        source.name: {"location": source.location, "version": source.version}
+        for source in provenance.snapshot.sources
     }
-    tags["mlflow.source.git.commit"] = provenance.commit
-    earlier = client.search_runs([experiment], f"tags.`{_MODEL_TAG}` = '{provenance.model}'")
-    run = (
-        earlier[0]
-        if earlier
-        else client.create_run(experiment, started, tags, short(provenance.model))
+    dataset = Dataset(
+        name=spec.pipeline,
+        digest=provenance.snapshot.fingerprint[:_LONGEST_DIGEST],
+        source_type="repro",
+        source=json.dumps(sources),
     )
-    params = {"seed": provenance.spec.seed, **provenance.spec.params}
-    client.log_batch(
-        run.info.run_id,
-        metrics=[
-            Metric(_as_name(metric), value, finished, 0)
-            for metric, value in provenance.metrics.items()
-        ],
-        params=[Param(_as_name(param), str(value)[:6000]) for param, value in params.items()],
-    )
-    source = json.dumps(
-        {
-            seen.name: {"location": seen.location, "version": seen.version}
-            for seen in snapshot.sources
-        }
-    )
-    client.log_inputs(
-        run.info.run_id,
-        [DatasetInput(Dataset(name, snapshot.fingerprint[:_LONGEST_DIGEST], "repro", source))],
-    )
-    client.set_terminated(run.info.run_id, end_time=finished)
-    return run
+    client.log_inputs(run_id, [DatasetInput(dataset)])
+    client.set_terminated(run_id, end_time=finished)
 
 
-def _as_name(text: str) -> str:
-    """MLflow allows few characters in a name, and one bad name would hold up every model after it."""
-    return re.sub(r"[^\w\- :]", "_", text)[:250]
+def _milliseconds(moment: datetime) -> int:
+    return int(moment.timestamp() * 1000)
+
+
+def _allowed_name(name: str) -> str:
+    """Return a metric's or parameter's name in the few characters that MLflow allows.
+
+    One name that it refuses would hold up every model after it.
+    """
+    return re.sub(r"[^\w\- :]", "_", name)[:_LONGEST_NAME]
