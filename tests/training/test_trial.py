@@ -47,3 +47,11 @@ def test_a_trial_shows_as_one_line():
     assert repr(trial) == (
         "Trial(metrics={'val_mae': 0.3333}, production_metrics={'val_mae': 0.5}, same_rows=True)"
     )
+
+
+def test_a_try_of_unchanged_code_on_k_folds_gives_productions_mean_and_spread(project):
+    project.declare(split="Split(k=2, test=0.1)")
+    metrics = project.repro("run", "toy")["metrics"]
+    expected = {"val_mae": metrics["cv:val_mae"], "val_mae_std": metrics["cv:val_mae_std"]}
+    answer = project.repro("try", "toy")
+    assert answer["metrics"] == answer["production_metrics"] == expected

@@ -13,8 +13,14 @@ Metrics = Mapping[str, float]
 
 
 def named_metrics(by_fit: Mapping[str, Metrics]) -> dict[str, float]:
-    """Merge the metrics of every fit, of which the last is shipped, and sum up the k folds."""
-    *other_fits, (_, shipped) = by_fit.items()
+    """Merge the metrics of every fit, and sum up the k folds.
+
+    The last fit is the shipped one, unless it is one of k folds, as in a trial.
+    """
+    other_fits = list(by_fit.items())
+    shipped: Metrics = {}
+    if not other_fits[-1][0].startswith("fold"):
+        _, shipped = other_fits.pop()
     named: dict[str, float] = {}
     for fit, metrics in other_fits:
         named |= {f"{fit}:{name}": value for name, value in metrics.items()}
