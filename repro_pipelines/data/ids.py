@@ -1,4 +1,7 @@
-"""Ids: comparing them, hashing them, and refusing those that are null or repeat."""
+"""Ids: comparing them, hashing them, and refusing those that are null or repeat.
+
+A key is the names of some columns, and an id is one row's values in them.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -12,115 +15,142 @@ from repro_pipelines.data.spill import Buckets
 from repro_pipelines.errors import DataError, listed
 
 Hashes = npt.NDArray[np.uint64]
+"""One 64-bit hash per id."""
 
+_NARROW_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
 _BUCKETS = 16
+_MOST_EXAMPLES = 5
 
 
 def comparable(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The key columns. An id stays the same id when its column gets wider or is dictionary-encoded."""
+    """Return the key columns, in their widest types.
 
-    def widest(dtype: types.DataType) -> types.DataType:
-        if dtype in (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32):
-            return pl.Int64
-        return pl.String if dtype in (pl.Enum, pl.Categorical) else dtype
-
+    So an id stays the same id when its column gets wider or is dictionary-encoded.
+    """
     columns = (types.storage(rows[name]) for name in key)
-    return pl.DataFrame([column.cast(widest(column.dtype)) for column in columns])
+    return pl.DataFrame([column.cast(_widest(column.dtype)) for column in columns])
+
+
+def _widest(dtype: types.DataType) -> types.DataType:
+    if dtype in _NARROW_INTEGERS:
+        return pl.Int64
+    if dtype in (pl.Enum, pl.Categorical):
+        return pl.String
+    return dtype
 
 
 def working(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """`comparable`, under names of our own, so that working columns beside them cannot clash."""
+    """Return the comparable key columns as key0, key1, ..., so that no added column can clash."""
     ids = comparable(rows, key)
     ids.columns = [f"key{position}" for position in range(len(key))]
     return ids
 
 
 def hashes(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
-    """Fast, and stable only within this process. Nothing stored depends on them."""
+    """Return a fast hash of each id.
+
+    It is stable only within this process, so nothing that is stored may depend on it.
+    """
     return comparable(rows, key).hash_rows()
 
 
 def order(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
+    """Return the positions that sort the rows by key."""
     ids = working(rows, key)
     return ids.select(pl.arg_sort_by(ids.columns)).to_series()
 
 
 def without(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The rows whose ids are not among `others`, in key order."""
-    return _matched(rows, others, key, "anti")
+    """Return the rows whose ids are not among `others`, in key order."""
+    return _filter_by_id(rows, others, key, "anti")
 
 
 def among(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    return _matched(rows, others, key, "semi")
+    """Return the rows whose ids are among `others`, in key order."""
+    return _filter_by_id(rows, others, key, "semi")
 
 
-def _matched(
-    rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], how: Literal["anti", "semi"]
+def _filter_by_id(
+    rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], join: Literal["anti", "semi"]
 ) -> pl.DataFrame:
-    mine, theirs = working(rows, key), working(others, key)
-    if mine.schema != theirs.schema:
+    ids = working(rows, key)
+    other_ids = working(others, key)
+    if ids.schema != other_ids.schema:
         raise DataError(
-            f"Ids of type {listed(mine.dtypes)} cannot be matched with ids of type {listed(theirs.dtypes)}."
+            f"Ids of type {listed(ids.dtypes)} cannot be matched with ids of type "
+            f"{listed(other_ids.dtypes)}."
         )
-    return rows[
-        mine.with_row_index().join(theirs, on=mine.columns, how=how).sort(mine.columns)["index"]
-    ]
+    kept = ids.with_row_index().join(other_ids, on=ids.columns, how=join).sort(ids.columns)
+    return rows[kept["index"]]
 
 
 def text(id: Sequence[object]) -> str:
+    """Return an id as people are shown it."""
     return "/".join(map(str, id))
 
 
 def examples(ids: pl.DataFrame) -> str:
-    return listed(text(id) for id in ids.unique().sort(pl.all()).head(5).iter_rows())
+    """Return the lowest few of these ids, for a message."""
+    lowest = ids.unique().sort(pl.all()).head(_MOST_EXAMPLES)
+    return listed(text(id) for id in lowest.iter_rows())
 
 
 class KeyCheck:
-    """Sees a table batch by batch, and keeps only a hash of each id."""
+    """Checks that a table has rows, and that each has an id of its own.
+
+    It sees the table batch by batch, and keeps only a hash of each id. Threads may add at once.
+    """
 
     def __init__(self, key: Sequence[str]) -> None:
-        self._key, self._hashes = key, Buckets(_BUCKETS, np.uint64)
-        self._counts: list[tuple[int, int]] = []
+        self._key = key
+        self._hashes = Buckets(_BUCKETS, np.uint64)
+        # These have one count per batch, since appending to a list needs no lock.
+        self._row_counts: list[int] = []
+        self._null_counts: list[int] = []
 
     def add(self, rows: pl.DataFrame) -> Hashes:
+        """Add one batch, and return the hash of each of its ids."""
         ids = working(rows, self._key)
-        missing = pl.any_horizontal(pl.all().is_null(), pl.selectors.float().is_nan())
-        self._counts.append((ids.height, ids.select(missing.sum()).item()))
-        found = ids.hash_rows().to_numpy()
-        self._hashes.add(found % _BUCKETS, found)
-        return found
+        is_null = pl.any_horizontal(pl.all().is_null(), pl.selectors.float().is_nan())
+        self._row_counts.append(ids.height)
+        self._null_counts.append(ids.select(is_null.sum()).item())
+        id_hashes = ids.hash_rows().to_numpy()
+        self._hashes.add(id_hashes % _BUCKETS, id_hashes)
+        return id_hashes
 
-    def require_valid(self, again: Iterable[pl.DataFrame]) -> None:
-        """`again` yields the same rows, and is read only if two hashes are equal."""
-        name, total, missing = (
-            ", ".join(self._key),
-            sum(n for n, _ in self._counts),
-            sum(n for _, n in self._counts),
-        )
-        if not total:
+    def require_valid(self, same_rows: Iterable[pl.DataFrame]) -> None:
+        """Raise if there were no rows, or if an id was null or repeated.
+
+        `same_rows` yields the table again, and is read only if two hashes are equal.
+        """
+        key_name = ", ".join(self._key)
+        row_count = sum(self._row_counts)
+        null_count = sum(self._null_counts)
+        if not row_count:
             raise DataError(
                 "The query's result is empty: it returned no rows. Check its filters and joins."
             )
-        if missing:
+        if null_count:
             raise DataError(
-                f"Key {name} is null in {missing:,} of {total:,} rows. Every row needs an id."
+                f"Key {key_name} is null in {null_count:,} of {row_count:,} rows. "
+                "Every row needs an id."
             )
 
-        def repeated(bucket: int) -> Hashes:
-            values = np.sort(self._hashes.get(bucket))
-            return np.extract(values[1:] == values[:-1], values[1:])
-
-        suspects = (
-            pl.Series(np.concatenate(parallel.each(repeated, range(_BUCKETS)))).unique().implode()
-        )
-        if not suspects.list.len().item():
+        repeated = np.concatenate(parallel.each(self._repeated_hashes, range(_BUCKETS)))
+        if not repeated.size:
             return
-        ids = pl.concat(
-            working(rows, self._key).filter(hashes(rows, self._key).is_in(suspects))
-            for rows in again
+        suspect_hashes = pl.Series(repeated).unique().implode()
+        suspects = pl.concat(
+            working(rows, self._key).filter(hashes(rows, self._key).is_in(suspect_hashes))
+            for rows in same_rows
         )
-        if (duplicates := ids.filter(ids.is_duplicated()).unique()).height:
+        duplicates = suspects.filter(suspects.is_duplicated()).unique()
+        if duplicates.height:
             raise DataError(
-                f"Key {name} must be unique, but has {duplicates.height:,} duplicate value(s), such as "
-                f"{examples(duplicates)}. Look for a join that matches more than one row."
+                f"Key {key_name} must be unique, but has {duplicates.height:,} duplicate value(s), "
+                f"such as {examples(duplicates)}. Look for a join that matches more than one row."
             )
+
+    def _repeated_hashes(self, bucket: int) -> Hashes:
+        ascending = np.sort(self._hashes.get(bucket))
+        return np.extract(ascending[1:] == ascending[:-1], ascending[1:])

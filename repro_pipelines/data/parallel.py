@@ -1,4 +1,4 @@
-"""Work on parts of a table at once. Polars, NumPy, hashlib and the store all release the GIL."""
+"""Working on parts of a table at once. Polars, NumPy, hashlib and the store all release the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,26 +7,31 @@ from typing import TypeVar
 
 import polars as pl
 
-_In = TypeVar("_In")
-_Out = TypeVar("_Out")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 def streamed(
-    work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1
-) -> Iterator[_Out]:
-    """Results in order. Only a few items are taken ahead, so a long stream stays out of memory.
+    function: Callable[[_Item], _Result], items: Iterable[_Item], min_threads: int = 1
+) -> Iterator[_Result]:
+    """Call a function on each item in a pool of threads, and yield the results in order.
 
-    There is a thread for each core, or `at_least` so many, for work that mostly waits.
+    Only a few items are taken ahead, so a long stream stays out of memory. There is a thread for
+    each core. Work that mostly waits can ask for more with `min_threads`.
     """
-    threads, running = max(pl.thread_pool_size(), at_least), deque[Future[_Out]]()
+    threads = max(pl.thread_pool_size(), min_threads)
+    pending: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            running.append(pool.submit(work, item))
-            if len(running) > threads + 1:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
-def each(work: Callable[[_In], _Out], items: Iterable[_In], at_least: int = 1) -> list[_Out]:
-    return list(streamed(work, items, at_least))
+def each(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], min_threads: int = 1
+) -> list[_Result]:
+    """Call a function on each item as `streamed` does, and return all the results."""
+    return list(streamed(function, items, min_threads))

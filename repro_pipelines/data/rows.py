@@ -1,4 +1,4 @@
-"""Reading back a snapshot's rows, and their folds. All is verified as it is read."""
+"""Reading back a snapshot's rows, and their folds. Everything is verified as it is read."""
 
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +17,7 @@ from repro_pipelines.store.records.data import Folds, Snapshot, Table
 def of_snapshot(
     store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None
 ) -> pl.DataFrame:
+    """Return a snapshot's rows, with all of its columns or only with these."""
     if snapshot.table:
         return tables.read(store, Table.load(store, snapshot.table), columns)
     return pl.concat(batches(store, snapshot, columns))
@@ -25,30 +26,35 @@ def of_snapshot(
 def batches(
     store: Store, snapshot: Snapshot, columns: Sequence[str] | None = None
 ) -> Iterator[pl.DataFrame]:
-    """For a snapshot pinned by reference, an error may follow the last batch."""
+    """Yield a snapshot's rows in batches.
+
+    A snapshot that is pinned by reference is verified as a whole, so an error may follow the last.
+    """
     if snapshot.table:
         yield from tables.batches(store, Table.load(store, snapshot.table), columns)
         return
-    versions = listed(f"{seen.name} at version {seen.version}" for seen in snapshot.sources)
-    subject = f"Snapshot {short(snapshot.fingerprint)} is only a reference to {versions}"
     try:
-        result = query.Result.of(
-            snapshot.query.text, ResolvedSources.at_versions(snapshot.sources, store.project)
-        )
-        for rows in query.requiring(result, snapshot.fingerprint, snapshot.columns):
-            rows = types.from_delta(types.to_delta(rows), result.schema)
-            yield rows[list(columns)] if columns else rows
+        sources = ResolvedSources.at_versions(snapshot.sources, store.project)
+        result = query.Result.of(snapshot.query.text, sources)
+        for batch in query.requiring(result, snapshot.fingerprint, snapshot.columns):
+            # The round trip leaves the rows exactly as a stored copy would give them.
+            batch = types.from_delta(types.to_delta(batch), result.schema)
+            yield batch[list(columns)] if columns else batch
     except DataError as error:
-        gone = (
-            " It has been vacuumed."
-            if "not found" in str(error).lower() or "No such file" in str(error)
-            else ""
-        )
-        raise IntegrityError(f"{subject}.{gone} {error}") from error
+        raise _broken_reference(snapshot, error) from error
+
+
+def _broken_reference(snapshot: Snapshot, cause: DataError) -> IntegrityError:
+    """Return the error for a snapshot whose sources no longer give its rows."""
+    versions = listed(f"{source.name} at version {source.version}" for source in snapshot.sources)
+    message = f"Snapshot {short(snapshot.fingerprint)} is only a reference to {versions}."
+    if "not found" in str(cause).lower() or "No such file" in str(cause):
+        message += " It has been vacuumed."
+    return IntegrityError(f"{message} {cause}")
 
 
 def with_folds(store: Store, folds_id: str) -> pl.DataFrame:
-    """The snapshot's rows, sorted by key, with a fold column."""
+    """Return the rows that these folds divide, sorted by key and with a fold column."""
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
     rows = of_snapshot(store, snapshot)
@@ -57,26 +63,34 @@ def with_folds(store: Store, folds_id: str) -> pl.DataFrame:
 
 
 def require_as_recorded(store: Store, folds_id: str, rows: pl.DataFrame) -> None:
-    """Reading shows that files match their digests. This shows that they hold what the builder's records say."""
+    """Raise unless rows from `with_folds` have the recorded fingerprints and counts.
+
+    Reading shows only that files match their digests, not that they hold what the builder says.
+    """
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
-    present = ids.comparable(rows, snapshot.key).with_columns(rows[FOLD_COLUMN])
-    found = fingerprint(rows.drop(FOLD_COLUMN)), rows.height, fingerprint(present)
+    assignment = ids.comparable(rows, snapshot.key).with_columns(rows[FOLD_COLUMN])
     counts = dict(rows[FOLD_COLUMN].value_counts().iter_rows())
-    recorded = {fold: count for fold, count in folds.counts.items() if count}
-    if found != (snapshot.fingerprint, snapshot.rows, folds.fingerprint) or counts != recorded:
+    recorded_counts = {fold: count for fold, count in folds.counts.items() if count}
+    if (
+        fingerprint(rows.drop(FOLD_COLUMN)) != snapshot.fingerprint
+        or rows.height != snapshot.rows
+        or fingerprint(assignment) != folds.fingerprint
+        or counts != recorded_counts
+    ):
         raise IntegrityError(
             f"The stored rows of {snapshot.pipeline} lack their recorded fingerprints or counts."
         )
 
 
 def ids_with_folds(store: Store, folds: Folds) -> pl.DataFrame:
-    """The key and the fold of each of the snapshot's rows, without reading the other columns."""
+    """Return the id and the fold of each of a snapshot's rows, without reading other columns."""
     snapshot = Snapshot.load(store, folds.snapshot)
-    return folds_of(store, folds, of_snapshot(store, snapshot, snapshot.key), snapshot.key)
+    snapshot_ids = of_snapshot(store, snapshot, snapshot.key)
+    return folds_of(store, folds, snapshot_ids, snapshot.key)
 
 
 def folds_of(store: Store, folds: Folds, rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The key and the fold of each of these rows, in their order."""
+    """Return the id and the fold of each of these rows, in their order."""
     known = tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
     return ids.comparable(rows, key).join(known, on=key, how="left", maintain_order="left")

@@ -10,7 +10,7 @@ from repro_pipelines.store.records.data import Column
 
 DataType = Any  # Polars passes a type's class and its instances interchangeably.
 
-_IN_DELTA = {
+_DELTA_SUBSTITUTES = {
     pl.UInt8: pl.Int16(),
     pl.UInt16: pl.Int32(),
     pl.UInt32: pl.Int64(),
@@ -24,20 +24,30 @@ _IN_DELTA = {
     pl.Categorical: pl.String(),
     pl.Null: pl.Boolean(),
 }
+"""For each type that Delta lacks, one that holds all of its values."""
 
 
 def describe(schema: pl.Schema) -> tuple[Column, ...]:
+    """Return a schema as it is recorded. A type that cannot be stored is refused."""
     return tuple(
-        Column(name=name, type=_describe(name, dtype, nested=False))
-        for name, dtype in schema.items()
+        Column(name=name, type=_describe_column(name, dtype)) for name, dtype in schema.items()
     )
 
 
-def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
-    """A type's name, or a list of its name and its arguments."""
+def _describe_column(column: str, dtype: DataType) -> Any:
+    """Describe a column's own type, which unlike a nested one may be an extension type."""
+    if isinstance(dtype, pl.BaseExtension):
+        storage_type = _describe_type(column, dtype.ext_storage())
+        return ["Extension", dtype.ext_name(), storage_type, dtype.ext_metadata()]
+    return _describe_type(column, dtype)
+
+
+def _describe_type(column: str, dtype: DataType) -> Any:
+    """Return a type's name, or a list of its name and its arguments."""
+    arguments: list[Any]
     match dtype:
         case pl.Datetime():
-            arguments: list[Any] = [dtype.time_unit, dtype.time_zone]
+            arguments = [dtype.time_unit, dtype.time_zone]
         case pl.Duration():
             arguments = [dtype.time_unit]
         case pl.Decimal():
@@ -45,20 +55,14 @@ def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
         case pl.Enum():
             arguments = [dtype.categories.to_list()]
         case pl.List():
-            arguments = [_describe(column, dtype.inner)]
+            arguments = [_describe_type(column, dtype.inner)]
         case pl.Array():
-            arguments = [_describe(column, dtype.inner), dtype.size]
+            arguments = [_describe_type(column, dtype.inner), dtype.size]
         case pl.Map():
-            arguments = [_describe(column, dtype.key), _describe(column, dtype.value)]
+            arguments = [_describe_type(column, dtype.key), _describe_type(column, dtype.value)]
         case pl.Struct():
-            arguments = [[[field.name, _describe(column, field.dtype)] for field in dtype.fields]]
-        case pl.BaseExtension() if not nested:
-            return [
-                "Extension",
-                dtype.ext_name(),
-                _describe(column, dtype.ext_storage()),
-                dtype.ext_metadata(),
-            ]
+            fields = [[field.name, _describe_type(column, field.dtype)] for field in dtype.fields]
+            arguments = [fields]
         case pl.Object() | pl.BaseExtension():
             raise DataError(
                 f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it."
@@ -69,111 +73,133 @@ def _describe(column: str, dtype: DataType, *, nested: bool = True) -> Any:
 
 
 def schema_of(columns: Iterable[Column]) -> pl.Schema:
-    return pl.Schema({column.name: _dtype(column.type) for column in columns})
+    """Return the schema that recorded columns stand for. This is the inverse of `describe`."""
+    return pl.Schema({column.name: _parse_type(column.type) for column in columns})
 
 
-def _dtype(description: Any) -> DataType:
+def _parse_type(description: Any) -> DataType:
     match description:
         case ["List", inner]:
-            return pl.List(_dtype(inner))
+            return pl.List(_parse_type(inner))
         case ["Array", inner, size]:
-            return pl.Array(_dtype(inner), size)
+            return pl.Array(_parse_type(inner), size)
         case ["Map", key, value]:
-            return pl.Map(_dtype(key), _dtype(value))
-        case ["Extension", name, stored, metadata]:
-            return pl.Extension(name, _dtype(stored), metadata)
+            return pl.Map(_parse_type(key), _parse_type(value))
+        case ["Extension", name, storage_type, metadata]:
+            return pl.Extension(name, _parse_type(storage_type), metadata)
         case ["Struct", fields]:
-            return pl.Struct({name: _dtype(field) for name, field in fields})
+            return pl.Struct({name: _parse_type(field) for name, field in fields})
         case [name, *arguments]:
             return getattr(pl.datatypes, name)(*arguments)
     return getattr(pl.datatypes, description)()
 
 
-def plain(dtype: DataType, leaf: Callable[[DataType], DataType] = lambda leaf: leaf) -> DataType:
-    """The type nested with lists and structs alone, and with `leaf` applied to each innermost type."""
+def plain(
+    dtype: DataType, convert_leaf: Callable[[DataType], DataType] = lambda leaf: leaf
+) -> DataType:
+    """Return a type as nested with lists and structs alone.
+
+    Each leaf, which is a type that nests no other, goes through `convert_leaf`.
+    """
     match dtype:
         case pl.List() | pl.Array():
-            return pl.List(plain(dtype.inner, leaf))
+            return pl.List(plain(dtype.inner, convert_leaf))
         case pl.BaseExtension():
-            return plain(dtype.ext_storage(), leaf)
+            return plain(dtype.ext_storage(), convert_leaf)
         case pl.Map():
-            return plain(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value})), leaf)
+            entry = pl.Struct({"key": dtype.key, "value": dtype.value})
+            return plain(pl.List(entry), convert_leaf)
         case pl.Struct():
-            return pl.Struct({field.name: plain(field.dtype, leaf) for field in dtype.fields})
-    return leaf(dtype)
-
-
-def _leaf_in_delta(dtype: DataType) -> DataType:
-    if isinstance(dtype, pl.Datetime):
-        # Delta's timestamps stop at microseconds.
-        return (
-            pl.Int64() if dtype.time_unit == "ns" else pl.Datetime("us", dtype.time_zone and "UTC")
-        )
-    return _IN_DELTA.get(dtype.base_type(), dtype)
+            fields = {field.name: plain(field.dtype, convert_leaf) for field in dtype.fields}
+            return pl.Struct(fields)
+    return convert_leaf(dtype)
 
 
 def storage(column: pl.Series) -> pl.Series:
+    """Return a column without its extension type, if it has one."""
     return column.ext.storage() if isinstance(column.dtype, pl.BaseExtension) else column
 
 
-def as_type(position: int, dtype: DataType, wanted: DataType) -> pl.Expr:
-    """A column by its position, as its name might read as a pattern."""
-    column = (
-        pl.nth(position).ext.storage() if isinstance(dtype, pl.BaseExtension) else pl.nth(position)
-    )
-    return column if dtype == wanted else column.cast(wanted)
+def as_type(position: int, dtype: DataType, target: DataType) -> pl.Expr:
+    """Return the expression that casts a column of type `dtype` to `target`.
+
+    The column is chosen by its position, since its name might read as a pattern.
+    """
+    column = pl.nth(position)
+    if isinstance(dtype, pl.BaseExtension):
+        column = column.ext.storage()
+    return column if dtype == target else column.cast(target)
 
 
 def to_delta(rows: pl.DataFrame) -> pl.DataFrame:
-    """The rows in types that Delta has, with one zero and one NaN, as the fingerprint sees them."""
-    pairs = ((dtype, plain(dtype, _leaf_in_delta)) for dtype in rows.dtypes)
-    return rows.select(
-        _normalized(as_type(n, dtype, stored), stored) for n, (dtype, stored) in enumerate(pairs)
-    )
+    """Return the rows in types that Delta has.
+
+    They have one zero and one NaN, since the fingerprint cannot tell the others from those.
+    """
+    columns = []
+    for position, dtype in enumerate(rows.dtypes):
+        delta_type = plain(dtype, _delta_leaf)
+        columns.append(_normalize_floats(as_type(position, dtype, delta_type), delta_type))
+    return rows.select(columns)
 
 
-def _normalized(column: pl.Expr, dtype: DataType) -> pl.Expr:
-    if not _holds(dtype, lambda leaf: leaf.is_float()):
+def _delta_leaf(dtype: DataType) -> DataType:
+    """Return the type in which Delta holds a leaf type."""
+    if not isinstance(dtype, pl.Datetime):
+        return _DELTA_SUBSTITUTES.get(dtype.base_type(), dtype)
+    if dtype.time_unit == "ns":  # Delta's timestamps stop at microseconds.
+        return pl.Int64()
+    return pl.Datetime("us", "UTC" if dtype.time_zone else None)
+
+
+def _normalize_floats(column: pl.Expr, dtype: DataType) -> pl.Expr:
+    """Turn -0.0 into 0.0 and every NaN into the same one, at any depth."""
+    if not _has_leaf(dtype, lambda leaf: leaf.is_float()):
         return column
     match dtype:
         case pl.List():
-            return column.list.eval(_normalized(pl.element(), dtype.inner))
+            return column.list.eval(_normalize_floats(pl.element(), dtype.inner))
         case pl.Struct():
-            fields = (_normalized(pl.field(field.name), field.dtype) for field in dtype.fields)
-            return column.struct.with_fields(fields)
-    return (
-        pl.when(column == 0)
-        .then(column.abs())
-        .otherwise(column.fill_nan(pl.lit(float("nan"), dtype)))
-    )
+            return column.struct.with_fields(
+                _normalize_floats(pl.field(field.name), field.dtype) for field in dtype.fields
+            )
+    nan = pl.lit(float("nan"), dtype)
+    return pl.when(column == 0).then(column.abs()).otherwise(column.fill_nan(nan))
 
 
 def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """The inverse of `to_delta`, for any of the columns of `schema`."""
+    """Return stored rows in the types of `schema`, which may have more columns than they do.
+
+    This is the inverse of `to_delta`.
+    """
     if all(schema[name] == dtype for name, dtype in stored.schema.items()):
         return stored
     return stored.select(
-        _restored(pl.nth(index), schema[name]) for index, name in enumerate(stored.columns)
+        _restore(pl.nth(position), schema[name]) for position, name in enumerate(stored.columns)
     )
 
 
-def _restored(column: pl.Expr, dtype: DataType) -> pl.Expr:
-    # Polars ignores a cast to Null inside a nested type, so such a column is rebuilt from its parts.
-    if not _holds(dtype, lambda leaf: leaf == pl.Null):
-        # Its strict cast takes a null in a column of matrices for a failure.
+def _restore(column: pl.Expr, dtype: DataType) -> pl.Expr:
+    """Cast a stored column back to the type that it was written with."""
+    if not _has_leaf(dtype, lambda leaf: leaf == pl.Null):
+        # Polars's strict cast takes a null in a column of matrices for a failure.
         return column.cast(dtype, strict=False)
+    # Polars ignores a cast to Null inside a nested type, so such a column is rebuilt part by part.
     match plain(dtype):
         case pl.List(inner=inner):
-            column = column.list.eval(_restored(pl.element(), inner))
+            column = column.list.eval(_restore(pl.element(), inner))
         case pl.Struct(fields=fields):
-            column = column.struct.with_fields(_restored(pl.field(f.name), f.dtype) for f in fields)
+            column = column.struct.with_fields(
+                _restore(pl.field(field.name), field.dtype) for field in fields
+            )
     return column.cast(dtype)
 
 
-def _holds(dtype: DataType, wanted: Callable[[DataType], bool]) -> bool:
+def _has_leaf(dtype: DataType, matches: Callable[[DataType], bool]) -> bool:
+    """Tell whether any of a type's leaves matches."""
     match plain(dtype):
         case pl.List(inner=inner):
-            return _holds(inner, wanted)
+            return _has_leaf(inner, matches)
         case pl.Struct(fields=fields):
-            return any(_holds(field.dtype, wanted) for field in fields)
-    return wanted(dtype)
+            return any(_has_leaf(field.dtype, matches) for field in fields)
+    return matches(dtype)

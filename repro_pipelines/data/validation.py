@@ -1,4 +1,4 @@
-"""Holding a query's rows against the pipeline's pandera schema."""
+"""Checking a query's rows against the pipeline's pandera schema."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,51 +14,67 @@ from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import SchemaFailure, Snapshot, Validation
 
 _FAILURES_KEPT = 50
+_FAILURES_SHOWN = 10
+_LONGEST_VALUE = 200
+_REPAIRING_OPTIONS = ("drop_invalid_rows", "add_missing_columns", "parsers")
+# A check's `error` prints sets, in an order that differs between processes.
+_ATTRIBUTES_NOT_DIGESTED = {"checks", "error", "strategy"}
 
 
-def _schema(pipeline: Pipeline) -> Any:
-    return pipeline.schema.to_schema() if hasattr(pipeline.schema, "to_schema") else pipeline.schema
+def schema_digest(pipeline: Pipeline) -> str | None:
+    """Return a digest of all that the pipeline's schema declares, if it has one.
+
+    It cannot see inside a check that is written as a function.
+    """
+    if pipeline.schema is None:
+        return None
+    descriptions = []
+    for part in _schema_parts(pipeline):
+        attributes = {
+            name: value
+            for name, value in vars(part).items()
+            if name not in _ATTRIBUTES_NOT_DIGESTED
+        }
+        descriptions.append(_stable_description(attributes))
+    return digest_of(descriptions)
 
 
-def _parts(pipeline: Pipeline) -> Iterator[Any]:
-    """The schema, its columns, and the checks of both."""
-    schema = _schema(pipeline)
+def _stable_description(value: Any) -> Any:
+    """Describe a value as JSON that is the same in every process."""
+    if isinstance(value, dict):
+        return {str(name): _stable_description(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return sorted(str(_stable_description(item)) for item in value)
+    return getattr(value, "__qualname__", None) or repr(value)
+
+
+def _pandera_schema(pipeline: Pipeline) -> Any:
+    """Return the pipeline's DataFrameSchema, also if it was declared as a DataFrameModel."""
+    schema = pipeline.schema
+    return schema.to_schema() if hasattr(schema, "to_schema") else schema
+
+
+def _schema_parts(pipeline: Pipeline) -> Iterator[Any]:
+    """Yield the schema, its columns, and the checks of both."""
+    schema = _pandera_schema(pipeline)
     for part in (schema, *schema.columns.values()):
         yield part
         yield from part.checks
 
 
-def schema_digest(pipeline: Pipeline) -> str | None:
-    """Changes with everything that the schema declares, but cannot see inside a check written as a function."""
-    if pipeline.schema is None:
-        return None
-
-    def text(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {str(name): text(item) for name, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            return sorted(map(str, map(text, value)))
-        return getattr(value, "__qualname__", None) or repr(value)
-
-    # A check's `error` prints sets, in an order that differs between processes.
-    ignored = {"checks", "error", "strategy"}
-    return digest_of(
-        [
-            text({k: v for k, v in vars(part).items() if k not in ignored})
-            for part in _parts(pipeline)
-        ]
-    )
-
-
 def is_repeatable(pipeline: Pipeline) -> bool:
-    """Whether the same rows must fare the same while the digest does not change."""
+    """Tell whether the same rows must fare the same for as long as the digest does not change.
+
+    That holds if every check is one of pandera's own.
+    """
     if pipeline.schema is None:
         return True
-    checks = (part for part in _parts(pipeline) if hasattr(part, "statistics"))
+    checks = (part for part in _schema_parts(pipeline) if hasattr(part, "statistics"))
     return all(type(check._check_fn).__module__.startswith("pandera.") for check in checks)
 
 
 def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
+    """Check rows against the pipeline's schema, if it has one. Failing rows raise no error."""
     digest = schema_digest(pipeline)
     if digest is None:
         return None
@@ -72,55 +88,71 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
         with config_context(
             validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA
         ):
-            _schema(pipeline).validate(rows, lazy=True)
+            _pandera_schema(pipeline).validate(rows, lazy=True)
     except SchemaErrors as error:
         cases: pl.DataFrame = error.failure_cases
-        key = rows[list(pipeline.key_columns)]
-        failures = [
-            SchemaFailure(
-                column=case["column"] if case["schema_context"] == "Column" else None,
-                check=str(case["check"]),
-                value=case["failure_case"] and str(case["failure_case"])[:200],
-                key=None if case["index"] is None else ids.text(key.row(int(case["index"]))),
-            )
-            # Each failing check shows, however many rows the first one has.
-            for case in cases.sort(
-                pl.int_range(pl.len()).over("column", "check"), maintain_order=True
-            )
-            .head(_FAILURES_KEPT)
-            .iter_rows(named=True)
-        ]
+        failures = _first_failures(cases, rows[list(pipeline.key_columns)])
         return Validation.of(digest, cases.height, failures)
     return Validation.of(digest, 0, [])
 
 
+def _first_failures(cases: pl.DataFrame, row_ids: pl.DataFrame) -> list[SchemaFailure]:
+    """Return the first few of pandera's failure cases.
+
+    The checks take turns, so that each failing one shows, however many rows the first one has.
+    """
+    rank_within_check = pl.int_range(pl.len()).over("column", "check")
+    first_cases = cases.sort(rank_within_check, maintain_order=True).head(_FAILURES_KEPT)
+    failures = []
+    for case in first_cases.iter_rows(named=True):
+        value = case["failure_case"]
+        position = case["index"]
+        failure = SchemaFailure(
+            column=case["column"] if case["schema_context"] == "Column" else None,
+            check=str(case["check"]),
+            value=None if value is None else str(value)[:_LONGEST_VALUE],
+            key=None if position is None else ids.text(row_ids.row(int(position))),
+        )
+        failures.append(failure)
+    return failures
+
+
 def _require_checks_only(pipeline: Pipeline) -> None:
-    """A schema that repairs rows would pass its own repaired copy, while the snapshot keeps the bad rows."""
-    if not type(_schema(pipeline)).__module__.startswith("pandera.api.polars"):
+    """Refuse a schema that is not for Polars, or that repairs rows.
+
+    One that repairs would pass its own repaired copy, while the snapshot keeps the bad rows.
+    """
+    if not type(_pandera_schema(pipeline)).__module__.startswith("pandera.api.polars"):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its schema must come from pandera.polars."
         )
-    for part in _parts(pipeline):
-        repairs = [
-            name
-            for name in ("drop_invalid_rows", "add_missing_columns", "parsers")
-            if vars(part).get(name)
-        ]
-        if repairs or vars(part).get("default") is not None:
+    for part in _schema_parts(pipeline):
+        options = vars(part)
+        repairs = [name for name in _REPAIRING_OPTIONS if options.get(name)]
+        if not repairs and options.get("default") is not None:
+            repairs = ["default"]
+        if repairs:
             raise DeclarationError(
-                f"Pipeline {pipeline.name}: its schema changes rows with {listed(repairs or ['default'])}, but a "
+                f"Pipeline {pipeline.name}: its schema changes rows with {listed(repairs)}, but a "
                 "schema only checks them. Make the change in the query."
             )
 
 
 def require_passed(store: Store, snapshot: Snapshot) -> None:
-    if not (result := snapshot.validation) or not result.failure_count:
+    """Raise, showing the first few failures, if a snapshot failed its schema."""
+    validation = snapshot.validation
+    if validation is None or not validation.failure_count:
         return
-    lines = [
-        f"  {f'row {f.key}: ' if f.key else ''}{f.column or 'table'} fails {f.check} with {f.value or 'null'}"
-        for f in result.read_failures(store)[:10]
-    ]
+    failures = validation.read_failures(store)[:_FAILURES_SHOWN]
     raise CheckError(
-        f"Snapshot {short(snapshot.fingerprint)} failed its schema {result.failure_count:,} time(s), so it can "
-        "never be trained on. Correct the source, the query or the schema.\n" + "\n".join(lines)
+        f"Snapshot {short(snapshot.fingerprint)} failed its schema {validation.failure_count:,} "
+        "time(s), so it can never be trained on. Correct the source, the query or the schema.\n"
+        + "\n".join(map(_failure_line, failures))
     )
+
+
+def _failure_line(failure: SchemaFailure) -> str:
+    row = f"row {failure.key}: " if failure.key else ""
+    subject = failure.column or "table"
+    value = failure.value or "null"
+    return f"  {row}{subject} fails {failure.check} with {value}"

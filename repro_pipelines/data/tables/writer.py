@@ -1,48 +1,37 @@
-"""Writing versions of a keyed table that share their files, from a stream of any length.
+"""Writing a version of a keyed table, from a stream of any length.
 
-Only files with a changed or removed row are rewritten. A hash of each id says which old file a row was in;
-that file is shared if the rows sent to it have exactly its recorded digest. So a hash collision can cost a
-rewrite, but never a wrong row.
+Versions share their files: only those with a changed or removed row are rewritten.
 """
 
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 
 from repro_pipelines.data import ids, parallel, types
-from repro_pipelines.data.fingerprint import (
-    DIGEST,
-    Digests,
-    Fingerprint,
-    digest_of_set,
-    row_digests,
-)
-from repro_pipelines.data.spill import Buckets, rebatched
-from repro_pipelines.data.tables import delta_log, reader
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines.data.fingerprint import Digests, Fingerprint, digest_of_set, row_digests
+from repro_pipelines.data.spill import rebatched
+from repro_pipelines.data.tables import delta_log
+from repro_pipelines.data.tables.sharing import ROWS_DIGEST_KEY, FileNumbers, PreviousFiles
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.data import DataFile, Table
 
-# A corrected row costs a whole file, so files are small. A batch is the unit of work, and holds several.
-ROWS_PER_FILE, _BYTES_PER_FILE = 16_384, 4 * 2**20
+# A corrected row costs a whole file, so files are small.
+ROWS_PER_FILE = 16_384
+_BYTES_PER_FILE = 4 * 2**20
 _FILES_PER_BATCH = 8
-_MOST_SMALL_FILES = 32
-_ROWS_DIGEST = "repro_pipelines.rows"
-"""The key under which a file's own metadata has the digest of its rows, in any order.
-
-It can confirm a guess at a row, so it lives and goes with the file, and is in no record.
-"""
 ROW_BYTES_IN_MEMORY = 1200 * 2**20
 
 
 def batched(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield the same rows in batches, each of which is one unit of work and fills a few files."""
     return rebatched(frames, ROWS_PER_FILE * _FILES_PER_BATCH, _BYTES_PER_FILE * _FILES_PER_BATCH)
 
 
@@ -58,162 +47,140 @@ def write(
 
     Nothing reaches the store unless the whole stream has been read and its keys are valid.
     """
-    columns, previous = (
-        types.describe(schema),
-        Table.load(store, previous_id) if previous_id else None,
-    )
+    columns = types.describe(schema)
+    previous = Table.load(store, previous_id) if previous_id else None
     if previous and (previous.path, previous.key, previous.columns) != (path, key, columns):
         previous = None
-    with tempfile.TemporaryDirectory(prefix="repro-") as folder:
-        writer = _Writer(
-            Path(folder), schema, key, _OldFiles(store, previous) if previous else None
-        )
-        parts = parallel.each(writer.take_in, batched(frames))
-        writer.key_check.require_valid(writer.rows_of(part) for part in parts)
 
-        shared, staged = writer.settle(parts)
-        fingerprint = writer.fingerprint.result()
+    with tempfile.TemporaryDirectory(prefix="repro-") as folder:
+        previous_files = PreviousFiles(store, previous) if previous else None
+        stager = _Stager(Path(folder), schema, key, previous_files)
+        shared, staged, fingerprint = stager.stage_version(frames)
         if previous_id and previous and not staged and shared == list(previous.files):
             return previous_id
 
         def upload(file: DataFile) -> None:
-            store.put(layout.data_file(path, file.sha256), Path(folder, file.sha256).read_bytes())
+            store.put(layout.data_file(path, file.sha256), stager.read(file))
 
         parallel.each(upload, staged, store.overlap)
+
     files = (*shared, *staged)
-    version = delta_log.commit(
-        store, path, types.to_delta(pl.DataFrame(schema=schema)).schema, files, fingerprint
-    )
+    delta_schema = types.to_delta(pl.DataFrame(schema=schema)).schema
+    version = delta_log.commit(store, path, delta_schema, files, fingerprint)
     table = Table(
         path=path, version=version, key=key, columns=columns, fingerprint=fingerprint, files=files
     )
     return table.save(store)
 
 
-class _OldFiles:
-    """Which file of the previous version each id was in, and the digests of the rows that it has now."""
+class _StagedVersion(NamedTuple):
+    """The old files that a version shares, the new ones with all its other rows, and its digest."""
 
-    def __init__(self, store: Store, table: Table) -> None:
-        self.files, self.none = table.files, len(table.files)
-        self._mask = np.uint64(2 ** self.none.bit_length() - 1)
-        self._rows = Buckets(self.none + 1, DIGEST)
-        # One sorted array holds each id's hash, with its file's number in the low bits.
-        self._index = np.zeros(sum(file.rows for file in self.files), np.uint64)
-        starts = np.cumsum([0, *(file.rows for file in self.files)])
-        self._digests: dict[int, str | None] = {}
-        """Of the rows of each intact file. A file of format 1 has none, and is never shared."""
-
-        def index(number: int) -> None:
-            try:
-                content = table.reference_to(self.files[number]).read(store)
-            except IntegrityError:  # The new version must not inherit it.
-                return
-            self._digests[number] = pl.read_parquet_metadata(content).get(_ROWS_DIGEST)
-            held = reader.parse_file(table, content, table.key)
-            hashed = ids.hashes(held, table.key).to_numpy()
-            self._index[starts[number] : starts[number + 1]] = hashed & ~self._mask | np.uint64(
-                number
-            )
-
-        parallel.each(index, range(self.none), store.overlap)
-        self._index.sort()
-
-    def place(self, hashed: ids.Hashes, digests: Digests) -> npt.NDArray[np.uint32]:
-        """Each row's old file, or `none`."""
-        # Looking up in order stays in the cache. Sorting with the position in the low bits beats argsort.
-        positions = np.arange(len(hashed), dtype=np.uint64)
-        order = np.sort(hashed >> 32 << 32 | positions).astype(np.uint32)
-        wanted = hashed.take(order) & ~self._mask
-        found = self._index.take(np.searchsorted(self._index, wanted), mode="clip")
-        numbers = np.empty(len(hashed), np.uint32)
-        numbers[order] = np.where(found & ~self._mask == wanted, found & self._mask, self.none)
-        self._rows.add(numbers, digests)
-        return numbers
-
-    def unchanged(self) -> list[int]:
-        same = parallel.each(
-            lambda n: digest_of_set(self._rows.get(n)).hex() == self._digests.get(n),
-            range(self.none),
-        )
-        numbers = [number for number in range(self.none) if same[number]]
-        # Each change leaves a small file. Now and then they are merged, or reads would slow down.
-        usual = max(file.rows for file in self.files)
-        small = {number for number in numbers if self.files[number].rows * 4 < usual}
-        return [
-            number for number in numbers if number not in small or len(small) <= _MOST_SMALL_FILES
-        ]
+    shared: list[DataFile]
+    staged: list[DataFile]
+    fingerprint: str
 
 
 @dataclass(frozen=True)
-class _Part:
-    """A batch that has been hashed. Its rows wait in memory, or as files that can be stored as they are."""
+class _Batch:
+    """A batch that has been hashed. Its rows wait in memory, or in files that are fit to store."""
 
     rows: pl.DataFrame | None
     staged: list[DataFile]
-    old_files: npt.NDArray[np.uint32] | None
+    old_files: FileNumbers | None
 
 
-class _Writer:
+class _Stager:
+    """Hashes a version's rows, and writes the files that it cannot share into a local folder."""
+
     def __init__(
-        self, folder: Path, schema: pl.Schema, key: tuple[str, ...], old: _OldFiles | None
+        self, folder: Path, schema: pl.Schema, key: tuple[str, ...], previous: PreviousFiles | None
     ) -> None:
-        self.fingerprint, self.key_check = Fingerprint(schema), ids.KeyCheck(key)
-        self._folder, self._schema, self._old, self._held = folder, schema, old, 0.0
+        self._folder = folder
+        self._schema = schema
+        self._previous = previous
+        self._hasher = Fingerprint(schema)
+        self._key_check = ids.KeyCheck(key)
+        self._bytes_added = 0.0
 
-    def take_in(self, rows: pl.DataFrame) -> _Part:
-        digests, hashed = self.fingerprint.add(rows), self.key_check.add(rows)
-        if self._old is None:
-            return _Part(None, self._stage(rows, digests), None)
-        numbers = self._old.place(hashed, digests)
-        self._held += rows.estimated_size()
-        if self._held > ROW_BYTES_IN_MEMORY:
-            return _Part(None, self._stage(rows, digests), numbers)
-        return _Part(rows, [], numbers)
+    def stage_version(self, frames: Iterable[pl.DataFrame]) -> _StagedVersion:
+        """Read the whole stream, check its keys, and settle which files hold its rows."""
+        batches = parallel.each(self._add, batched(frames))
+        self._key_check.require_valid(map(self._rows_of, batches))
+        if self._previous is None:
+            shared = []
+            staged = [file for batch in batches for file in batch.staged]
+        else:
+            shared_numbers = self._previous.shareable()
+            shared = [self._previous.files[number] for number in shared_numbers]
+            staged = self._stage_unshared(batches, self._previous, shared_numbers)
+        return _StagedVersion(shared, staged, self._hasher.result())
 
-    def rows_of(self, part: _Part) -> pl.DataFrame:
-        if part.rows is not None:
-            return part.rows
-        stored = pl.concat(
-            pl.read_parquet((self._folder / file.sha256).read_bytes()) for file in part.staged
-        )
+    def read(self, file: DataFile) -> bytes:
+        """Return the content of a staged file."""
+        return (self._folder / file.sha256).read_bytes()
+
+    def _add(self, rows: pl.DataFrame) -> _Batch:
+        """Hash a batch. Rows that an old file may hold wait in memory, while there is room."""
+        digests = self._hasher.add(rows)
+        id_hashes = self._key_check.add(rows)
+        if self._previous is None:
+            return _Batch(rows=None, staged=self._stage(rows, digests), old_files=None)
+        old_files = self._previous.add(id_hashes, digests)
+        self._bytes_added += rows.estimated_size()
+        if self._bytes_added > ROW_BYTES_IN_MEMORY:
+            return _Batch(rows=None, staged=self._stage(rows, digests), old_files=old_files)
+        return _Batch(rows=rows, staged=[], old_files=old_files)
+
+    def _rows_of(self, batch: _Batch) -> pl.DataFrame:
+        if batch.rows is not None:
+            return batch.rows
+        stored = pl.concat(pl.read_parquet(self.read(file)) for file in batch.staged)
         return types.from_delta(stored, self._schema)
 
-    def settle(self, parts: list[_Part]) -> tuple[list[DataFile], list[DataFile]]:
-        """The old files to share, and the new ones that hold all other rows."""
-        if self._old is None:
-            return [], [file for part in parts for file in part.staged]
-        unchanged, needed = self._old.unchanged(), np.ones(self._old.none + 1, bool)
-        needed[unchanged] = False
-        staged: list[DataFile] = []
+    def _stage_unshared(
+        self, batches: list[_Batch], previous: PreviousFiles, shared_numbers: list[int]
+    ) -> list[DataFile]:
+        """Return staged files that hold exactly the rows that are in no shared file."""
+        is_unshared_file = np.ones(previous.no_file + 1, bool)
+        is_unshared_file[shared_numbers] = False
+        already_staged: list[DataFile] = []
 
-        def remaining() -> Iterator[pl.DataFrame]:
-            for part in parts:
-                wanted = needed[part.old_files]
-                if part.staged and wanted.all():
-                    staged.extend(part.staged)
-                elif wanted.any():
-                    yield self.rows_of(part).filter(wanted)
+        def rows_to_stage() -> Iterator[pl.DataFrame]:
+            for batch in batches:
+                is_unshared = is_unshared_file[batch.old_files]
+                if batch.staged and is_unshared.all():
+                    already_staged.extend(batch.staged)
+                elif is_unshared.any():
+                    yield self._rows_of(batch).filter(is_unshared)
 
-        for files in parallel.each(
-            lambda rows: self._stage(rows, row_digests(rows)), batched(remaining())
-        ):
-            staged += files
-        return [self._old.files[number] for number in unchanged], staged
+        newly_staged = parallel.each(
+            lambda rows: self._stage(rows, row_digests(rows)), batched(rows_to_stage())
+        )
+        return [*already_staged, *chain.from_iterable(newly_staged)]
 
     def _stage(self, rows: pl.DataFrame, digests: Digests) -> list[DataFile]:
-        files, start = [], 0
-        for part in rebatched([types.to_delta(rows)], ROWS_PER_FILE, _BYTES_PER_FILE):
-            rows_digest = digest_of_set(digests[start : start + part.height]).hex()
-            buffer = io.BytesIO()
-            part.write_parquet(
-                buffer,
-                compression="zstd",
-                compression_level=1,
-                statistics=False,
-                metadata={_ROWS_DIGEST: rows_digest},
-            )
-            data = buffer.getvalue()
-            files.append(DataFile(sha256=sha256(data), size=len(data), rows=part.height))
-            (self._folder / files[-1].sha256).write_bytes(data)
-            start += part.height
+        """Write rows into the folder as files, each named by its digest."""
+        files = []
+        start = 0
+        for file_rows in rebatched([types.to_delta(rows)], ROWS_PER_FILE, _BYTES_PER_FILE):
+            end = start + file_rows.height
+            content = _as_parquet(file_rows, digests[start:end])
+            file = DataFile(sha256=sha256(content), size=len(content), rows=file_rows.height)
+            (self._folder / file.sha256).write_bytes(content)
+            files.append(file)
+            start = end
         return files
+
+
+def _as_parquet(rows: pl.DataFrame, digests: Digests) -> bytes:
+    """Return the content of a data file, given its rows and their digests."""
+    buffer = io.BytesIO()
+    rows.write_parquet(
+        buffer,
+        compression="zstd",
+        compression_level=1,
+        statistics=False,
+        metadata={ROWS_DIGEST_KEY: digest_of_set(digests).hex()},
+    )
+    return buffer.getvalue()
