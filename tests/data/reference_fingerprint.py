@@ -54,11 +54,16 @@ def _encoded(value):
 
 
 def reference_fingerprint(rows, fields):
-    """`rows` are dicts. `fields` maps each column to the names of its struct fields, as [[name, fields], ...]."""
+    """Return the fingerprint of rows, each of which is a dict.
+
+    `fields` maps each column to the names of its struct fields, as [[name, fields], ...].
+    """
     names = sorted(fields)
-    digests = sorted(sha256(_encoded({name: row[name] for name in names})).digest() for row in rows)
     header = json.dumps([[name, fields[name]] for name in names], separators=(",", ":")).encode()
-    groups = (sha256(b"".join(d for d in digests if d[0] == byte)).digest() for byte in range(256))
-    return sha256(
-        b"repro-pipelines fingerprint 1\n" + sha256(header).digest() + b"".join(groups)
-    ).hexdigest()
+    digests = sorted(sha256(_encoded({name: row[name] for name in names})).digest() for row in rows)
+
+    content = b"repro-pipelines fingerprint 1\n" + sha256(header).digest()
+    for first_byte in range(256):
+        group = [digest for digest in digests if digest[0] == first_byte]
+        content += sha256(b"".join(group)).digest()
+    return sha256(content).hexdigest()

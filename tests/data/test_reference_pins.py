@@ -5,73 +5,85 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
+from projects import Project
 
-from repro_pipelines import fingerprint
+from repro_pipelines import FileSource, ReproError, fingerprint
+from repro_pipelines.data import rows
+from repro_pipelines.errors import IntegrityError
+
+some_rows = Project.some_rows
 
 
-@pytest.fixture
-def referenced(project):
+def test_a_reference_stores_no_rows_and_reads_them_from_the_sources_history(warehouse):
+    snapshot = warehouse.snapshot(pin="reference")
+    assert (snapshot.fingerprint, snapshot.rows) == (fingerprint(some_rows()), 100)
+    assert warehouse.store.paths("tables") == []
+
+    warehouse.write_source(some_rows(range(5)))
+    assert_frame_equal(rows.of_snapshot(warehouse.store, snapshot), some_rows())
+
+
+@pytest.mark.slow
+def test_a_model_replays_from_a_reference_until_its_source_is_recreated(project):
     project.declare(pin='"reference"')
-    project.first = project.repro("run", "toy")
-    return project
+    answer = project.repro("run", "toy")
+    assert answer["promoted"]
+    assert answer["fingerprint"] == fingerprint(some_rows())
+    assert project.stored("tables/toy/snapshots") == []
 
+    project.write_source(some_rows(range(5)))
+    assert project.repro("replay", "toy@latest")["verdict"] == "PASS"
+    assert_frame_equal(project.rows_of("toy@latest").drop("fold"), some_rows())
 
-def test_a_reference_stores_no_rows_and_replays_from_the_sources_history(referenced):
-    assert referenced.first["promoted"] and referenced.first["fingerprint"] == fingerprint(
-        referenced.some_rows()
-    )
-    assert referenced.stored("tables/toy/snapshots") == []
-    referenced.write_source(referenced.some_rows(range(5)))
-    assert referenced.repro("replay", "toy@latest")["verdict"] == "PASS"
-    assert_frame_equal(referenced.rows_of("toy@latest").drop("fold"), referenced.some_rows())
-
-
-def vacuumed(project):
-    project.write_source(project.some_rows(range(5)))
-    DeltaTable(project.root / "warehouse/points").vacuum(
-        0, dry_run=False, enforce_retention_duration=False
-    )
-
-
-def recreated(project):
     shutil.rmtree(project.root / "warehouse/points")
-    project.write_source(project.some_rows())
+    project.write_source(some_rows())
+    assert project.repro("replay", "toy@latest").failed(1, "recreated")["verdict"] == "ERROR"
+    project.repro("verify", "toy@latest").failed(1, "recreated")
 
 
-def differ(project):
-    """In place, and to the same size, so that Delta does not notice."""
-    (file,) = (project.root / "warehouse/points").glob("*.parquet")
-    log = project.root / "warehouse/points/_delta_log/00000000000000000000.json"
-    before = file.stat().st_size
-    project.some_rows().with_columns(pl.col("y") + 1).write_parquet(file)
-    log.write_text(log.read_text().replace(f'"size":{before}', f'"size":{file.stat().st_size}'))
+def vacuum(warehouse):
+    warehouse.write_source(some_rows(range(5)))
+    DeltaTable(warehouse.points).vacuum(0, dry_run=False, enforce_retention_duration=False)
 
 
-@pytest.mark.parametrize("harm", [vacuumed, recreated, differ])
-def test_a_replay_whose_rows_are_not_to_be_had_is_an_error_with_the_cause(referenced, harm):
-    harm(referenced)
-    assert referenced.repro("replay", "toy@latest").failed(1, harm.__name__)["verdict"] == "ERROR"
-    referenced.repro("verify", "toy@latest").failed(1, harm.__name__)
+def recreate(warehouse):
+    shutil.rmtree(warehouse.points)
+    warehouse.write_source(some_rows())
+
+
+def edit_in_place(warehouse):
+    """Change a file's rows, and its size in the log to match, so that Delta does not notice."""
+    (file,) = warehouse.points.glob("*.parquet")
+    log = warehouse.points / "_delta_log/00000000000000000000.json"
+    old_size = file.stat().st_size
+    some_rows().with_columns(pl.col("y") + 1).write_parquet(file)
+    log.write_text(log.read_text().replace(f'"size":{old_size}', f'"size":{file.stat().st_size}'))
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"), [(vacuum, "vacuumed"), (recreate, "recreated"), (edit_in_place, "differ")]
+)
+def test_rows_that_are_not_to_be_had_again_are_an_error_with_the_cause(warehouse, harm, cause):
+    snapshot = warehouse.snapshot(pin="reference")
+    harm(warehouse)
+    with pytest.raises(IntegrityError, match=f"only a reference to points at version 0.*{cause}"):
+        rows.of_snapshot(warehouse.store, snapshot)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"sources": '[FileSource("points", "points.csv")]'}, "needs history"),
-        ({"query": "lambda points: points"}, "needs a SQL query"),
-        ({"query": '"SELECT *, NOW() AS at FROM points"'}, "reads the clock"),
-        ({"query": '"SELECT * FROM points LIMIT 50"'}, "not stable"),
-        (
-            {"query": '"SELECT id % 20 AS id, AVG(x) AS x, AVG(y) AS y FROM points GROUP BY 1"'},
-            "not stable",
-        ),
+        ({"sources": [FileSource("points", "points.csv")]}, "needs history"),
+        ({"query": lambda points: points}, "needs a SQL query"),
+        ({"query": "SELECT *, NOW() AS at FROM points"}, "reads the clock"),
+        ({"query": "SELECT * FROM points LIMIT 50"}, "not stable"),
+        ({"query": "SELECT id % 20 AS id, AVG(x) AS x FROM points GROUP BY 1"}, "not stable"),
+        ({"query": "SELECT id % 20 AS id FROM points"}, "must be unique"),
     ],
 )
-def test_what_could_not_be_had_again_is_refused(project, change, cause):
-    project.write_source(
-        project.some_rows(range(20_000)).with_columns(
-            x=np.random.default_rng(0).lognormal(0, 9, 20_000)
-        )
-    )
-    project.declare(pin='"reference"', **change)
-    project.repro("snapshot", "toy").failed(2, cause)
+def test_what_could_not_be_had_again_is_refused(warehouse, change, cause):
+    of_every_magnitude = np.random.default_rng(0).lognormal(0, 9, 20_000)
+    warehouse.write_source(some_rows(range(20_000)).with_columns(x=of_every_magnitude))
+    with pytest.raises(ReproError, match=cause) as refusal:
+        warehouse.snapshot(pin="reference", **change)
+    assert refusal.value.exit_code == 2

@@ -11,6 +11,7 @@ from repro_pipelines.data.rows import with_folds
 from repro_pipelines.data.splits import folds
 
 SPLIT = Split(train=0.7, val=0.15, test=0.15)
+LETTERS = {"train": "T", "val": "V", "test": "X", "gap": "."}
 
 
 @pytest.fixture
@@ -28,15 +29,13 @@ def snapshot(store, tmp_path):
 
 @pytest.fixture
 def assign(store, snapshot):
-    def assign(ids, dtype=None, **declared):
-        rows = (
-            ids
-            if isinstance(ids, pl.DataFrame)
-            else pl.DataFrame({"id": pl.Series(list(ids), dtype=dtype)})
-        )
-        found = with_folds(store, folds.assign_folds(store, *snapshot(rows, **declared)))
-        found = found[*declared.get("key", ["id"]), "fold"]
-        return {row[0] if len(row) == 2 else row[:-1]: row[-1] for row in found.iter_rows()}
+    def assign(rows, dtype=None, **declared):
+        """Return each id's fold. `rows` is a frame, or just the ids."""
+        if not isinstance(rows, pl.DataFrame):
+            rows = pl.DataFrame({"id": pl.Series(list(rows), dtype=dtype)})
+        assigned = with_folds(store, folds.assign_folds(store, *snapshot(rows, **declared)))
+        ids = assigned[declared["key"]].rows() if "key" in declared else assigned["id"]
+        return dict(zip(ids, assigned["fold"], strict=True))
 
     return assign
 
@@ -73,7 +72,8 @@ def test_the_draw_ignores_row_order_and_does_not_follow_the_key(assign, store):
 def test_a_key_may_have_several_columns(assign):
     rows = pl.DataFrame({"shop": ["a", "b"] * 20, "day": sorted([*range(20)] * 2)})
     assigned = assign(rows, key=["shop", "day"])
-    assert list(assigned) == sorted(rows.rows()) and counts(assigned) == [28, 6, 6]
+    assert list(assigned) == sorted(rows.rows())
+    assert counts(assigned) == [28, 6, 6]
 
 
 def test_an_empty_fold_is_refused_and_assigns_nothing(assign, store):
@@ -96,23 +96,22 @@ def test_concurrent_runs_agree_on_every_id(store, snapshot):
     taken = [snapshot(pl.DataFrame({"id": range(10 * n, 100 + 17 * n)})) for n in range(6)]
     with ThreadPoolExecutor(6) as pool:
         ids = list(pool.map(lambda arguments: folds.assign_folds(store, *arguments), taken))
-    seen = pl.concat(with_folds(store, id) for id in ids).unique()
-    assert seen["id"].sort().to_list() == list(range(185))
+    assignments = pl.concat(with_folds(store, id) for id in ids).unique()
+    assert assignments["id"].sort().to_list() == list(range(185))
 
 
 def test_partitions_change_none_of_the_promises(assign, monkeypatch):
     monkeypatch.setattr(spill, "ROWS_PER_PARTITION", 200)
-    first, second = assign(range(1000)), assign(range(500, 2000))
-    assert counts(first) == [700, 150, 150] and counts(second) == pytest.approx(
-        [1050, 225, 225], abs=3
-    )
+    first = assign(range(1000))
+    second = assign(range(500, 2000))
+    assert counts(first) == [700, 150, 150]
+    assert counts(second) == pytest.approx([1050, 225, 225], abs=3)
     assert assign(range(2000)).items() == first.items() | second.items()
 
 
 def test_k_folds_are_equal_beside_a_test_share(assign):
-    assert Counter(assign(range(100), split=Split(k=4, test=0.2)).values()) == dict.fromkeys(
-        ("fold1", "fold2", "fold3", "fold4", "test"), 20
-    )
+    sizes = Counter(assign(range(100), split=Split(k=4, test=0.2)).values())
+    assert sizes == {"fold1": 20, "fold2": 20, "fold3": 20, "fold4": 20, "test": 20}
 
 
 def test_each_stratum_has_the_shares_also_after_more_rows(assign):
@@ -121,9 +120,8 @@ def test_each_stratum_has_the_shares_also_after_more_rows(assign):
             rare=pl.when(pl.col("id") % 20 == 0).then(True)
         )
         assigned = assign(rows, split=Split(train=0.7, val=0.15, test=0.15, stratify="rare"))
-        assert counts({id: assigned[id] for id in range(0, size, 20)}) == [
-            size * share // 2000 for share in (70, 15, 15)
-        ]
+        rare = {id: assigned[id] for id in range(0, size, 20)}
+        assert counts(rare) == [len(rare) * percent // 100 for percent in (70, 15, 15)]
 
 
 def test_no_group_is_ever_in_two_folds(assign):
@@ -134,9 +132,8 @@ def test_no_group_is_ever_in_two_folds(assign):
     first = assign(rows(range(200)), split=split)
     assign(rows([id for id in range(200) if id % 50 > 9]), split=split)
     later = assign(rows(range(1000, 1300)), split=split)
-    assert counts(first) == [120, 40, 40] and all(
-        fold == first[id % 50] for id, fold in later.items()
-    )
+    assert counts(first) == [120, 40, 40]
+    assert all(fold == first[id % 50] for id, fold in later.items())
 
     other = next(id for id in first if first[id] != first[0])
     with pytest.raises(ReproError, match="a group would be in two folds"):
@@ -152,9 +149,7 @@ def days(count, **columns):
 
 
 def letters(assigned):
-    return "".join(
-        {"train": "T", "val": "V", "test": "X", "gap": "."}[fold] for fold in assigned.values()
-    )
+    return "".join(LETTERS[fold] for fold in assigned.values())
 
 
 def test_fixed_time_windows_keep_a_gap(assign):
@@ -171,15 +166,8 @@ def test_a_cut_off_without_a_zone_is_in_the_columns(assign):
     )
     rows = pl.DataFrame({"id": range(4), "at": hours})
     assert letters(assign(rows, split=TimeSplit(time="at", test=date(2026, 1, 2)))) == "TTXX"
-    assert (
-        letters(
-            assign(
-                rows,
-                split=TimeSplit(time="at", test=datetime(2026, 1, 1, 16, tzinfo=UTC), lineage=2),
-            )
-        )
-        == "TTTX"
-    )
+    zoned = TimeSplit(time="at", test=datetime(2026, 1, 1, 16, tzinfo=UTC), lineage=2)
+    assert letters(assign(rows, split=zoned)) == "TTTX"
 
 
 def test_rolling_windows_move_rows_only_towards_train(assign):
@@ -189,11 +177,9 @@ def test_rolling_windows_move_rows_only_towards_train(assign):
     assert letters(assign(days(10), split=split)) == "TTT.VV.XXX"
     assert letters(assign(days(14), split=split)) == "TTTTTTT.VV.XXX"
     assert letters(assign(days(13), split=split)) == "TTTTTTT.VV.XX"
+    redated = days(14).with_columns(pl.col("day").replace(date(2026, 1, 1), date(2026, 1, 13)))
     with pytest.raises(ReproError, match="ids 0 would move away from train"):
-        assign(
-            days(14).with_columns(pl.col("day").replace(date(2026, 1, 1), date(2026, 1, 13))),
-            split=split,
-        )
+        assign(redated, split=split)
 
 
 def test_group_and_time_together_test_only_on_new_groups(assign):
