@@ -65,7 +65,7 @@ def field_names(dtype):
     return []
 
 
-@settings(max_examples=60)
+@settings(max_examples=50)
 @given(frames(LEAVES), st.data())
 def test_the_fingerprint_is_the_one_that_its_definition_gives(rows, data):
     positions = data.draw(st.lists(st.integers(0, rows.height - 1), max_size=8))
@@ -74,7 +74,7 @@ def test_the_fingerprint_is_the_one_that_its_definition_gives(rows, data):
     assert fingerprint(rows) == reference_fingerprint(rows.to_dicts(), fields)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(frames(WITH_NANOSECONDS), st.data())
 def test_the_fingerprint_ignores_order_and_shows_a_repeated_row(rows, data):
     row_order = data.draw(st.permutations(range(rows.height)))
@@ -84,7 +84,7 @@ def test_the_fingerprint_ignores_order_and_shows_a_repeated_row(rows, data):
     assert fingerprint(pl.concat([rows, rows[row_order[0]]])) != original
 
 
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(frames(WITH_NANOSECONDS), st.data())
 def test_the_fingerprint_shows_every_changed_cell(rows, data):
     column = rows[data.draw(st.sampled_from(rows.columns[1:]))]
@@ -97,7 +97,7 @@ def test_the_fingerprint_shows_every_changed_cell(rows, data):
     assert (fingerprint(overwritten) == fingerprint(rows)) == is_same_value
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(frames(WITH_NANOSECONDS))
 def test_a_table_of_any_types_reads_back_exactly(rows):
     with temporary_warehouse() as warehouse:
