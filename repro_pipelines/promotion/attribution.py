@@ -20,93 +20,129 @@ from repro_pipelines.store.records.model import Provenance, Run
 from repro_pipelines.training import builder
 from repro_pipelines.trust.ledger import Ledger
 
+_DATA_FACTORS = {"data", "split"}
+"""Every other factor belongs to the recipe."""
+
 
 def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run) -> Bundle:
-    """The query belongs to the recipe; source versions and folds to the data."""
-    how, what = recipe.provenance, data.provenance
-    factors = differences(ledger.store, how, what).keys()
-    if factors.isdisjoint({"data", "split"}):
+    """Return the model that one model's recipe gives on another's data, training it if need be.
+
+    The query belongs to the recipe. Source versions and folds belong to the data.
+    """
+    factors = set(differences(ledger.store, recipe.provenance, data.provenance))
+    if factors.isdisjoint(_DATA_FACTORS):
         return recipe
-    if factors <= {"data", "split"}:
+    if factors <= _DATA_FACTORS:
         return data
-    needed = {fold for fit in how.spec.fits for fold in (*fit.train, *fit.scored.values())}
-    if how.snapshot.key != what.snapshot.key or not needed <= what.folds.counts.keys():
+    _require_crossable(recipe.provenance, data.provenance)
+    snapshot, folds = _crossed_rows(
+        ledger, recipe.provenance, data.provenance, same_query="query" not in factors
+    )
+    return _train_experiment(ledger, runner, recipe.provenance, snapshot, folds, run)
+
+
+def _require_crossable(recipe: Provenance, data: Provenance) -> None:
+    needed_folds = {fold for fit in recipe.spec.fits for fold in (*fit.train, *fit.scored.values())}
+    if recipe.snapshot.key != data.snapshot.key or not needed_folds.issubset(data.folds.counts):
         raise DataError(
             "The two models have other keys or other kinds of folds, so they cannot be crossed."
         )
 
-    snapshot = (
-        what.snapshot if "query" not in factors else _requeried(ledger.store, how, what)
-    ).model_copy(update={"pipeline": how.spec.pipeline, "pinned_by": "run"})
+
+def _crossed_rows(
+    ledger: Ledger, recipe: Provenance, data: Provenance, *, same_query: bool
+) -> tuple[Snapshot, Folds]:
+    """Record a snapshot of the recipe's query on the data's sources, and return it with folds."""
+    store = ledger.store
+    snapshot = data.snapshot if same_query else _query_again(store, recipe, data)
+    snapshot = snapshot.model_copy(update={"pipeline": recipe.spec.pipeline, "pinned_by": "run"})
     Incidents.read(ledger).require_clear(snapshot)
-    folds = what.folds if "query" not in factors else _folds_for(ledger.store, snapshot, what, how)
-    folds = folds.model_copy(update={"snapshot": snapshot.save(ledger.store)})
-    index.add_source_reads(ledger.store, snapshot, folds.snapshot)
-    rows = {
-        "snapshot": snapshot.identity,
-        "snapshot_fingerprint": snapshot.fingerprint,
-        "folds_fingerprint": folds.fingerprint,
-    }
-    origin = builder.Origin(how.commit, how.lock, how.declaration, how.compute)
-    bundle, _ = builder.model_for(
-        ledger, runner, how.spec.model_copy(update=rows), folds.save(ledger.store), origin, run
+
+    folds = data.folds if same_query else _merged_folds(store, snapshot, data.folds, recipe.folds)
+    snapshot_id = snapshot.save(store)
+    index.add_source_reads(store, snapshot, snapshot_id)
+    return snapshot, folds.model_copy(update={"snapshot": snapshot_id})
+
+
+def _train_experiment(
+    ledger: Ledger, runner: Runner, recipe: Provenance, snapshot: Snapshot, folds: Folds, run: Run
+) -> Bundle:
+    """Train a recipe on these rows, and record the model as an experiment."""
+    spec = recipe.spec.model_copy(
+        update={
+            "snapshot": snapshot.identity,
+            "snapshot_fingerprint": snapshot.fingerprint,
+            "folds_fingerprint": folds.fingerprint,
+        }
     )
-    offered = Candidate(
-        pipeline=how.spec.pipeline,
-        model=bundle.id,
-        folds=folds.save(ledger.store),
-        run=run,
-        experiment=True,
+    folds_id = folds.save(ledger.store)
+    origin = builder.Origin(recipe.commit, recipe.lock, recipe.declaration, recipe.compute)
+    bundle, _ = builder.model_for(ledger, runner, spec, folds_id, origin, run)
+    candidate = Candidate(
+        pipeline=spec.pipeline, model=bundle.id, folds=folds_id, run=run, experiment=True
     )
-    candidates.save(ledger, offered)
+    candidates.save(ledger, candidate)
     return bundle
 
 
-def _requeried(store: Store, how: Provenance, what: Provenance) -> Snapshot:
-    subject = f"The query of model {short(how.model)} cannot be run on the sources of model {short(what.model)}"
-    if how.snapshot.query.language != "sql":
-        raise DataError(f"{subject}: it is a function, and the store keeps only SQL.")
-    theirs = {seen.name: seen for seen in what.snapshot.sources}
-    versions = tuple(theirs.get(seen.name, seen) for seen in how.snapshot.sources)
+def _query_again(store: Store, recipe: Provenance, data: Provenance) -> Snapshot:
+    """Run the recipe's query on the source versions that the data was read at.
+
+    A source that only the recipe reads stays at the recipe's version.
+    """
+    cannot_run = (
+        f"The query of model {short(recipe.model)} cannot be run on "
+        f"the sources of model {short(data.model)}"
+    )
+    if recipe.snapshot.query.language != "sql":
+        raise DataError(f"{cannot_run}: it is a function, and the store keeps only SQL.")
+    data_versions = {source.name: source for source in data.snapshot.sources}
+    versions = tuple(data_versions.get(source.name, source) for source in recipe.snapshot.sources)
     try:
-        result = query.Result.of(
-            how.snapshot.query.text, ResolvedSources.at_versions(versions, store.project)
-        )
-        path = layout.attribution_table(how.spec.pipeline)
-        table = Table.load(
-            store,
-            id := tables.write(
-                store, path, result.batches(), result.schema, how.snapshot.key, None
-            ),
-        )
+        sources = ResolvedSources.at_versions(versions, store.project)
+        result = query.Result.of(recipe.snapshot.query.text, sources)
+        path = layout.attribution_table(recipe.spec.pipeline)
+        key = recipe.snapshot.key
+        table_id = tables.write(store, path, result.batches(), result.schema, key, None)
+        table = Table.load(store, table_id)
     except DataError as error:
         raise DataError(
-            f"{subject}, as those versions are gone or do not fit it. {error}"
+            f"{cannot_run}, as those versions are gone or do not fit it. {error}"
         ) from error
-    made = {
-        "columns": types.describe(result.schema),
-        "fingerprint": table.fingerprint,
-        "rows": sum(f.rows for f in table.files),
-    }
-    return how.snapshot.model_copy(
-        update={"sources": versions, "table": id, "validation": None, **made}
+    return recipe.snapshot.model_copy(
+        update={
+            "sources": versions,
+            "table": table_id,
+            "validation": None,
+            "columns": types.describe(result.schema),
+            "fingerprint": table.fingerprint,
+            "rows": table.rows,
+        }
     )
 
 
-def _folds_for(store: Store, snapshot: Snapshot, *sides: Provenance) -> Folds:
-    """An id has its fold from the first side that knows it. One that neither knows is trained on."""
+def _merged_folds(store: Store, snapshot: Snapshot, preferred: Folds, fallback: Folds) -> Folds:
+    """Give each id of a snapshot its fold in `preferred`, or else in `fallback`.
+
+    An id that neither of them knows is trained on.
+    """
     assert snapshot.table
-    key, like = list(snapshot.key), sides[0].folds
-    present = ids.comparable(tables.read(store, Table.load(store, snapshot.table), key), key)
-    known = pl.concat(
-        tables.read(store, Table.load(store, side.folds.table), [*key, FOLD_COLUMN])
-        for side in sides
+    key = list(snapshot.key)
+    snapshot_ids = ids.comparable(tables.read(store, Table.load(store, snapshot.table), key), key)
+    known_folds = pl.concat(
+        tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
+        for folds in (preferred, fallback)
     )
-    present = present.join(known.unique(key, keep="first"), on=key, how="left")
-    present = present.with_columns(pl.col(FOLD_COLUMN).fill_null(next(iter(like.counts))))
+    first_training_fold = next(iter(preferred.counts))
+    assigned = snapshot_ids.join(known_folds.unique(key, keep="first"), on=key, how="left")
+    assigned = assigned.with_columns(pl.col(FOLD_COLUMN).fill_null(first_training_fold))
+
     path = layout.attribution_folds_table(snapshot.pipeline)
-    table = tables.write(store, path, [present], present.schema, snapshot.key, None)
-    drawn = {"table": table, "fingerprint": Table.load(store, table).fingerprint}
-    return like.model_copy(
-        update=drawn | {"counts": dict(present[FOLD_COLUMN].value_counts().iter_rows())}
+    table_id = tables.write(store, path, [assigned], assigned.schema, snapshot.key, None)
+    return preferred.model_copy(
+        update={
+            "table": table_id,
+            "fingerprint": Table.load(store, table_id).fingerprint,
+            "counts": dict(assigned[FOLD_COLUMN].value_counts().iter_rows()),
+        }
     )

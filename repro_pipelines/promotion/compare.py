@@ -1,10 +1,11 @@
 """Two models side by side: what differs, and how they score on the same unseen rows."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from statistics import quantiles
+
+import polars as pl
 
 from repro_pipelines.data import ids
 from repro_pipelines.data import rows as stored_rows
@@ -15,16 +16,29 @@ from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.promotion.challenge import unseen_rows
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.reprs import short_repr
+from repro_pipelines.store.objects import Store
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
 RESAMPLES = 200
+_QUANTILES = 40
+"""The first and last cuts of so many are at 2.5% and 97.5%."""
+
+Draw = Sequence[Metrics]
+"""The metrics on one set of rows: of A, of B, and then of the two crossed models, if any."""
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """With a 95% percentile interval from a paired bootstrap."""
+    """A figure with its 95% percentile interval, from a paired bootstrap.
+
+    Attributes:
+        value: The figure on the rows themselves.
+        low: The interval's lower end.
+        high: The interval's upper end.
+    """
 
     value: float
     low: float
@@ -33,18 +47,47 @@ class Estimate:
     def __str__(self) -> str:
         return f"{self.value:+.4f} [{self.low:+.4f}, {self.high:+.4f}]"
 
+    def __repr__(self) -> str:
+        return short_repr(self, "value", "low", "high")
+
 
 @dataclass(frozen=True)
 class Gap:
+    """How two models differ in one metric.
+
+    Attributes:
+        a: The metric of model A.
+        b: The metric of model B.
+        gap: B's less A's.
+        parts: The gap as "data", "recipe" and their "interaction", which add up to it. None unless
+            the gap was attributed.
+    """
+
     a: float
     b: float
     gap: Estimate
     parts: dict[str, Estimate] | None
-    """The gap as data, recipe and their interaction, which add up to it."""
+
+    def __repr__(self) -> str:
+        return short_repr(self, "a", "b", "gap")
 
 
 @dataclass(frozen=True)
 class ModelComparison:
+    """How two models differ, and how they score on rows that neither trained on.
+
+    Attributes:
+        a: The id of model A.
+        b: The id of model B.
+        differences: What differs in how they were made, by factor, such as "code" or "data".
+        same_weights: Whether their trainers wrote the same files.
+        confounded: Whether several factors differ, so that no one of them explains a gap.
+        statement: A sentence that says which factors differ.
+        rows: How many rows they were scored on.
+        metrics: The gap in each metric that both have, by B's `evaluate`.
+        not_scored: Why they could not be scored, if they could not.
+    """
+
     a: str
     b: str
     differences: dict[str, str]
@@ -55,6 +98,17 @@ class ModelComparison:
     metrics: dict[str, Gap]
     not_scored: str | None = None
 
+    def __repr__(self) -> str:
+        return short_repr(self, "a", "b", "statement", "rows")
+
+
+@dataclass(frozen=True)
+class _ScoringRows:
+    """The same unseen ids, with the features of each model's query."""
+
+    for_a: pl.DataFrame
+    for_b: pl.DataFrame
+
 
 def compare(
     ledger: Ledger,
@@ -63,76 +117,127 @@ def compare(
     b: Bundle,
     crossings: tuple[Bundle, Bundle] | None = None,
 ) -> ModelComparison:
-    """`crossings` are A's recipe on B's data, and B's recipe on A's."""
+    """Say how two models differ, and score both on B's rows that neither trained on.
+
+    With `crossings`, the models of A's recipe on B's data and of B's recipe on A's, each gap is
+    split into its parts.
+    """
     factors = differences(ledger.store, a.provenance, b.provenance)
-    statement = (
-        f"They differ only in {listed(factors)}."
-        if factors
-        else "They were made from the same inputs."
-    )
-    if confounded := len(factors) > 1:
-        statement = f"This comparison is confounded: {listed(factors)} all differ, so no one of them explains the gap."
-    told = partial(
-        ModelComparison, a.id, b.id, factors, a.weights == b.weights, confounded, statement
+    unscored = ModelComparison(
+        a=a.id,
+        b=b.id,
+        differences=factors,
+        same_weights=a.weights == b.weights,
+        confounded=len(factors) > 1,
+        statement=_statement(factors),
+        rows=0,
+        metrics={},
     )
     try:
-        rows, draws = _scores(ledger, runner, a, b, crossings)
+        rows = _scoring_rows(ledger, a, b, crossings)
+        draws = _score(ledger.store, runner, a, b, crossings, rows)
     except (DataError, TrainerError) as error:
-        return told(rows=0, metrics={}, not_scored=str(error))
-    shared = (name for name in draws[0][0] if all(name in metrics for metrics in draws[0]))
-    return told(rows=rows, metrics={name: _gap(name, draws) for name in shared})
+        return replace(unscored, not_scored=str(error))
+    return replace(unscored, rows=rows.for_b.height, metrics=gaps(draws))
 
 
-def _scores(
-    ledger: Ledger, runner: Runner, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None
-) -> tuple[int, list[list[Metrics]]]:
-    """On B's unseen rows, then on each resample of them: B's `evaluate` of A, B and any crossings."""
-    rows, key = unseen_rows(ledger, b, [a, *(crossings or ())]), b.provenance.snapshot.key
-    for_a = rows
-    if a.provenance.snapshot.query.text != b.provenance.snapshot.query.text:
-        # A's recipe needs the features of A's query, for the same ids.
-        for_a = stored_rows.of_snapshot(
-            ledger.store, (crossings[0] if crossings else a).provenance.snapshot
-        )
-        for_a, rows = ids.among(for_a, rows, key), ids.among(rows, for_a, key)
-        if rows.is_empty():
-            raise DataError("The two queries have no held-out id in common.")
-    plan = [
-        (a, for_a),
-        (b, rows),
-        *(zip(crossings, (for_a, rows), strict=True) if crossings else ()),
-    ]
-    log.info(
-        "Scoring %s models on %s rows that none of them trained on.", len(plan), f"{rows.height:,}"
+def _statement(factors: Collection[str]) -> str:
+    if not factors:
+        return "They were made from the same inputs."
+    if len(factors) == 1:
+        return f"They differ only in {listed(factors)}."
+    return (
+        f"This comparison is confounded: {listed(factors)} all differ, "
+        "so no one of them explains the gap."
     )
-    predicted = {}
-    for id, (model, features) in {model.id: (model, features) for model, features in plan}.items():
-        with open_scorer(ledger.store, runner, model.provenance, model.weight_files) as score:
-            predicted[id] = score.predict(features)
-    with open_scorer(ledger.store, runner, b.provenance, b.weight_files) as judge:
-        group = b.provenance.folds.split.get("group")
-        predictions = [predicted[model.id] for model, _ in plan]
-        return rows.height, judge.evaluate(rows, predictions, resamples=RESAMPLES, group=group)
 
 
-def _gap(name: str, scores: Sequence[Sequence[Metrics]]) -> Gap:
-    # A resample on which one model lacks the metric is left out for every model.
-    draws = [
-        [metrics[name] for metrics in draw]
-        for draw in scores
-        if all(name in metrics for metrics in draw)
-    ]
+def _scoring_rows(
+    ledger: Ledger, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None
+) -> _ScoringRows:
+    """Return B's held-out rows that none of the models trained on."""
+    for_b = unseen_rows(ledger, b, [a, *(crossings or ())])
+    if a.provenance.snapshot.query.text == b.provenance.snapshot.query.text:
+        return _ScoringRows(for_b, for_b)
 
-    def estimate(of: Callable[..., float]) -> Estimate:
-        value, *resampled = (of(*draw) for draw in draws)
-        cuts = quantiles(resampled, n=40, method="inclusive") if len(resampled) > 1 else [value]
-        return Estimate(value, cuts[0], cuts[-1])
+    # A's recipe needs the features of A's query, for the same ids.
+    with_query_of_a = crossings[0] if crossings else a
+    for_a = stored_rows.of_snapshot(ledger.store, with_query_of_a.provenance.snapshot)
+    key = b.provenance.snapshot.key
+    rows = _ScoringRows(ids.among(for_a, for_b, key), ids.among(for_b, for_a, key))
+    if rows.for_b.is_empty():
+        raise DataError("The two queries have no held-out id in common.")
+    return rows
 
+
+def _score(
+    store: Store,
+    runner: Runner,
+    a: Bundle,
+    b: Bundle,
+    crossings: tuple[Bundle, Bundle] | None,
+    rows: _ScoringRows,
+) -> Sequence[Draw]:
+    """Judge every model with B's `evaluate`: on the rows, and then on each resample of them."""
+    inputs = [(a, rows.for_a), (b, rows.for_b)]
+    if crossings:
+        a_on_b, b_on_a = crossings
+        inputs += [(a_on_b, rows.for_a), (b_on_a, rows.for_b)]
+    log.info(
+        "Scoring %s models on %s rows that none of them trained on.",
+        len(inputs),
+        f"{rows.for_b.height:,}",
+    )
+
+    # A crossed model may be A or B itself, and then predicts only once.
+    distinct_inputs = {model.id: (model, features) for model, features in inputs}
+    predictions_by_model = {}
+    for model, features in distinct_inputs.values():
+        with open_scorer(store, runner, model.provenance, model.weight_files) as scorer:
+            predictions_by_model[model.id] = scorer.predict(features)
+
+    predictions = [predictions_by_model[model.id] for model, _ in inputs]
+    group = b.provenance.folds.split.get("group")
+    with open_scorer(store, runner, b.provenance, b.weight_files) as scorer:
+        return scorer.evaluate(rows.for_b, predictions, resamples=RESAMPLES, group=group)
+
+
+def gaps(draws: Sequence[Draw]) -> dict[str, Gap]:
+    """Return the gap in each metric that every model has.
+
+    The first draw is on the rows themselves, and the others are on resamples. A resample on which
+    one model lacks a metric is left out for every model.
+    """
+    on_the_rows = draws[0]
+    gap_by_metric = {}
+    for name in on_the_rows[0]:
+        if _all_have(on_the_rows, name):
+            complete = [draw for draw in draws if _all_have(draw, name)]
+            gap_by_metric[name] = _gap([[metrics[name] for metrics in draw] for draw in complete])
+    return gap_by_metric
+
+
+def _all_have(draw: Draw, name: str) -> bool:
+    return all(name in metrics for metrics in draw)
+
+
+def _gap(draws: Sequence[Sequence[float]]) -> Gap:
+    """Return the gap in one metric, given its value for each model in each draw."""
+    of_a, of_b, *of_crossed_models = draws[0]
     parts = None
-    if len(draws[0]) == 4:
+    if of_crossed_models:
         parts = {
-            "data": estimate(lambda a, b, a_on_b, b_on_a: a_on_b - a),
-            "recipe": estimate(lambda a, b, a_on_b, b_on_a: b_on_a - a),
-            "interaction": estimate(lambda a, b, a_on_b, b_on_a: b - a_on_b - b_on_a + a),
+            "data": _estimate([a_on_b - a for a, _, a_on_b, _ in draws]),
+            "recipe": _estimate([b_on_a - a for a, _, _, b_on_a in draws]),
+            "interaction": _estimate([b - a_on_b - b_on_a + a for a, b, a_on_b, b_on_a in draws]),
         }
-    return Gap(draws[0][0], draws[0][1], estimate(lambda a, b, *_: b - a), parts)
+    return Gap(of_a, of_b, _estimate([b - a for a, b, *_ in draws]), parts)
+
+
+def _estimate(values: Sequence[float]) -> Estimate:
+    """Return the first value, with the interval of the others, which are its resamples."""
+    value, *resampled = values
+    if len(resampled) <= 1:
+        return Estimate(value, value, value)
+    cuts = quantiles(resampled, n=_QUANTILES, method="inclusive")
+    return Estimate(value, cuts[0], cuts[-1])

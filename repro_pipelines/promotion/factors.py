@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from typing import Any
 
 from repro_pipelines.errors import listed
 from repro_pipelines.reprs import short
@@ -12,85 +11,116 @@ from repro_pipelines.store.records.model import Provenance, TrainingSpec, Tree, 
 
 
 def differences(store: Store, a: Provenance, b: Provenance) -> dict[str, str]:
-    """What differs, by factor."""
-    found = {
+    """Say what differs in how two models were made, for each factor that does."""
+    details_by_factor = {
         "code": _code(store, a, b),
-        "query": [] if a.snapshot.query.text == b.snapshot.query.text else ["its text differs"],
-        "parameters": _changed(_settings(a.spec), _settings(b.spec)),
+        "query": [] if _have_same_query(a, b) else ["its text differs"],
+        "parameters": _changes(_parameters(a.spec), _parameters(b.spec)),
         "data": _data(a, b),
         "split": _split(a, b),
         "inputs": [] if a.spec.inputs == b.spec.inputs else ["their files differ"],
-        "parent": []
-        if (a.spec.parent and a.spec.parent.weights) == (b.spec.parent and b.spec.parent.weights)
-        else ["they start from other weights"],
-        "environment": [
-            *runtime_differences(a.runtime, b.runtime, gpu=a.spec.gpu or b.spec.gpu),
-            *_changed(_surroundings(a), _surroundings(b)),
-        ],
+        "parent": _parent(a, b),
+        "environment": _environment(a, b),
     }
-    return {factor: listed(details) for factor, details in found.items() if details}
+    return {factor: listed(details) for factor, details in details_by_factor.items() if details}
 
 
-def _changed(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """As JSON tells values apart: to a trainer, 1 and 1.0 may mean one feature and all of them."""
-    old, new = (
-        {name: canonical(value).decode() for name, value in side.items()} for side in (then, now)
-    )
-    pairs = ((name, old.get(name, "absent"), new.get(name, "absent")) for name in old | new)
-    return [f"{name} {before} -> {after}" for name, before, after in pairs if before != after]
+def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """Describe each setting that differs.
+
+    Values are compared as JSON: to a trainer, 1 and 1.0 may mean one feature and all of them.
+    """
+    changes = []
+    for name in {**old, **new}:
+        before = _as_json(old, name)
+        after = _as_json(new, name)
+        if before != after:
+            changes.append(f"{name} {before} -> {after}")
+    return changes
+
+
+def _as_json(settings: Mapping[str, object], name: str) -> str:
+    return canonical(settings[name]).decode() if name in settings else "absent"
+
+
+def _have_same_query(a: Provenance, b: Provenance) -> bool:
+    return a.snapshot.query.text == b.snapshot.query.text
 
 
 def _code(store: Store, a: Provenance, b: Provenance) -> list[str]:
-    files = [
-        {(file.path, file.sha256) for file in Tree.load(store, side.spec.code).files}
-        for side in (a, b)
-    ]
-    trainers = [{"trainer": side.spec.module or shlex.join(side.spec.command)} for side in (a, b)]
+    """Name the files that differ, and the trainer if it is another one."""
+    differing_files = _code_files(store, a.spec) ^ _code_files(store, b.spec)
     # An edit to the declaration shows as whatever it declares.
-    return sorted(
-        {path for path, _ in files[0] ^ files[1]} - {a.declaration, b.declaration}
-    ) + _changed(*trainers)
+    paths = {path for path, _ in differing_files} - {a.declaration, b.declaration}
+    return sorted(paths) + _changes({"trainer": _trainer(a.spec)}, {"trainer": _trainer(b.spec)})
 
 
-def _settings(spec: TrainingSpec) -> dict[str, Any]:
-    declared = {
-        "seed": spec.seed,
-        "shipped fit": spec.fits[-1].name,
-        "target": spec.target,
-        "key": spec.key_columns,
-    }
-    return spec.params | {f"({name})": value for name, value in declared.items()}
+def _code_files(store: Store, spec: TrainingSpec) -> set[tuple[str, str]]:
+    return {(file.path, file.sha256) for file in Tree.load(store, spec.code).files}
 
 
-def _surroundings(side: Provenance) -> dict[str, Any]:
-    return {name: getattr(side.spec, name) for name in ("threads", "workers", "gpu")} | {
-        "runner": side.runtime.runner,
-        "worker": side.spec.worker and short(side.spec.worker),
+def _trainer(spec: TrainingSpec) -> str:
+    return spec.module or shlex.join(spec.command)
+
+
+def _parameters(spec: TrainingSpec) -> dict[str, object]:
+    """Return the trainer's parameters, and in brackets the other settings that steer it."""
+    return spec.params | {
+        "(seed)": spec.seed,
+        "(shipped fit)": spec.fits[-1].name,
+        "(target)": spec.target,
+        "(key)": spec.key_columns,
     }
 
 
 def _data(a: Provenance, b: Provenance) -> list[str]:
-    """Rows that differ only because the query does are the query's doing."""
+    """Name the sources that changed. Rows that differ only as the query does are its doing."""
     if a.snapshot.identity == b.snapshot.identity:
         return []
-    theirs = {seen.name: seen for seen in b.snapshot.sources}
-    moved = [
-        f"{old.name} {short(old.version)} -> {short(new.version)}"
-        for old in a.snapshot.sources
-        if (new := theirs.get(old.name)) and old.content != new.content
-    ]
-    return moved or (
-        ["other rows from the same sources"]
-        if a.snapshot.query.text == b.snapshot.query.text
-        else []
-    )
+    sources_of_b = {source.name: source for source in b.snapshot.sources}
+    changed_sources = []
+    for old in a.snapshot.sources:
+        new = sources_of_b.get(old.name)
+        if new and new.content != old.content:
+            changed_sources.append(f"{old.name} {short(old.version)} -> {short(new.version)}")
+    if not changed_sources and _have_same_query(a, b):
+        return ["other rows from the same sources"]
+    return changed_sources
 
 
 def _split(a: Provenance, b: Provenance) -> list[str]:
-    """Folds also depend on the order in which ids arrived, which two pipelines need not share."""
-    redrawn = (
-        a.snapshot.identity == b.snapshot.identity and a.folds.fingerprint != b.folds.fingerprint
-    )
+    """Describe how the splits differ, or else the folds that one split gave the same rows.
+
+    Folds also depend on the order in which ids arrived, which two pipelines need not share.
+    """
     if a.folds.split != b.folds.split:
-        return _changed(a.folds.split, b.folds.split)
-    return ["the same rows are in other folds"] if redrawn else []
+        return _changes(a.folds.split, b.folds.split)
+    if a.snapshot.identity == b.snapshot.identity and a.folds.fingerprint != b.folds.fingerprint:
+        return ["the same rows are in other folds"]
+    return []
+
+
+def _parent(a: Provenance, b: Provenance) -> list[str]:
+    if _starting_weights(a.spec) == _starting_weights(b.spec):
+        return []
+    return ["they start from other weights"]
+
+
+def _starting_weights(spec: TrainingSpec) -> str | None:
+    return spec.parent.weights if spec.parent else None
+
+
+def _environment(a: Provenance, b: Provenance) -> list[str]:
+    of_runtimes = runtime_differences(a.runtime, b.runtime, gpu=a.spec.gpu or b.spec.gpu)
+    return of_runtimes + _changes(_execution_settings(a), _execution_settings(b))
+
+
+def _execution_settings(provenance: Provenance) -> dict[str, object]:
+    spec = provenance.spec
+    return {
+        "threads": spec.threads,
+        "workers": spec.workers,
+        "gpu": spec.gpu,
+        "runner": provenance.runtime.runner,
+        "worker": short(spec.worker) if spec.worker else None,
+    }

@@ -1,0 +1,96 @@
+"""Returning to a model that has been in production."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from repro_pipelines.errors import CheckError, NotFoundError
+from repro_pipelines.promotion import eligibility
+from repro_pipelines.promotion.decision import Decision, unchanged
+from repro_pipelines.registry import bundles
+from repro_pipelines.store.records.decisions import Actor, Promotion
+from repro_pipelines.trust.ledger import Ledger
+
+
+def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reason: str) -> Decision:
+    """Return to a model that has been in production: `to`, or the last one that is not recalled."""
+    while True:
+        if decision := _try_to_roll_back(ledger, pipeline, to, actor, reason):
+            return decision
+
+
+def _try_to_roll_back(
+    ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reason: str
+) -> Decision | None:
+    """Decide on the logs as they are. None means that one has grown meanwhile: decide again."""
+    log = ledger.log(pipeline)
+    promotions = log.of(Promotion)
+    models = succession(promotions)
+
+    def is_usable(model: str) -> bool:
+        return model not in log.recalled and bundles.has_manifest(ledger.store, model)
+
+    # 1. There is a model to return to.
+    model = to or rollback_target(models, is_usable)
+    if model is None:
+        raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
+
+    try:
+        # 2. It has been through the gate.
+        if not any(promotion.model == model for promotion in promotions):
+            raise CheckError(
+                "It has never been in production. `repro promote` takes it through the gate."
+            )
+
+        # 3. It is still intact, its PASS still counts, and it is not recalled.
+        bundle = eligibility.intact_bundle(ledger, model)
+        eligibility.require_pass(ledger, log, bundle)
+        eligibility.require_not_recalled(log, model)
+    except CheckError as error:
+        return Decision(model, "refused", str(error))
+
+    # 4. It replaces production.
+    production = models[-1]
+    if model == production:
+        return unchanged(bundle)
+    rollback = Promotion(
+        kind="rollback",
+        model=model,
+        manifest=bundle.manifest,
+        replaces=production,
+        candidate=None,
+        gate=None,
+        **actor.says(reason),
+    )
+    if not ledger.append_if_unchanged(pipeline, rollback):
+        return None
+    return Decision(model, "rolled back", reason, bundle)
+
+
+def succession(promotions: Iterable[Promotion]) -> list[str]:
+    """Return the models that led to the one in production, which is the last.
+
+    A rollback drops those that came after its model, so that a second one goes further back.
+    """
+    models: list[str] = []
+    for promotion in promotions:
+        if promotion.model in models:
+            position = models.index(promotion.model)
+            if promotion.kind == "rollback":
+                del models[position:]
+            else:
+                del models[position]
+        models.append(promotion.model)
+    return models
+
+
+def rollback_target(models: Sequence[str], is_usable: Callable[[str], bool]) -> str | None:
+    """Return the last usable model of a succession before production, or None if it has no other.
+
+    If none is usable, that is production's predecessor, whose refusal then says why.
+    """
+    earlier = models[:-1]
+    if not earlier:
+        return None
+    for model in reversed(earlier):
+        if is_usable(model):
+            return model
+    return earlier[-1]
