@@ -157,5 +157,5 @@ def test_a_model_outlives_its_sources_git_history_dagster_database_and_a_vacuum(
     ],
 )
 def test_predictions_of_any_shape_are_compared_row_by_row(shipped, retrained, differing):
-    (row,) = matching.predictions({"test": pl.Series(shipped)}, {"test": pl.Series(retrained)})
+    (row,) = matching.compare_predictions({"test": pl.Series(shipped)}, {"test": pl.Series(retrained)})
     assert (row.replayed.partition(",")[0], row.same) == (f"{differing} differ", not differing)
