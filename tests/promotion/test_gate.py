@@ -1,27 +1,271 @@
+"""The gate and rollbacks, called directly on a real store."""
+
 import shutil
-import stat
 
 import pytest
 from projects import checked, flip_a_byte, made
 
-from repro_pipelines.errors import IntegrityError
+from repro_pipelines import Gate
+from repro_pipelines.errors import NotFoundError
+from repro_pipelines.promotion.gate import decide, roll_back
+from repro_pipelines.registry import bundles, candidates
+from repro_pipelines.store import layout
+from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.decisions import (
+    Actor,
+    AffectedSource,
+    Comparison,
+    Incident,
+    Promotion,
+    Recall,
+    Reinstatement,
+    Scope,
+)
+from repro_pipelines.store.records.model import Run
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.policy import change_policy
+
+ACTOR = Actor("tester", "run")
+OTHER = "0" * 64
+NO_BOUNDS = Gate()
+LOG = "pipelines/toy/log"
 
 
 @pytest.fixture
 def replayed(trained):
-    """A model that has a PASS, and has not been through the gate."""
-    shutil.rmtree(trained.store.location / "pipelines/toy/log")
-    assert trained.materialize("replay").success
+    """A project whose model has a PASS, and has not been through the gate."""
+    (verdict,) = trained.verdicts()
+    shutil.rmtree(trained.store.location / LOG)
+    trained.ledger.append("toy", verdict)
     return trained
 
 
-def refusal(project, **config):
-    result = project.materialize("production", config={"production": config})
-    decision = checked(result, "gate")
-    assert not decision["passed"] and not made(result, "production")
-    return decision["reason"]
+class RacedLedger(Ledger):
+    """A ledger that lets another writer in, once, between a decision and its append."""
+
+    def __init__(self, project, other_writer):
+        super().__init__(project.store, project.keys)
+        self.other_writers = [lambda: other_writer(project)]
+
+    def append_if_unchanged(self, name, entry):
+        if self.other_writers:
+            self.other_writers.pop()()
+        return super().append_if_unchanged(name, entry)
+
+
+def newest_candidate(project):
+    return candidates.newest(project.ledger, "toy")
+
+
+def later_candidate(project):
+    """Return the candidate of a run that begins now, and arrives at the same model."""
+    return newest_candidate(project).model_copy(update={"run": Run(id="later", began=now())})
+
+
+def never_compare(production):
+    pytest.fail("The gate asked for a comparison.")
+
+
+def decision(project, gate=NO_BOUNDS, candidate=None, ledger=None, **options):
+    """Put the newest candidate, or the given one, through the gate."""
+    options.setdefault("compare_with", never_compare)
+    candidate = candidate or newest_candidate(project)
+    return decide(ledger or project.ledger, candidate, gate, ACTOR, **options)
+
+
+def refusal(project, *arguments, **options):
+    refused = decision(project, *arguments, **options)
+    assert (refused.outcome, refused.bundle) == ("refused", None)
+    return refused.reason
+
+
+def put_another_model_in_production(project):
+    """Log a person's promotion of a model of which the store has nothing else."""
+    promotion = Promotion(
+        kind="promotion",
+        model=OTHER,
+        manifest=OTHER,
+        replaces=project.production(),
+        candidate=None,
+        gate=None,
+        **ACTOR.says("A hotfix"),
+    )
+    project.ledger.append("toy", promotion)
+
+
+def recall(project, model=None):
+    models = (model or newest_candidate(project).model,)
+    project.ledger.append("toy", Recall(incident=OTHER, models=models, **ACTOR.says("Bad labels")))
+
+
+def report_an_incident(project):
+    bundle = bundles.open_bundle(project.ledger, newest_candidate(project).model)
+    (source,) = bundle.provenance.snapshot.sources
+    affected = AffectedSource(
+        source=source.name, direct=True, data_versions=(source.data_version,), still_wrong=None
+    )
+    incident = Incident(
+        id=OTHER,
+        source=source.name,
+        scope=Scope(),
+        affected_sources=(affected,),
+        **ACTOR.says("Bad labels"),
+    )
+    project.ledger.append(layout.SHARED_LOG, incident)
+
+
+def tighten_the_policy(project):
+    change_policy(project.ledger, {"require_image": True}, ACTOR, "Stricter")
+
+
+def test_a_model_that_passed_is_promoted_once(replayed):
+    candidate = newest_candidate(replayed)
+    assert [decision(replayed).outcome for _ in range(2)] == ["promoted", "unchanged"]
+    (promotion,) = replayed.log().of(Promotion)
+    assert (promotion.model, promotion.candidate) == (candidate.model, candidate.name)
+
+
+@pytest.mark.parametrize(
+    ("other_writer", "cause"),
+    [
+        (report_an_incident, "Bad labels"),
+        (tighten_the_policy, "demands a signed image"),
+        (recall, "It is recalled"),
+    ],
+)
+def test_what_is_logged_just_before_the_gate_appends_stops_the_promotion(
+    replayed, other_writer, cause
+):
+    assert cause in refusal(replayed, ledger=RacedLedger(replayed, other_writer))
+    assert replayed.production() is None
+
+
+def test_a_gate_that_loses_the_race_to_another_does_not_promote_again(replayed):
+    assert decision(replayed, ledger=RacedLedger(replayed, decision)).outcome == "unchanged"
+    assert len(replayed.log().of(Promotion)) == 1
+
+
+@pytest.mark.parametrize("approved_for", [None, "It looks good"])
+@pytest.mark.parametrize(
+    ("gate", "cause"),
+    [
+        (Gate(at_most={"test_mae": 0.01}), "must be at most 0.01"),
+        (Gate(at_least={"val_mae": 100}), "must be at least 100"),
+        (Gate(at_least={"test_auc": 0.5}), "metric test_auc is missing"),
+    ],
+)
+def test_bounds_bind_the_gate_and_a_person_alike(replayed, gate, cause, approved_for):
+    assert cause in refusal(replayed, gate, approved_for=approved_for)
+    assert replayed.production() is None
+
+
+def test_only_a_person_promotes_an_experiment(replayed):
+    experiment = newest_candidate(replayed).model_copy(update={"experiment": True})
+    assert "only a person promotes it" in refusal(replayed, candidate=experiment)
+    promoted = decision(replayed, candidate=experiment, approved_for="It looks good")
+    assert (promoted.outcome, promoted.reason) == ("promoted", "It looks good")
+
+
+def test_a_gate_with_approval_promotes_only_for_a_person(replayed):
+    gate = Gate(approval=True)
+    assert decision(replayed, gate).outcome == "awaiting approval"
+    assert replayed.production() is None
+    assert decision(replayed, gate, approved_for="It looks good").outcome == "promoted"
+
+
+def test_a_run_from_before_a_persons_decision_is_superseded(replayed):
+    put_another_model_in_production(replayed)
+    assert decision(replayed).outcome == "superseded"
+    assert decision(replayed, candidate=later_candidate(replayed)).outcome == "promoted"
+
+
+def test_only_a_person_puts_back_a_model_that_a_person_took_out(trained):
+    put_another_model_in_production(trained)
+    superseded = decision(trained, candidate=later_candidate(trained))
+    assert superseded.outcome == "superseded"
+    assert "tester took it out of production (A hotfix)" in superseded.reason
+    assert decision(trained, approved_for="False alarm").outcome == "promoted"
+
+
+def test_a_model_stays_out_if_a_person_took_out_another_of_its_declared_key(replayed):
+    twin = "1" * 64
+    (verdict,) = replayed.verdicts()
+    replayed.ledger.append("toy", verdict.model_copy(update={"model": twin}))
+    put_another_model_in_production(replayed)
+    replayed.ledger.append("toy", replayed.log().production.model_copy(update={"replaces": twin}))
+    superseded = decision(replayed, candidate=later_candidate(replayed))
+    assert "took it out of production" in superseded.reason
+
+
+def test_only_a_run_from_after_a_recall_reinstates_its_model(replayed):
+    recall(replayed)
+    assert refusal(replayed, approved_for="It looks good") == "It is recalled (Bad labels)."
+    assert decision(replayed, candidate=later_candidate(replayed)).outcome == "promoted"
+    assert len(replayed.log().of(Reinstatement)) == 1
+
+
+def test_margins_need_no_comparison_without_another_model_in_production(replayed):
+    gate = Gate(max_rise={"mae": 0})
+    assert [decision(replayed, gate).outcome for _ in range(2)] == ["promoted", "unchanged"]
+
+
+def test_the_first_comparison_with_production_counts_unless_production_is_recalled(replayed):
+    put_another_model_in_production(replayed)
+    gate = Gate(max_rise={"mae": 0.5})
+    candidate = later_candidate(replayed)
+    ledger = replayed.ledger
+
+    def sign_comparison(production, mae=2):
+        comparison = Comparison(
+            model=candidate.model,
+            production=production,
+            rows=20,
+            fingerprint=OTHER,
+            metrics={"mae": mae},
+            production_metrics={"mae": 1},
+            **ACTOR.says("Scored"),
+        )
+        ledger.append("toy", comparison)
+
+    sign_comparison("1" * 64, mae=1)
+    missed = "mae is 2, and must be at most 1.5"
+    assert missed in refusal(replayed, gate, candidate, ledger, compare_with=sign_comparison)
+    sign_comparison(OTHER, mae=1)
+    assert missed in refusal(replayed, gate, candidate)
+    recall(replayed, OTHER)
+    assert decision(replayed, gate, candidate).outcome == "promoted"
+
+
+def test_a_rollback_returns_only_to_a_model_that_has_been_in_production(trained):
+    first = trained.production()
+    never_promoted = roll_back(trained.ledger, "toy", OTHER, ACTOR, "Alerts")
+    assert "never been in production" in never_promoted.reason
+
+    put_another_model_in_production(trained)
+    assert roll_back(trained.ledger, "toy", None, ACTOR, "Alerts").outcome == "rolled back"
+    assert (trained.production(), trained.log().production.replaces) == (first, OTHER)
+    assert roll_back(trained.ledger, "toy", first, ACTOR, "Alerts").outcome == "unchanged"
+    with pytest.raises(NotFoundError, match="no earlier production model"):
+        roll_back(trained.ledger, "toy", None, ACTOR, "Alerts")
+
+
+@pytest.mark.parametrize(
+    ("other_writer", "cause"),
+    [(tighten_the_policy, "demands a signed image"), (recall, "It is recalled")],
+)
+def test_what_is_logged_just_before_a_rollback_appends_stops_it(trained, other_writer, cause):
+    put_another_model_in_production(trained)
+    refused = roll_back(RacedLedger(trained, other_writer), "toy", None, ACTOR, "Alerts")
+    assert cause in refused.reason
+    assert (refused.outcome, trained.production()) == ("refused", OTHER)
+
+
+def test_a_rollback_to_a_damaged_model_is_refused(trained):
+    put_another_model_in_production(trained)
+    flip_a_byte(*trained.stored("models/*/model/model.json"))
+    assert "was altered" in roll_back(trained.ledger, "toy", None, ACTOR, "Alerts").reason
+    assert trained.production() == OTHER
 
 
 @pytest.mark.parametrize(
@@ -45,55 +289,44 @@ def test_a_changed_byte_is_named_by_the_gate_the_replay_and_verify(replayed, pat
     assert replayed.log().production is None
 
 
-def test_verify_notices_damage_to_or_loss_of_each_file_that_a_model_needs(trained):
-    (model,) = trained.models()
-    patterns = (
-        "models/**/*",
-        "blobs/*",
-        "records/*/*",
-        "tables/*/*/_data/*",
-        "pipelines/toy/log/*",
-    )
-    files = [file for pattern in patterns for file in trained.stored(pattern) if file.is_file()]
-    assert len(files) > 15
-    for file in files:
-        original = file.read_bytes()
-        for harm in (flip_a_byte, type(file).unlink):
-            harm(file)
-            trained.repro("verify", model).failed(1, file.name)
-        file.write_bytes(original)
-    assert trained.repro("verify", model)["ok"]
-
-
-def test_no_byte_of_a_signed_entry_can_change_unnoticed(trained):
-    (file,) = trained.stored("pipelines/toy/log/head.json")
-    original, store, keys = file.read_bytes(), trained.store, trained.keys
-    for position in range(len(original)):
-        file.write_bytes(
-            original[:position] + bytes([original[position] ^ 1]) + original[position + 1 :]
-        )
-        with pytest.raises(IntegrityError):
-            Ledger(store, keys).log("toy")
-
-
 @pytest.mark.parametrize("name", ["model/extra.py", ".hidden", "model/extra#1"])
 def test_an_extra_file_in_the_bundle_is_refused(replayed, name):
-    (replayed.stored("models/*/model")[0].parent / name).write_text("print()")
+    (weights_folder,) = replayed.stored("models/*/model")
+    (weights_folder.parent / name).write_text("print()")
     assert f"{name} is an extra file" in refusal(replayed)
 
 
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"verdict": "FAIL"}, "Its verdict is FAIL"),
+        ({"verdict": "ERROR"}, "Its verdict is ERROR"),
+        ({"manifest": OTHER}, "another manifest"),
+    ],
+)
+def test_only_a_pass_of_this_manifest_counts_even_for_a_person(replayed, fields, cause):
+    (verdict,) = replayed.verdicts()
+    replayed.ledger.append("toy", verdict.model_copy(update=fields))
+    assert cause in refusal(replayed, approved_for="It looks good")
+
+
 def test_another_models_verdict_does_not_count(trained):
-    (first,) = trained.models()
+    first = trained.production()
     trained.write_source(trained.some_rows(range(120)))
     trained.materialize("snapshot", "folds", "model")
     assert f"about another model, {first[:12]}" in refusal(trained)
 
-    log = trained.store.location / "pipelines/toy/log"
+    log = trained.store.location / LOG
     shutil.copy(log / "00000001.json", log / "00000003.json")
-    assert "does not belong in its place" in refusal(trained)
+    result = trained.materialize("production")
+    check = checked(result, "gate")
+    assert "does not belong in its place" in check["reason"]
+    assert not check["passed"]
+    assert not made(result, "production")
 
 
-def test_a_verdict_about_another_manifest_does_not_count(replayed):
+@pytest.mark.slow
+def test_the_verdict_on_a_model_does_not_count_once_it_is_published_again(replayed):
     for path in ("models", "pipelines/toy/trained"):
         shutil.rmtree(replayed.store.location / path)
     assert made(replayed.materialize("model"), "model")["model"] == replayed.verdicts()[0].model
@@ -101,92 +334,14 @@ def test_a_verdict_about_another_manifest_does_not_count(replayed):
 
 
 def test_a_verdict_signed_with_the_builders_key_does_not_count(replayed, tmp_path, monkeypatch):
-    verdict, twins = replayed.verdicts()[0], tmp_path / "twins"
-    shutil.copytree(replayed.keys.folder, twins)
+    (verdict,) = replayed.verdicts()
+    shared_keys = shutil.copytree(replayed.keys.folder, tmp_path / "shared keys")
     for suffix in ("key", "pub"):
-        shutil.copy(twins / f"builder.{suffix}", twins / f"verifier.{suffix}")
-    shutil.rmtree(replayed.store.location / "pipelines/toy/log")
-    assert Ledger(replayed.store, Keys(twins)).append_if_unchanged("toy", verdict)
+        shutil.copy(shared_keys / f"builder.{suffix}", shared_keys / f"verifier.{suffix}")
+    shutil.rmtree(replayed.store.location / LOG)
+    assert Ledger(replayed.store, Keys(shared_keys)).append_if_unchanged("toy", verdict)
 
-    assert "must be signed with the verifier's key, but names the builder's key" in refusal(
-        replayed
-    )
-    monkeypatch.setenv("REPRO_KEYS", str(twins))
+    reason = refusal(replayed)
+    assert "must be signed with the verifier's key, but names the builder's key" in reason
+    monkeypatch.setenv("REPRO_KEYS", str(shared_keys))
     assert "signed with the builder's key" in refusal(replayed)
-
-
-def test_a_model_from_an_unknown_builder_does_not_verify(trained, tmp_path, monkeypatch):
-    (model,) = trained.models()
-    Keys(tmp_path / "others").private_key("builder")
-    monkeypatch.setenv("REPRO_KEYS", str(tmp_path / "others"))
-    trained.repro("verify", model).failed(1, "a key that is not in")
-
-
-@pytest.mark.parametrize(
-    ("gate", "cause"),
-    [
-        ('at_most={"test_mae": 0.01}', "must be at most 0.01"),
-        ('at_least={"val_mae": 100}', "must be at least 100"),
-        ('at_least={"test_auc": 0.5}', "metric test_auc is missing"),
-    ],
-)
-def test_a_model_that_misses_a_threshold_leaves_production_as_it_was(trained, gate, cause):
-    (first,) = trained.models()
-    trained.declare(gate=f"Gate({gate})")
-    assert trained.repro("run", "toy").failed(1, cause)["verdict"] == "PASS"
-    assert trained.log().production.model == first
-
-
-def test_an_experiment_is_recorded_and_replayed_but_never_promoted(trained):
-    (first,), old = trained.models(), trained.repro("snapshot", "toy")["fingerprint"]
-    tuned = trained.repro("run", "toy", "--set", "ridge=50")
-    assert (tuned.code, tuned["verdict"], tuned["promoted"]) == (
-        0,
-        "PASS",
-        False,
-    ) and "experiment" in tuned["reason"]
-    assert trained.repro("show", tuned["model"])["provenance"]["spec"]["params"] == {"ridge": 50}
-    assert "experiment" in refusal(trained, model=tuned["model"])
-    assert trained.repro("show", "toy@latest")["model"] == first
-
-    trained.write_source(trained.some_rows(range(120)))
-    second = trained.repro("run", "toy")["model"]
-    pinned = trained.repro("run", "toy", "--snapshot", old[:12])
-    assert (pinned["model"], pinned["rows"], pinned["promoted"]) == (first, 100, False)
-    assert (
-        made(trained.materialize("model", "replay", "production"), "production")["model"] == second
-    )
-
-
-def test_a_mistyped_override_is_refused(trained):
-    trained.repro("run", "toy", "--set", "rigde=1").failed(2, "no parameter rigde", "ridge")
-    trained.repro("run", "toy", "--snapshot", "ffff").failed(2, "Expected one snapshot")
-
-
-def test_data_that_changes_back_brings_its_model_back_without_training(trained):
-    (first,) = trained.models()
-    trained.write_source(trained.some_rows(range(120)))
-    trained.repro("run", "toy")
-    trained.write_source(trained.some_rows())
-    answer = trained.repro("run", "toy")
-    assert (answer["model"], answer["trained"], answer["promoted"]) == (first, False, True)
-
-
-def test_keys_are_made_on_first_use_private_and_outside_the_project(project, tmp_path, monkeypatch):
-    monkeypatch.delenv("REPRO_KEYS")
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    assert project.repro("run", "toy")["promoted"]
-    folder = tmp_path / "config/repro_pipelines/keys"
-    modes = [
-        stat.S_IMODE(path.stat().st_mode)
-        for path in (folder, folder / "builder.key", folder / "verifier.key")
-    ]
-    assert modes == [0o700, 0o600, 0o600]
-    assert (folder / "builder.pub").read_text() != (folder / "verifier.pub").read_text()
-    assert project.git("status", "--porcelain") == ""
-    assert not any(
-        b"PRIVATE KEY" in path.read_bytes() for path in project.root.rglob("*") if path.is_file()
-    )
-
-    monkeypatch.setenv("REPRO_KEYS", ".repro/store/keys")
-    project.repro("run", "toy").failed(2, "inside the store")

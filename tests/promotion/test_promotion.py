@@ -1,3 +1,5 @@
+"""Promotions and rollbacks in whole runs."""
+
 import polars as pl
 import pytest
 from projects import checked, made
@@ -5,92 +7,130 @@ from projects import checked, made
 from repro_pipelines.store.records.decisions import Comparison
 
 
-def grown(project, count):
-    project.write_source(project.some_rows(range(count)))
+def run_on(project, row_count):
+    project.write_source(project.some_rows(range(row_count)))
     return project.repro("run", "toy")
 
 
+@pytest.mark.slow
 def test_rollbacks_go_further_back_and_nothing_automatic_undoes_them(trained, monkeypatch):
-    first, second, third = (
-        trained.production(),
-        grown(trained, 110)["model"],
-        grown(trained, 120)["model"],
-    )
+    first = trained.production()
+    second = run_on(trained, 110)["model"]
+    third = run_on(trained, 120)["model"]
     trained.write_source(trained.some_rows(range(130)))
     late = made(trained.materialize("snapshot", "folds", "model", "replay"), "model")["model"]
 
     monkeypatch.setenv("REPRO_USER", "on-call")
     assert trained.repro("rollback", "toy", "--reason", "Alerts fired")["model"] == second
     assert checked(trained.materialize("production"), "gate")["outcome"] == "superseded"
-    again = grown(trained, 120)
-    assert (again["model"], again["promoted"], again.code) == (
-        third,
-        False,
-        0,
-    ) and "Alerts fired" in again["reason"]
+    again = run_on(trained, 120)
+    assert (again["model"], again["promoted"], again.code) == (third, False, 0)
+    assert "Alerts fired" in again["reason"]
     assert trained.repro("rollback", "toy")["model"] == trained.production() == first
     trained.repro("rollback", "toy").failed(2, "no earlier production model")
     trained.repro("rollback", "toy", "--to", late).failed(1, "never been in production")
 
     assert trained.repro("promote", third, "--reason", "False alarm")["promoted"]
-    entries = [
-        entry for entry in trained.repro("history", "toy")["entries"] if entry["kind"] != "verdict"
-    ]
-    assert [
-        (entry["kind"], entry["model"], entry["by"], entry["reason"]) for entry in entries[3:]
-    ] == [
+    history = trained.repro("history", "toy")["entries"]
+    decisions = [entry for entry in history if entry["kind"] != "verdict"]
+    assert [(e["kind"], e["model"], e["by"], e["reason"]) for e in decisions[3:]] == [
         ("rollback", second, "on-call", "Alerts fired"),
         ("rollback", first, "on-call", "Rolled back by hand."),
         ("promotion", third, "on-call", "False alarm"),
     ]
-    assert [entry["at"] for entry in entries] == sorted(entry["at"] for entry in entries)
+    times = [entry["at"] for entry in decisions]
+    assert times == sorted(times)
 
 
+@pytest.mark.slow
 def test_a_gate_that_needs_approval_waits_for_a_person(project):
     project.declare(gate="Gate(approval=True)")
     answer = project.repro("run", "toy")
-    assert (answer.code, answer["promoted"]) == (0, False) and "repro promote" in answer["reason"]
+    assert (answer.code, answer["promoted"]) == (0, False)
+    assert "repro promote" in answer["reason"]
     assert checked(project.materialize("production"), "gate")["outcome"] == "awaiting approval"
-    assert (
-        project.repro("promote", "toy@latest")["promoted"]
-        and project.production() == answer["model"]
-    )
+    assert project.repro("promote", "toy@latest")["promoted"]
+    assert project.production() == answer["model"]
 
 
+@pytest.mark.slow
+def test_a_model_that_misses_a_threshold_leaves_production_as_it_was(trained):
+    (first,) = trained.models()
+    trained.declare(gate='Gate(at_most={"test_mae": 0.01})')
+    assert trained.repro("run", "toy").failed(1, "must be at most 0.01")["verdict"] == "PASS"
+    assert trained.production() == first
+
+
+@pytest.mark.slow
+def test_an_experiment_is_recorded_and_replayed_but_never_promoted(trained):
+    (first,) = trained.models()
+    first_rows = trained.repro("snapshot", "toy")["fingerprint"]
+    tuned = trained.repro("run", "toy", "--set", "ridge=50")
+    assert (tuned.code, tuned["verdict"], tuned["promoted"]) == (0, "PASS", False)
+    assert "experiment" in tuned["reason"]
+    assert trained.repro("show", tuned["model"])["provenance"]["spec"]["params"] == {"ridge": 50}
+
+    result = trained.materialize("production", config={"production": {"model": tuned["model"]}})
+    check = checked(result, "gate")
+    assert "experiment" in check["reason"]
+    assert not check["passed"]
+    assert not made(result, "production")
+    assert trained.repro("show", "toy@latest")["model"] == first
+
+    second = run_on(trained, 120)["model"]
+    pinned = trained.repro("run", "toy", "--snapshot", first_rows[:12])
+    assert (pinned["model"], pinned["rows"], pinned["promoted"]) == (first, 100, False)
+    result = trained.materialize("model", "replay", "production")
+    assert made(result, "production")["model"] == second
+
+
+@pytest.mark.slow
 def test_a_person_may_promote_an_experiment_but_only_through_the_gate(project):
     project.declare(gate='Gate(at_most={"test_mae": 2})')
-    good, bad = (
-        project.repro("run", "toy", "--set", f"ridge={ridge}")["model"] for ridge in (1, 5000)
-    )
+    good = project.repro("run", "toy", "--set", "ridge=1")["model"]
+    bad = project.repro("run", "toy", "--set", "ridge=5000")["model"]
     project.repro("promote", bad).failed(1, "must be at most 2")
     assert project.repro("promote", good)["promoted"]
 
 
-def test_a_candidate_must_be_no_worse_than_production_on_rows_that_neither_trained_on(project):
-    gate = 'Gate(max_rise={"mae": 0.1})'
-    project.declare(gate=gate)
-    first = project.repro("run", "toy")["model"]
+def test_a_mistyped_override_is_refused(trained):
+    trained.repro("run", "toy", "--set", "rigde=1").failed(2, "no parameter rigde", "ridge")
+    trained.repro("run", "toy", "--snapshot", "ffff").failed(2, "Expected one snapshot")
 
+
+@pytest.mark.slow
+def test_data_that_changes_back_brings_its_model_back_without_training(trained):
+    (first,) = trained.models()
+    run_on(trained, 120)
+    answer = run_on(trained, 100)
+    assert (answer["model"], answer["trained"], answer["promoted"]) == (first, False, True)
+
+
+def test_a_candidate_must_be_no_worse_than_production_on_rows_that_neither_trained_on(trained):
+    first = trained.production()
+    gate = 'Gate(max_rise={"mae": 0.1})'
     # New folds put many of production's training rows into the candidate's test fold.
     split = "Split(train=0.4, val=0.1, test=0.5, lineage=2)"
-    project.declare(gate=gate, split=split, params='{"ridge": 500}')
-    worse = project.repro("run", "toy").failed(1, "beside production", "mae is")
-    old, new = project.rows_of(first), project.rows_of(worse["model"])
-    unseen = new.filter(fold="test").join(old.filter(fold="test"), on="id", how="semi")
-    train = old.filter(fold="train")
+    trained.declare(gate=gate, split=split, params='{"ridge": 500}')
+    worse = trained.repro("run", "toy").failed(1, "beside production", "mae is")
+
+    old_rows = trained.rows_of(first)
+    new_rows = trained.rows_of(worse["model"])
+    unseen = new_rows.filter(fold="test").join(old_rows.filter(fold="test"), on="id", how="semi")
+    train = old_rows.filter(fold="train")
     slope = (train["x"] * train["y"]).sum() / (train["x"] ** 2).sum()
+    production_mae = (unseen["y"] - unseen["x"] * slope).abs().mean()
 
-    (comparison,) = project.log().of(Comparison)
+    (comparison,) = trained.log().of(Comparison)
     assert 0 < comparison.rows == unseen.height < 20
-    assert comparison.production_metrics["mae"] == pytest.approx(
-        (unseen["y"] - unseen["x"] * slope).abs().mean()
-    )
-    assert checked(project.materialize("production"), "gate")["unseen_rows"] == unseen.height
+    assert comparison.production_metrics["mae"] == pytest.approx(production_mae)
+    assert checked(trained.materialize("production"), "gate")["unseen_rows"] == unseen.height
 
-    project.declare(gate=gate, split=split)
-    assert project.repro("run", "toy")["promoted"]
+    trained.declare(gate=gate, split=split)
+    assert trained.repro("run", "toy")["promoted"]
 
 
+@pytest.mark.slow
 def test_a_candidate_is_refused_if_production_cannot_score_its_rows(project):
     project.write_source(project.some_rows().with_columns(extra=pl.lit(1)))
     project.declare(predict="rows['extra']")
