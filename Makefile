@@ -14,7 +14,7 @@ demo: install
 	.venv/bin/repro demo
 
 test: install
-	.venv/bin/pytest -n auto -m "not slow"
+	.venv/bin/pytest -n auto --dist worksteal -m "not slow"
 
 test-slow: install
 	.venv/bin/pytest -n 2 --dist loadfile -m slow

@@ -170,7 +170,8 @@ def equivalence(_):
             )
             shipped = {"val_m": random.normal(offset, spread)}
             return all(
-                found.same for found in matching.samples(recorded, replayed, shipped, {"m": 1})
+                found.same
+                for found in matching.compare_samples(recorded, replayed, shipped, {"m": 1})
             )
 
         row(

@@ -124,13 +124,13 @@ class Project:
         """Train the working tree once, committed or not, and return its validation metrics."""
         from repro_pipelines.data import snapshots
         from repro_pipelines.orchestration import runs
-        from repro_pipelines.training.trial import trial
+        from repro_pipelines.training.trial import run_trial
 
         with self._launcher() as launcher:
             pipeline = launcher.declaration(name)
             if snapshots.newest(self.store, name) is None:
                 runs.take_snapshot(launcher, self.store, name)
-            return trial(self._ledger(), self._runner(), pipeline, params or {})
+            return run_trial(self._ledger(), self._runner(), pipeline, params or {})
 
     def snapshot(self, name: str) -> SnapshotResult:
         """Snapshot a pipeline's rows, without training."""
@@ -386,9 +386,9 @@ class Project:
 
     def sync_mlflow(self) -> dict[str, int]:
         """Bring MLflow up to date, and return how many versions each pipeline has gained there."""
-        uri = setting(self.root, mlflow_mirror.URI)
+        uri = setting(self.root, mlflow_mirror.URI_SETTING)
         if uri is None:
-            raise SetupError(f"Set {mlflow_mirror.URI} to the address of an MLflow server.")
+            raise SetupError(f"Set {mlflow_mirror.URI_SETTING} to the address of an MLflow server.")
         self._require_store()
         with activated(self._settings):  # MLflow reads its credentials from the environment.
             return mlflow_mirror.mirror(self._ledger(), uri)
@@ -536,7 +536,7 @@ class Project:
 
     def _try_to_sync_mlflow(self) -> None:
         """Sync MLflow if one is set. An outage fails nothing, as the next pass catches up."""
-        if setting(self.root, mlflow_mirror.URI):
+        if setting(self.root, mlflow_mirror.URI_SETTING):
             try:
                 self.sync_mlflow()
             except ReproError as error:

@@ -1,7 +1,9 @@
 """Fixtures: real projects, with real repositories, Delta tables, keys and environments."""
 
+import gc
 import os
 import shutil
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import hypothesis
 import pytest
 import services
 from projects import Project
+from sqlalchemy import Pool, event
 
 from repro_pipelines.project import dagster_home
 from repro_pipelines.scaffold import create_project
@@ -19,6 +22,17 @@ hypothesis.settings.register_profile(
     "project", deadline=None, database=None, derandomize="CI" in os.environ
 )
 hypothesis.settings.load_profile("project")
+
+
+# As the command does: scanning Dagster's objects again and again would take a fifth of the time.
+gc.set_threshold(200_000, 50, 50)
+
+
+@event.listens_for(Pool, "connect")
+def _without_syncing(connection, _record):
+    """A test's Dagster instance need not survive a power cut."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = OFF")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,7 +61,8 @@ def _template(_isolated, tmp_path_factory):
     project = Project(create_project(tmp_path_factory.mktemp("template") / "project"))
     project.write_source(project.some_rows())
     project.declare()
-    return project
+    with project.dagster():  # Each copy is spared making the instance's tables.
+        return project
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,10 @@ def diff(store: Store, old: Snapshot, new: Snapshot) -> Diff:
     old_empty = pl.DataFrame(schema=types.schema_of(old.columns))
     new_empty = pl.DataFrame(schema=types.schema_of(new.columns))
     key = new.key
-    if old.key != key or ids.working(old_empty, key).schema != ids.working(new_empty, key).schema:
+    if (
+        old.key != key
+        or ids.working_frame(old_empty, key).schema != ids.working_frame(new_empty, key).schema
+    ):
         raise DataError(
             f"Rows are matched by key, and the keys differ in name or type: {old.key} and {key}."
         )
@@ -133,8 +136,8 @@ def _add_partition(
     changes: Diff, before: pl.DataFrame, after: pl.DataFrame, key: tuple[str, ...]
 ) -> None:
     """Add the differences within one partition of the ids to `changes`."""
-    old_ids = ids.working(before, key)
-    new_ids = ids.working(after, key)
+    old_ids = ids.working_frame(before, key)
+    new_ids = ids.working_frame(after, key)
     positions = (
         old_ids.with_row_index("old")
         .join(new_ids.with_row_index("new"), on=new_ids.columns, how="full", coalesce=True)
@@ -165,7 +168,7 @@ def _add_changed_rows(
     changes.changed += len(changed)
     changes.columns += Counter({column.name: int(column.sum()) for column in differs})
     for row in changed.head(_MOST_SAMPLES):
-        id = ids.text(after[list(key)].row(row))
+        id = ids.as_text(after[list(key)].row(row))
         values = {
             name: [before[name][row], after[name][row]] for name in columns if differs[name][row]
         }
@@ -203,9 +206,9 @@ def fold_moves(store: Store, old: Folds, new: Folds) -> list[FoldMove]:
 
 
 def _count_moves(before: pl.DataFrame, after: pl.DataFrame, key: tuple[str, ...]) -> list[FoldMove]:
-    old_ids = ids.working(before, key)
+    old_ids = ids.working_frame(before, key)
     old_folds = old_ids.with_columns(before[FOLD_COLUMN].alias("from"))
-    new_folds = ids.working(after, key).with_columns(after[FOLD_COLUMN].alias("to"))
+    new_folds = ids.working_frame(after, key).with_columns(after[FOLD_COLUMN].alias("to"))
     moves = (
         old_folds.join(new_folds, on=old_ids.columns)
         .filter(pl.col("from") != pl.col("to"))

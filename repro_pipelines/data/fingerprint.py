@@ -48,7 +48,7 @@ def fingerprint(frame: Any) -> str:
         True
     """
     rows = as_polars(frame)
-    hasher = Fingerprint(rows.collect_schema())
+    hasher = Fingerprinter(rows.collect_schema())
     hasher.add_all([rows] if isinstance(rows, pl.DataFrame) else rows.collect_batches())
     return hasher.result()
 
@@ -77,7 +77,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
     return rows
 
 
-class Fingerprint:
+class Fingerprinter:
     """Computes a table's fingerprint from its rows, which may come in any batches.
 
     Threads may add batches at once, and memory stays bounded.
@@ -128,7 +128,7 @@ def _row_hash(schema: pl.Schema) -> pl.Expr:
     if not schema:
         raise DataError("The table has no columns.")
     columns = {
-        name: types.as_type(position, dtype, types.plain(dtype))
+        name: types.as_type(position, dtype, types.as_lists_and_structs(dtype))
         for position, (name, dtype) in enumerate(schema.items())
     }
     by_name = [columns[name] for name in sorted(columns)]
@@ -165,7 +165,7 @@ def ascending(digests: Digests) -> npt.NDArray[np.intp]:
 
 def _field_names(dtype: types.DataType) -> list[Any]:
     """Return the names of the struct fields within a type, as [[name, fields], ...]."""
-    match types.plain(dtype):
+    match types.as_lists_and_structs(dtype):
         case pl.List(inner=inner):
             return _field_names(inner)
         case pl.Struct(fields=fields):

@@ -39,7 +39,7 @@ def _widest(dtype: types.DataType) -> types.DataType:
     return dtype
 
 
-def working(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+def working_frame(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Return the comparable key columns as key0, key1, ..., so that no added column can clash."""
     ids = comparable(rows, key)
     ids.columns = [f"key{position}" for position in range(len(key))]
@@ -54,9 +54,9 @@ def hashes(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
     return comparable(rows, key).hash_rows()
 
 
-def order(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
+def sort_order(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
     """Return the positions that sort the rows by key."""
-    ids = working(rows, key)
+    ids = working_frame(rows, key)
     return ids.select(pl.arg_sort_by(ids.columns)).to_series()
 
 
@@ -73,8 +73,8 @@ def among(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.Da
 def _filter_by_id(
     rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], join: Literal["anti", "semi"]
 ) -> pl.DataFrame:
-    ids = working(rows, key)
-    other_ids = working(others, key)
+    ids = working_frame(rows, key)
+    other_ids = working_frame(others, key)
     if ids.schema != other_ids.schema:
         raise DataError(
             f"Ids of type {listed(ids.dtypes)} cannot be matched with ids of type "
@@ -84,7 +84,7 @@ def _filter_by_id(
     return rows[kept["index"]]
 
 
-def text(id: Sequence[object]) -> str:
+def as_text(id: Sequence[object]) -> str:
     """Return an id as people are shown it."""
     return "/".join(map(str, id))
 
@@ -92,7 +92,7 @@ def text(id: Sequence[object]) -> str:
 def examples(ids: pl.DataFrame) -> str:
     """Return the lowest few of these ids, for a message."""
     lowest = ids.unique().sort(pl.all()).head(_MOST_EXAMPLES)
-    return listed(text(id) for id in lowest.iter_rows())
+    return listed(as_text(id) for id in lowest.iter_rows())
 
 
 class KeyCheck:
@@ -110,7 +110,7 @@ class KeyCheck:
 
     def add(self, rows: pl.DataFrame) -> Hashes:
         """Add one batch, and return the hash of each of its ids."""
-        ids = working(rows, self._key)
+        ids = working_frame(rows, self._key)
         is_null = pl.any_horizontal(pl.all().is_null(), pl.selectors.float().is_nan())
         self._row_counts.append(ids.height)
         self._null_counts.append(ids.select(is_null.sum()).item())
@@ -141,7 +141,7 @@ class KeyCheck:
             return
         suspect_hashes = pl.Series(repeated).unique().implode()
         suspects = pl.concat(
-            working(rows, self._key).filter(hashes(rows, self._key).is_in(suspect_hashes))
+            working_frame(rows, self._key).filter(hashes(rows, self._key).is_in(suspect_hashes))
             for rows in same_rows
         )
         duplicates = suspects.filter(suspects.is_duplicated()).unique()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from repro_pipelines.data import query, sources
-from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.pipeline import PathLike, nearest_project
 from repro_pipelines.project import location_of
 
@@ -23,6 +23,6 @@ def fingerprint_path(path: PathLike, csv: Mapping[str, Any]) -> PathFingerprint:
     """Stream a Delta table, or a Parquet or CSV file, through the fingerprint."""
     source = sources.at_path(location_of(path), csv, nearest_project(Path.cwd()))
     result = query.Result.of(lambda input: input, source)
-    whole = Fingerprint(result.schema)
+    whole = Fingerprinter(result.schema)
     whole.add_all(result.batches())
     return PathFingerprint(whole.result(), whole.rows)

@@ -11,7 +11,7 @@ from typing import Any, Self
 import polars as pl
 
 from repro_pipelines.data import parallel, types
-from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
@@ -104,11 +104,11 @@ def _explained(reading: ResolvedSources) -> Iterator[None]:
         raise DataError(f"The query ({where}) failed: {summary(error)}") from error
 
 
-def requiring(
+def verified_batches(
     result: Result, fingerprint: str, columns: tuple[Column, ...]
 ) -> Iterator[pl.DataFrame]:
     """The result's rows, followed by an error if they are not the expected ones."""
-    found = Fingerprint(result.schema)
+    found = Fingerprinter(result.schema)
 
     def hashed(rows: pl.DataFrame) -> pl.DataFrame:
         found.add(rows)

@@ -36,7 +36,7 @@ def batches(
     try:
         sources = ResolvedSources.at_versions(snapshot.sources, store.project)
         result = query.Result.of(snapshot.query.text, sources)
-        for batch in query.requiring(result, snapshot.fingerprint, snapshot.columns):
+        for batch in query.verified_batches(result, snapshot.fingerprint, snapshot.columns):
             # The round trip leaves the rows exactly as a stored copy would give them.
             batch = types.from_delta(types.to_delta(batch), result.schema)
             yield batch[list(columns)] if columns else batch
@@ -58,7 +58,7 @@ def with_folds(store: Store, folds_id: str) -> pl.DataFrame:
     folds = Folds.load(store, folds_id)
     snapshot = Snapshot.load(store, folds.snapshot)
     rows = of_snapshot(store, snapshot)
-    rows = rows[ids.order(rows, snapshot.key)]
+    rows = rows[ids.sort_order(rows, snapshot.key)]
     return rows.with_columns(folds_of(store, folds, rows, snapshot.key)[FOLD_COLUMN])
 
 

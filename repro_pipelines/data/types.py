@@ -94,7 +94,7 @@ def _parse_type(description: Any) -> DataType:
     return getattr(pl.datatypes, description)()
 
 
-def plain(
+def as_lists_and_structs(
     dtype: DataType, convert_leaf: Callable[[DataType], DataType] = lambda leaf: leaf
 ) -> DataType:
     """Return a type as nested with lists and structs alone.
@@ -103,14 +103,17 @@ def plain(
     """
     match dtype:
         case pl.List() | pl.Array():
-            return pl.List(plain(dtype.inner, convert_leaf))
+            return pl.List(as_lists_and_structs(dtype.inner, convert_leaf))
         case pl.BaseExtension():
-            return plain(dtype.ext_storage(), convert_leaf)
+            return as_lists_and_structs(dtype.ext_storage(), convert_leaf)
         case pl.Map():
             entry = pl.Struct({"key": dtype.key, "value": dtype.value})
-            return plain(pl.List(entry), convert_leaf)
+            return as_lists_and_structs(pl.List(entry), convert_leaf)
         case pl.Struct():
-            fields = {field.name: plain(field.dtype, convert_leaf) for field in dtype.fields}
+            fields = {
+                field.name: as_lists_and_structs(field.dtype, convert_leaf)
+                for field in dtype.fields
+            }
             return pl.Struct(fields)
     return convert_leaf(dtype)
 
@@ -138,7 +141,7 @@ def to_delta(rows: pl.DataFrame) -> pl.DataFrame:
     """
     columns = []
     for position, dtype in enumerate(rows.dtypes):
-        delta_type = plain(dtype, _delta_leaf)
+        delta_type = as_lists_and_structs(dtype, _delta_leaf)
         columns.append(_normalize_floats(as_type(position, dtype, delta_type), delta_type))
     return rows.select(columns)
 
@@ -185,7 +188,7 @@ def _restore(column: pl.Expr, dtype: DataType) -> pl.Expr:
         # Polars's strict cast takes a null in a column of matrices for a failure.
         return column.cast(dtype, strict=False)
     # Polars ignores a cast to Null inside a nested type, so such a column is rebuilt part by part.
-    match plain(dtype):
+    match as_lists_and_structs(dtype):
         case pl.List(inner=inner):
             column = column.list.eval(_restore(pl.element(), inner))
         case pl.Struct(fields=fields):
@@ -197,7 +200,7 @@ def _restore(column: pl.Expr, dtype: DataType) -> pl.Expr:
 
 def _has_leaf(dtype: DataType, matches: Callable[[DataType], bool]) -> bool:
     """Tell whether any of a type's leaves matches."""
-    match plain(dtype):
+    match as_lists_and_structs(dtype):
         case pl.List(inner=inner):
             return _has_leaf(inner, matches)
         case pl.Struct(fields=fields):

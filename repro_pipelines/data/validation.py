@@ -111,7 +111,7 @@ def _first_failures(cases: pl.DataFrame, row_ids: pl.DataFrame) -> list[SchemaFa
             column=case["column"] if case["schema_context"] == "Column" else None,
             check=str(case["check"]),
             value=None if value is None else str(value)[:_LONGEST_VALUE],
-            key=None if position is None else ids.text(row_ids.row(int(position))),
+            key=None if position is None else ids.as_text(row_ids.row(int(position))),
         )
         failures.append(failure)
     return failures
@@ -154,5 +154,5 @@ def require_passed(store: Store, snapshot: Snapshot) -> None:
 def _failure_line(failure: SchemaFailure) -> str:
     row = f"row {failure.key}: " if failure.key else ""
     subject = failure.column or "table"
-    value = failure.value or "null"
+    value = "null" if failure.value is None else failure.value or '""'
     return f"  {row}{subject} fails {failure.check} with {value}"

@@ -49,7 +49,7 @@ def save_worker(store: Store) -> str:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     """A model that a trainer has saved, with its metrics."""
 
     folder: Path
@@ -83,7 +83,7 @@ class TrainingWorkspace:
         """Where the trainer runs, as observed here."""
         return self.session.runtime
 
-    def train(self) -> Trained:
+    def train(self) -> TrainedModel:
         """Run each of the spec's fits, and return the last one's model with the metrics of all."""
         metrics_by_fit = {}
         for fit in self.spec.fits:
@@ -93,7 +93,7 @@ class TrainingWorkspace:
             metrics_by_fit[fit.name] = trained.metrics
         return replace(trained, metrics=named_metrics(metrics_by_fit))
 
-    def samples(self) -> tuple[Metrics, ...]:
+    def metrics_by_seed(self) -> tuple[Metrics, ...]:
         """Train once with each of a stochastic spec's seeds, and return the metrics of each."""
         if self.spec.stochastic is None:
             return ()
@@ -106,7 +106,7 @@ class TrainingWorkspace:
             shutil.rmtree(trained.folder)
         return tuple(metrics_by_seed)
 
-    def folds(self, labelled: Mapping[str, str] | None = None) -> dict[str, Path]:
+    def fold_files(self, labelled: Mapping[str, str] | None = None) -> dict[str, Path]:
         """Return the files of these folds by their labels, or of every fold by its name."""
         files = {file.stem: file for file in sorted(self.folder.glob(f"{_FOLDS}/*.parquet"))}
         if labelled is None:
@@ -146,35 +146,37 @@ class TrainingWorkspace:
         with self._run_worker("evaluate", [json.dumps(draws), json.dumps(group)], data) as output:
             return outputs.read_evaluations(output, draws)
 
-    def _fit(self, fit: Fit) -> Trained:
+    def _fit(self, fit: Fit) -> TrainedModel:
         """Run one fit, and return its model with its own metrics."""
         data = {"train": self._merged_folds(fit.train)}
         if not self.spec.module:
             # A Command scores itself, so it needs the test fold. A module's `fit` never has it.
-            data |= self.folds(fit.scored)
+            data |= self.fold_files(fit.scored)
         elif fit.val:
-            data |= self.folds({"val": fit.val})
+            data |= self.fold_files({"val": fit.val})
         output = self._run(self.spec.command, data)
         model = output / "model"
         files = outputs.model_files(model)
         if not self.spec.module:
-            return Trained(model, files, outputs.read_metrics(output))
+            return TrainedModel(model, files, outputs.read_metrics(output))
 
         # A fit with nothing held out still shows that its saved files can predict.
         predicted_folds = fit.scored or {"check": fit.train[-1]}
-        scores = self.score(model, self.folds(predicted_folds), evaluated=fit.scored)
+        scores = self.score(model, self.fold_files(predicted_folds), evaluated=fit.scored)
         *_, predictions = scores.predictions.values()
-        return Trained(model, files, scores.metrics, pl.Schema({"prediction": predictions.dtype}))
+        return TrainedModel(
+            model, files, scores.metrics, pl.Schema({"prediction": predictions.dtype})
+        )
 
     def _merged_folds(self, folds: Sequence[str]) -> Path:
         """Return a file with the rows of all these folds, in key order."""
-        files = list(self.folds({fold: fold for fold in folds}).values())
+        files = list(self.fold_files({fold: fold for fold in folds}).values())
         if len(files) == 1:
             return files[0]
         merged = self.folder / f"{'+'.join(folds)}.parquet"
         if not merged.exists():
             rows = pl.read_parquet(files, glob=False)
-            _write_rows(rows[ids.order(rows, self.spec.key_columns)], merged)
+            _write_rows(rows[ids.sort_order(rows, self.spec.key_columns)], merged)
         return merged
 
     @contextmanager

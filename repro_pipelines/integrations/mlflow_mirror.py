@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
     from mlflow.entities.model_registry import ModelVersion
 
-URI = "REPRO_MLFLOW_URI"
+URI_SETTING = "REPRO_MLFLOW_URI"
 ALIAS = "production"
 _MODEL_TAG = "repro.model"
 
@@ -51,7 +51,8 @@ def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
         from mlflow import MlflowClient, MlflowException
     except ImportError:
         raise SetupError(
-            f"{URI} is set, but MLflow is not installed. Install this package's `mlflow` extra."
+            f"{URI_SETTING} is set, but MLflow is not installed. Install this package's "
+            "`mlflow` extra."
         ) from None
 
     by_pipeline: dict[str, list[ModelStatus]] = {}
@@ -65,7 +66,8 @@ def mirror(ledger: Ledger, uri: str) -> dict[str, int]:
         }
     except MlflowException as error:  # Its message may quote the URI, with a password.
         raise TransientError(
-            f"MLflow at {URI} is not answering ({error.error_code}). The next pass catches up."
+            f"MLflow at {URI_SETTING} is not answering ({error.error_code}). The next "
+            "pass catches up."
         ) from None
 
 

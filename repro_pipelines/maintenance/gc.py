@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
-from repro_pipelines.data.splits import folds
+from repro_pipelines.data.splits.finding import folds_of_snapshot
 from repro_pipelines.errors import DataError, TransientError
 from repro_pipelines.execution.code import git
 from repro_pipelines.maintenance.roots import find_roots
@@ -253,5 +253,5 @@ def _pinned(store: Store) -> Iterator[Reference]:
         if not store.exists(reference.path):  # The pin is for another store.
             continue
         yield reference
-        if pinned_folds := folds.of_snapshot(store, Snapshot.load(store, pin.snapshot)):
+        if pinned_folds := folds_of_snapshot(store, Snapshot.load(store, pin.snapshot)):
             yield from pinned_folds.references()

@@ -173,7 +173,7 @@ class _CodeLocation:
         ]
         if not self.has_both_roles:
             sensors.append(replay_sensor(f"{self.prefix}_replay", names))
-        if uri := setting(self.pipelines[0].root, mlflow_mirror.URI):
+        if uri := setting(self.pipelines[0].root, mlflow_mirror.URI_SETTING):
             sensors.append(mlflow_sensor(f"{self.prefix}_mlflow", uri))
         return dg.Definitions(
             assets=assets,

@@ -77,7 +77,7 @@ def _train_experiment(
     )
     folds_id = folds.save(ledger.store)
     origin = builder.Origin(recipe.commit, recipe.lock, recipe.declaration, recipe.compute)
-    bundle, _ = builder.model_for(ledger, runner, spec, folds_id, origin, run)
+    bundle, _ = builder.find_or_train(ledger, runner, spec, folds_id, origin, run)
     candidate = Candidate(
         pipeline=spec.pipeline, model=bundle.id, folds=folds_id, run=run, experiment=True
     )

@@ -9,7 +9,6 @@ from repro_pipelines.errors import CheckError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.promotion import bounds, eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
-from repro_pipelines.promotion.rollback import roll_back
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.registry.status import why_ancestor_recalled
@@ -26,8 +25,6 @@ from repro_pipelines.store.records.decisions import (
 from repro_pipelines.store.records.metrics import held_out_metrics
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import Log
-
-__all__ = ["EXPERIMENT", "Decision", "decide", "roll_back"]
 
 EXPERIMENT = (
     "It is an experiment, made with overridden parameters or a pinned snapshot, "

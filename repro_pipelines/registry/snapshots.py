@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from repro_pipelines.data import diff, snapshots, validation
-from repro_pipelines.data.splits import folds
+from repro_pipelines.data.splits.finding import folds_of_snapshot
 from repro_pipelines.errors import NotFoundError
 from repro_pipelines.registry import models
 from repro_pipelines.store import pins
@@ -31,7 +31,7 @@ def resolve_snapshot(ledger: Ledger, name: str, pipeline: str | None = None) -> 
     id = snapshots.find(store, name, pipeline)
     snapshot = Snapshot.load(store, id)
     snapshots.require_stored(store, snapshot)
-    return NamedSnapshot(id, snapshot, folds.of_snapshot(store, snapshot))
+    return NamedSnapshot(id, snapshot, folds_of_snapshot(store, snapshot))
 
 
 def diff_snapshots(ledger: Ledger, old_name: str, new_name: str) -> diff.Diff:

@@ -13,7 +13,7 @@ import polars as pl
 
 from repro_pipelines.errors import listed
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import Trained, TrainingWorkspace, open_workspace
+from repro_pipelines.execution.workspace import TrainedModel, TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Tolerance
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.replay import matching
@@ -69,7 +69,7 @@ def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
         log.info("Training twice here.")
         shipped_folder = bundle.copy_weights(store, workspace.folder / "shipped")
         trainings = [
-            Trained(shipped_folder, bundle.weights, provenance.metrics),
+            TrainedModel(shipped_folder, bundle.weights, provenance.metrics),
             workspace.train(),
             workspace.train(),
         ]
@@ -79,10 +79,10 @@ def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
     return find_cause(shipped, first, second, machine_differences)
 
 
-def _score(workspace: TrainingWorkspace, trained: Trained) -> ScoredModel:
+def _score(workspace: TrainingWorkspace, trained: TrainedModel) -> ScoredModel:
     predictions = None
     if workspace.spec.module:
-        scores = workspace.score(trained.folder, workspace.folds(), ())
+        scores = workspace.score(trained.folder, workspace.fold_files(), ())
         predictions = pl.concat(scores.predictions.values())
     return ScoredModel(trained.files, trained.metrics, predictions)
 

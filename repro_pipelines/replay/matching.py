@@ -79,7 +79,7 @@ def compare_metrics(
         )
 
 
-def samples(
+def compare_samples(
     recorded: Sequence[Metrics], replayed: Sequence[Metrics], shipped: Metrics, margins: Metrics
 ) -> Iterator[Compared]:
     """Yield two rows for each metric of two sides that trained once for each seed.
@@ -180,8 +180,8 @@ def distances(old: pl.Series, new: pl.Series) -> pl.Series:
     """
     if len(old) != len(new) or old.dtype != new.dtype:
         return pl.repeat(math.inf, len(old), eager=True)
-    old = old.cast(types.plain(old.dtype))
-    new = new.cast(types.plain(new.dtype))
+    old = old.cast(types.as_lists_and_structs(old.dtype))
+    new = new.cast(types.as_lists_and_structs(new.dtype))
     both_present = old.is_not_null() & new.is_not_null()
     gap = pl.when(both_present).then(_gap(old, new)).fill_nan(None).fill_null(math.inf)
     return pl.select(pl.when(old.eq_missing(new)).then(0.0).otherwise(gap)).to_series()

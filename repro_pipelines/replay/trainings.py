@@ -47,7 +47,7 @@ class Training:
             files=trained.files,
             metrics=trained.metrics,
             folder=lambda: trained.folder,
-            samples=cache(workspace.samples),
+            samples=cache(workspace.metrics_by_seed),
         )
 
 
@@ -75,8 +75,8 @@ def compare_trainings(
 
     # The shipped files are scored here, so that honest metrics cannot vouch for other weights.
     log.info("It is not identical, so both models predict every row.")
-    shipped = workspace.score(recorded.folder(), workspace.folds(), spec.fits[-1].scored)
-    retrained = workspace.score(replayed.folder(), workspace.folds(), ())
+    shipped = workspace.score(recorded.folder(), workspace.fold_files(), spec.fits[-1].scored)
+    retrained = workspace.score(replayed.folder(), workspace.fold_files(), ())
     match, behaviour = match_behaviour(spec, recorded, replayed, shipped, retrained)
     return Agreement(match, files, behaviour)
 
@@ -124,7 +124,9 @@ def match_behaviour(
     if spec.stochastic:
         margins = spec.stochastic.margins
         rows = list(
-            matching.samples(recorded.samples(), replayed.samples(), recorded.metrics, margins)
+            matching.compare_samples(
+                recorded.samples(), replayed.samples(), recorded.metrics, margins
+            )
         )
         rows += compare_shipped_files({})
         if all_same(rows):

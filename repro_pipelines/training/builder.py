@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from repro_pipelines.data import snapshots, types
-from repro_pipelines.data.splits.folds import require_same_split
+from repro_pipelines.data.splits.lineage import require_same_split
 from repro_pipelines.errors import SetupError
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
@@ -52,7 +52,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     """The model that a run arrived at, and the candidate that offers it for promotion."""
 
     candidate: Candidate
@@ -68,7 +68,7 @@ def train(
     folds_id: str,
     run: Run,
     overrides: Mapping[str, Any],
-) -> Built:
+) -> BuildResult:
     """Train or reuse the model of the committed code on these folds, and record a candidate."""
     store = ledger.store
     folds = Folds.load(store, folds_id)
@@ -89,17 +89,17 @@ def train(
         declaration=export.declaration,
         compute=ComputeRecord.of(pipeline.compute),
     )
-    bundle, reused = model_for(ledger, runner, spec, folds_id, origin, run)
+    bundle, reused = find_or_train(ledger, runner, spec, folds_id, origin, run)
 
     experiment = bool(overrides) or snapshot.pinned_by == "run"
     candidate = Candidate(
         pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment
     )
     candidates.save(ledger, candidate)
-    return Built(candidate, bundle, reused)
+    return BuildResult(candidate, bundle, reused)
 
 
-def model_for(
+def find_or_train(
     ledger: Ledger, runner: Runner, spec: TrainingSpec, folds_id: str, origin: Origin, run: Run
 ) -> tuple[Bundle, bool]:
     """Return the model of a spec's training key, and whether it was there already."""
@@ -127,7 +127,7 @@ def _train_and_publish(
         row_count = sum(folds.counts[fold] for fold in shipped_fit.train)
         log.info("Training on %s rows, from commit %s.", f"{row_count:,}", short(origin.commit))
         trained = workspace.train()
-        samples = workspace.samples()
+        samples = workspace.metrics_by_seed()
         finished = now()
 
         draft = Draft(spec, trained.metrics, trained.folder, trained.files)

@@ -45,7 +45,7 @@ class Trial:
         return short_repr(self, "metrics", "production_metrics", "same_rows")
 
 
-def trial(
+def run_trial(
     ledger: Ledger, runner: Runner, pipeline: Pipeline, overrides: Mapping[str, Any]
 ) -> Trial:
     """Train the working tree, committed or not, and return its validation metrics.

@@ -9,7 +9,7 @@ from pathlib import Path
 import docker
 import pytest
 import services
-from execution.test_sandbox import POOLS
+from execution.test_sandbox import PROCESS_POOLS
 from servers import Server, eventually, free_port
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ BIN, UP = Path(sys.executable).parent, Path(__file__).parents[2] / "deploy/up"
 def test_the_compose_stack_trains_verifies_promotes_and_recalls_in_separate_containers(
     project, base_image, need, initdb, tmp_path, monkeypatch
 ):
-    project.declare(compute="Compute(workers=2)", fit=POOLS)
+    project.declare(compute="Compute(workers=2)", fit=PROCESS_POOLS)
     ui, s3, stack = free_port(), free_port(), f"reprotest{os.getpid()}"
     settings = {
         "STACK": stack,

@@ -46,6 +46,7 @@ def follow(folder, *blocks):
     return Project(folder / "wines")
 
 
+@pytest.mark.slow
 def test_the_readme_takes_a_new_user_to_a_promoted_model(tmp_path):
     project = follow(tmp_path)
     subprocess.run(
@@ -81,6 +82,7 @@ def test_the_launchpads_config_is_valid(project):
         )["ops"]
 
 
+@pytest.mark.slow
 def test_the_example_for_an_existing_project_and_the_component_both_train(project):
     own = (
         "import dagster as dg\nyour_definitions = "

@@ -1,5 +1,6 @@
 import shutil
 
+import pytest
 from projects import flip_a_byte
 
 from repro_pipelines.maintenance.audit import audit
@@ -49,6 +50,7 @@ def test_orphans_and_strangers_are_listed(trained):
     trained.repro("audit").failed(1, "notes.txt has no place")
 
 
+@pytest.mark.slow
 def test_a_store_is_clean_after_gc_and_the_scheduled_job_fails_on_damage(trained):
     trained.repro("run", "toy", "--set", "ridge=3")
     for size in (90, 80):

@@ -83,6 +83,7 @@ def test_the_sensor_leaves_alone_what_the_command_line_has_gated(trained):
     assert tick(trained)[0] == []
 
 
+@pytest.mark.slow
 def test_an_older_candidate_that_finishes_late_does_not_displace_a_newer_one(project):
     older = made(project.materialize(*STAGES[:-1]), "model")["model"]
     project.write_source(project.some_rows(range(120)))
@@ -92,6 +93,7 @@ def test_an_older_candidate_that_finishes_late_does_not_displace_a_newer_one(pro
     assert project.log().production.model == newer
 
 
+@pytest.mark.slow
 def test_two_overlapping_runs_never_mix_records(project):
     """The first run is held after its snapshot, while the second runs whole on other rows."""
     project.declare(
@@ -126,6 +128,7 @@ def test_two_overlapping_runs_never_mix_records(project):
     assert project.log().production.model == second["model"]
 
 
+@pytest.mark.slow
 def test_simultaneous_first_runs_adopt_one_model(project):
     project.declare(fit="time.sleep(3); model['saved_at'] = time.time_ns()")
     answers = [

@@ -112,4 +112,4 @@ def test_a_mistyped_or_unmounted_store_is_refused_and_not_created(
 def test_a_project_that_has_never_run_lists_nothing_and_has_nothing_to_audit(project):
     assert project.models() == []
     project.repro("audit").failed(2, "no store at")
-    assert not (project.root / ".repro").exists()
+    assert not (project.root / ".repro/store").exists()

@@ -7,7 +7,8 @@ from projects import checked, flip_a_byte, made
 
 from repro_pipelines import Gate
 from repro_pipelines.errors import NotFoundError
-from repro_pipelines.promotion.gate import decide, roll_back
+from repro_pipelines.promotion.gate import decide
+from repro_pipelines.promotion.rollback import roll_back
 from repro_pipelines.registry import bundles, candidates
 from repro_pipelines.store import layout
 from repro_pipelines.store.records.base import now

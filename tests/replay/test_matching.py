@@ -119,7 +119,9 @@ def trainings(*values):
     ],
 )
 def test_means_must_be_equivalent_and_the_shipped_model_typical(replayed, shipped, results):
-    rows = matching.samples(trainings(1, 2, 1, 2, 1), replayed, {"val_auc": shipped}, {"auc": 1})
+    rows = matching.compare_samples(
+        trainings(1, 2, 1, 2, 1), replayed, {"val_auc": shipped}, {"auc": 1}
+    )
     assert [row.same for row in rows] == results
 
 
@@ -137,7 +139,8 @@ def test_the_equivalence_test_passes_honest_trainers_and_not_those_that_are_off(
         recorded = trainings(*random.normal(offset, 0.5, 10))
         replayed = trainings(*random.normal(0, 0.5, 10))
         passes += all(
-            row.same for row in matching.samples(recorded, replayed, recorded[0], {"auc": 1})
+            row.same
+            for row in matching.compare_samples(recorded, replayed, recorded[0], {"auc": 1})
         )
     assert least <= passes / 500 <= most
 

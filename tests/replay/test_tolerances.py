@@ -5,7 +5,7 @@ import json
 import pytest
 
 from repro_pipelines.execution import hardware, outputs
-from repro_pipelines.execution.workspace import Trained, TrainingWorkspace
+from repro_pipelines.execution.workspace import TrainedModel, TrainingWorkspace
 
 JITTER = "model['slope'] += random.SystemRandom().random() * 1e-4"
 TOLERANCE = 'Tolerance(metrics={"mae": 0.01}, predictions=0.01)'
@@ -69,7 +69,7 @@ def test_honest_metrics_beside_swapped_weights_fail(project, monkeypatch):
     def train_and_swap(workspace):
         honest = train(workspace)
         (honest.folder / "model.json").write_text(json.dumps({"slope": 0}))
-        return Trained(honest.folder, outputs.model_files(honest.folder), honest.metrics)
+        return TrainedModel(honest.folder, outputs.model_files(honest.folder), honest.metrics)
 
     with monkeypatch.context() as patch:
         patch.setattr(TrainingWorkspace, "train", train_and_swap)

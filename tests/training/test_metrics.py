@@ -71,3 +71,9 @@ def test_a_colon_in_a_trainers_own_metric_does_not_make_it_another_fits():
 def test_a_gate_reads_the_last_fit_that_held_the_fold_out(by_fit, val_mae, test_mae):
     held_out = held_out_metrics(named_metrics(by_fit))
     assert (held_out["val_mae"], held_out.get("test_mae")) == (val_mae, test_mae)
+
+
+def test_the_k_folds_of_a_trial_all_count_and_none_passes_for_the_shipped_fit():
+    metrics = named_metrics({"fold1": {"val_mae": 1.0}, "fold2": {"val_mae": 3.0}})
+    assert "val_mae" not in metrics
+    assert held_out_metrics(metrics)["val_mae"] == 2

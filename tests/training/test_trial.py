@@ -1,5 +1,7 @@
 """`repro try`: one training of the working tree, which stores nothing."""
 
+import pytest
+
 from repro_pipelines.training.trial import Trial
 
 EDITED_FIT = """from assets.toy.new import FACTOR
@@ -49,6 +51,7 @@ def test_a_trial_shows_as_one_line():
     )
 
 
+@pytest.mark.slow
 def test_a_try_of_unchanged_code_on_k_folds_gives_productions_mean_and_spread(project):
     project.declare(split="Split(k=2, test=0.1)")
     metrics = project.repro("run", "toy")["metrics"]

@@ -2,13 +2,13 @@
 
 from repro_pipelines.data.snapshots.checks import require_stored, require_usable
 from repro_pipelines.data.snapshots.finding import find, newest
-from repro_pipelines.data.snapshots.taking import as_declared_now, pinned, take
+from repro_pipelines.data.snapshots.taking import as_declared_now, pin, take
 
 __all__ = [
     "as_declared_now",
     "find",
     "newest",
-    "pinned",
+    "pin",
     "require_stored",
     "require_usable",
     "take",

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from repro_pipelines.data import ids, parallel, query, tables, types
-from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.errors import DataError
 from repro_pipelines.pipeline import Pipeline
 
@@ -31,7 +31,7 @@ def require_stable(
     """
     if not query.is_repeatable(query.describe(pipeline)):
         raise _unstable("It reads the clock or draws at random.")
-    hasher = Fingerprint(result.schema)
+    hasher = Fingerprinter(result.schema)
     key_check = ids.KeyCheck(pipeline.key_columns)
 
     def add_batch(rows: pl.DataFrame) -> int:
@@ -46,7 +46,7 @@ def require_stable(
     log.info("Running the query again, to see that it gives the same rows.")
     second_result = query.Result.of(pipeline.query, result.reading, backwards=True)
     try:
-        batches = query.requiring(second_result, fingerprint, types.describe(result.schema))
+        batches = query.verified_batches(second_result, fingerprint, types.describe(result.schema))
         deque(batches, maxlen=0)  # This reads every batch and keeps none.
     except query.RowsDifferError:
         raise _unstable(

@@ -30,10 +30,10 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
     If a pin file names a snapshot, that one becomes the newest instead. `upstreams` has the assets
     that write sources, by the source's name.
     """
-    if pin := pins.read(pipeline.root, pipeline.name):
-        log.info("%s pins snapshot %s.", pins.path_of(pipeline.name), short(pin.fingerprint))
-        earlier_id = finding.find(store, pin.snapshot, pipeline.name)
-        id = pinned(store, earlier_id, "commit")
+    if pin_file := pins.read(pipeline.root, pipeline.name):
+        log.info("%s pins snapshot %s.", pins.path_of(pipeline.name), short(pin_file.fingerprint))
+        earlier_id = finding.find(store, pin_file.snapshot, pipeline.name)
+        id = pin(store, earlier_id, "commit")
     else:
         snapshot = _current_snapshot(store, pipeline, upstreams or {})
         id = snapshot.save(store)
@@ -44,7 +44,7 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
     return id
 
 
-def pinned(store: Store, id: str, by: Literal["run", "commit"]) -> str:
+def pin(store: Store, id: str, by: Literal["run", "commit"]) -> str:
     """Record that a run or a pin file asked for an earlier snapshot, and return the record's id."""
     snapshot = Snapshot.load(store, id)
     checks.require_stored(store, snapshot)

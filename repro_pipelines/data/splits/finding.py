@@ -7,7 +7,7 @@ from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.sequences import History
 
 
-def newest(store: Store, pipeline: Pipeline) -> str | None:
+def newest_folds(store: Store, pipeline: Pipeline) -> str | None:
     """Return the id of the pipeline's newest folds that are not an experiment's."""
     history = History.of_folds(store, pipeline.name, pipeline.split.lineage)
     for id in history.newest_first():
@@ -17,7 +17,7 @@ def newest(store: Store, pipeline: Pipeline) -> str | None:
     return None
 
 
-def of_snapshot(store: Store, snapshot: Snapshot) -> Folds | None:
+def folds_of_snapshot(store: Store, snapshot: Snapshot) -> Folds | None:
     """Return the newest folds that a snapshot's rows had in any lineage, if they are stored."""
     for history in History.of_every_lineage(store, snapshot.pipeline):
         if folds := in_history(store, history, snapshot):

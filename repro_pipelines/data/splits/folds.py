@@ -3,15 +3,12 @@
 from repro_pipelines.data import snapshots
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.splits import finding, imported
-from repro_pipelines.data.splits.finding import newest, of_snapshot
 from repro_pipelines.data.splits.folds_table import FoldsWriter
 from repro_pipelines.data.splits.lineage import require_same_split
 from repro_pipelines.pipeline import Pipeline, TimeSplit
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.sequences import History
-
-__all__ = ["assign_folds", "newest", "of_snapshot", "require_same_split"]
 
 
 def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:

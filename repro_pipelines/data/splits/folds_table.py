@@ -8,7 +8,7 @@ from datetime import datetime
 import polars as pl
 
 from repro_pipelines.data import ids, rows, spill, tables, types
-from repro_pipelines.data.fingerprint import Fingerprint
+from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.splits import assign, imported
 from repro_pipelines.data.splits.frames import KEY, FrameLayout, instants
@@ -52,9 +52,9 @@ class FoldsWriter:
         # The record's fingerprint covers the ids and folds of the snapshot's rows. On a first draw
         # without groups the table holds just those, so they are hashed only once.
         self._fingerprinted_columns = [*snapshot.key, FOLD_COLUMN]
-        self._hasher: Fingerprint | None = None
+        self._hasher: Fingerprinter | None = None
         if previous or self._split.group:
-            self._hasher = Fingerprint(self._no_stored_rows[self._fingerprinted_columns].schema)
+            self._hasher = Fingerprinter(self._no_stored_rows[self._fingerprinted_columns].schema)
 
         # These are totals over the partitions so far.
         self._counts: Counter[str] = Counter()

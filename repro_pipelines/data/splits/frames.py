@@ -34,7 +34,7 @@ class FrameLayout:
 
     def from_snapshot(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return a snapshot's rows as a working frame, as yet without `fold`."""
-        frame = ids.working(rows, self.key).with_columns(stratum=None)
+        frame = ids.working_frame(rows, self.key).with_columns(stratum=None)
         for role, name in self.split.columns.items():
             column = ids.comparable(rows, [name]).to_series()
             if role != "stratum" and column.has_nulls():
@@ -53,7 +53,7 @@ class FrameLayout:
         columns = {"fold": stored[FOLD_COLUMN]}
         if self.split.group:
             columns["group"] = stored[_STORED_GROUP_COLUMN]
-        return ids.working(stored, self.key).with_columns(**columns)
+        return ids.working_frame(stored, self.key).with_columns(**columns)
 
     def to_table(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Return a working frame as rows of the folds table."""

@@ -27,7 +27,7 @@ def read(source: ResolvedSources, layout: FrameLayout, schema: pl.Schema) -> pl.
             f"The folds to start from need the columns {required}; found {table.columns}."
         )
     imported = (
-        ids.working(table, layout.key)
+        ids.working_frame(table, layout.key)
         .with_columns(fold=table[FOLD_COLUMN].cast(pl.String))
         .unique()
     )

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from repro_pipelines.data import ids, parallel, types
-from repro_pipelines.data.fingerprint import Digests, Fingerprint, digest_of_set, row_digests
+from repro_pipelines.data.fingerprint import Digests, Fingerprinter, digest_of_set, row_digests
 from repro_pipelines.data.spill import rebatched
 from repro_pipelines.data.tables import delta_log
 from repro_pipelines.data.tables.sharing import ROWS_DIGEST_KEY, FileNumbers, PreviousFiles
@@ -99,7 +99,7 @@ class _Stager:
         self._folder = folder
         self._schema = schema
         self._previous = previous
-        self._hasher = Fingerprint(schema)
+        self._hasher = Fingerprinter(schema)
         self._key_check = ids.KeyCheck(key)
         self._bytes_added = 0.0
 

@@ -5,7 +5,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.data.splits import folds
+from repro_pipelines.data.splits.finding import newest_folds
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.folds import folds_data_version
 from repro_pipelines.orchestration.assets.stage import Condition, Results, stage_asset
@@ -26,7 +26,7 @@ def model_asset(pipeline: Pipeline, code: str, condition: Condition) -> dg.Asset
     """Return a pipeline's model asset, given a digest of its committed code."""
 
     def body(step: StageContext, config: ModelConfig) -> Results:
-        folds_id = step.upstream(lambda: folds.newest(step.store, pipeline))
+        folds_id = step.upstream(lambda: newest_folds(step.store, pipeline))
         built = builder.train(step.ledger, step.runner, pipeline, folds_id, step.run, config.params)
         spec = built.bundle.provenance.spec
         yield dg.MaterializeResult(

@@ -11,6 +11,8 @@ from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.promotion import gate
 from repro_pipelines.promotion.challenge import challenge
+from repro_pipelines.promotion.decision import Decision
+from repro_pipelines.promotion.rollback import roll_back
 from repro_pipelines.registry import models
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.base import digest_of
@@ -61,13 +63,13 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     )
 
 
-def _roll_back(step: StageContext, config: ProductionConfig) -> gate.Decision:
+def _roll_back(step: StageContext, config: ProductionConfig) -> Decision:
     to = models.resolve(step.ledger, config.model) if config.model else None
     reason = config.reason or "Rolled back by hand."
-    return gate.roll_back(step.ledger, step.pipeline, to, step.actor(config.by), reason)
+    return roll_back(step.ledger, step.pipeline, to, step.actor(config.by), reason)
 
 
-def _gate(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> gate.Decision:
+def _gate(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> Decision:
     candidate = candidate_to_judge(step, config.model)
     actor = step.actor(config.by)
 
@@ -85,7 +87,7 @@ def _gate(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> g
     )
 
 
-def _gate_result(step: StageContext, decision: gate.Decision) -> dg.AssetCheckResult:
+def _gate_result(step: StageContext, decision: Decision) -> dg.AssetCheckResult:
     """Show a decision, with the comparison that it rests on."""
     shown: metadata.Metadata = {
         "model": decision.model,

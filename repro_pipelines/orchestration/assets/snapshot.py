@@ -37,7 +37,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
             id = snapshots.take(store, pipeline, upstreams_of(step.context.instance, pipeline))
         else:
             earlier = snapshots.find(store, config.snapshot, pipeline.name)
-            id = snapshots.pinned(store, earlier, "run")
+            id = snapshots.pin(store, earlier, "run")
         snapshot = Snapshot.load(store, id)
         yield dg.MaterializeResult(
             metadata={
