@@ -13,7 +13,7 @@ from repro_pipelines.errors import DataError, NotFoundError, ReproError, SetupEr
 from repro_pipelines.integrations import mlflow_mirror
 from repro_pipelines.maintenance import copies
 from repro_pipelines.maintenance.audit import Audit, audit
-from repro_pipelines.pipeline import PathLike
+from repro_pipelines.pipeline import PathLike, is_json, nearest_project
 from repro_pipelines.project import (
     Settings,
     absolute_path,
@@ -74,6 +74,8 @@ class Project:
             raise SetupError(f"There is no project at {self.root}: it is not a folder.")
         self._settings = Settings.of(self.root)
         self.store = Store(self._settings.store, self.root)
+        if self._settings.has_default_store and not Path(self._settings.store).exists():
+            _require_project(self.root)
 
     @classmethod
     def init(cls, folder: PathLike) -> "Project":
@@ -112,6 +114,8 @@ class Project:
         """
         from repro_pipelines.orchestration import runs
 
+        if snapshot is not None:
+            self._require_store()
         with self._launcher() as launcher:
             result = runs.run_pipeline(launcher, self._ledger(), name, params or {}, snapshot)
         if result.model:
@@ -122,14 +126,10 @@ class Project:
 
     def try_(self, name: str, params: Mapping[str, Any] | None = None) -> "Trial":
         """Train the working tree once, committed or not, and return its validation metrics."""
-        from repro_pipelines.data import snapshots
-        from repro_pipelines.orchestration import runs
         from repro_pipelines.training.trial import run_trial
 
         with self._launcher() as launcher:
             pipeline = launcher.declaration(name)
-            if snapshots.newest(self.store, name) is None:
-                runs.take_snapshot(launcher, self.store, name)
             return run_trial(self._ledger(), self._runner(), pipeline, params or {})
 
     def snapshot(self, name: str) -> SnapshotResult:
@@ -192,14 +192,17 @@ class Project:
 
     def models(self, pipeline: str | None = None) -> list[ModelStatus]:
         """Return the models of one pipeline or all, newest first, but for any that is damaged."""
-        return self._listing(pipeline, newest=None).models
+        return self.listing(pipeline).models
 
     def listing(self, pipeline: str | None = None, *, newest: int | None = None) -> Listing:
         """Return the same with what is damaged, or only the `newest` and those in production."""
         if pipeline:
             with self._reading():
                 models.require_pipeline(self.store, pipeline)
-        return self._listing(pipeline, newest)
+        listing = status.listing(self._ledger(), pipeline, newest)
+        if not listing.models:
+            self._require_store()
+        return listing
 
     def history(self, pipeline: str) -> list[Entry]:
         """Return a pipeline's signed log, oldest first: who decided what, when and why."""
@@ -442,6 +445,8 @@ class Project:
         """Sign a change to some of the policy's settings, and return the new policy."""
         from repro_pipelines.orchestration.jobs.policy import POLICY, PolicyConfig
 
+        if not is_json(dict(changes)):
+            raise DataError(f"A policy's settings are JSON values; found {changes!r}.")
         with self._launcher() as launcher:
             return launcher.run_job(POLICY, PolicyConfig(changes=dict(changes), reason=reason))
 
@@ -519,12 +524,6 @@ class Project:
             self._require_store()
             raise
 
-    def _listing(self, pipeline: str | None, newest: int | None) -> Listing:
-        listing = status.listing(self._ledger(), pipeline, newest)
-        if not listing.models:
-            self._require_store()
-        return listing
-
     def _decide(self, name: str, **config: Any) -> PromotionResult:
         from repro_pipelines.orchestration import runs
         from repro_pipelines.orchestration.assets.production import ProductionConfig
@@ -543,16 +542,26 @@ class Project:
                 log.warning("%s", error)
 
 
-def load_model(model: str, project: PathLike | None = None) -> "LoadedModel":
+def _require_project(folder: Path) -> None:
+    """Refuse a folder that is not a project's root, as it would seem to have no models."""
+    root = nearest_project(folder)
+    if root != folder:
+        hint = f"Its project is {root}." if root else "It has no pyproject.toml."
+        raise SetupError(f"There is no project at {folder}. {hint}")
+
+
+def load_model(model: str, project: Project | PathLike | None = None) -> "LoadedModel":
     """Verify a model's signatures and every byte that it will run, and return it ready to use.
 
     It refuses a recalled model, and does not import Dagster.
 
     Args:
         model: An id, a unique start of one, "NAME@production" or "NAME@latest".
-        project: The project's folder, as `Project` takes it.
+        project: A `Project`, or its folder.
 
     Example:
         scores = load_model("churn@production").predict(rows)
     """
-    return Project(project).load_model(model)
+    if not isinstance(project, Project):
+        project = Project(project)
+    return project.load_model(model)

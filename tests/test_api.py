@@ -48,6 +48,12 @@ def test_an_answer_about_a_model_is_returned_and_a_mistake_is_raised(trained):
 
     with pytest.raises(NotFoundError, match="no pipeline 'tyo'"):
         api.run("tyo")
+    with pytest.raises(NotFoundError, match="tyo"):
+        api.models("tyo")
+    with pytest.raises(NotFoundError, match="a result's `model`"):
+        api.show(refused)
+    with pytest.raises(ReproError, match="JSON"):
+        api.set_policy({"max_metric_tolerance": object()})
     with pytest.raises(ReproError, match="JSON"):
         api.run("toy", {"ridge": object()})
     trained.declare(query='"SELECT nothing FROM points"')

@@ -22,4 +22,4 @@ def policy(changes: dict[str, Any], reason: str) -> Report:
     project = Project()
     settings = dict(project.set_policy(changes, reason) if changes else project.policy())
     lines = [(name, str(value).lower()) for name, value in settings.items()]
-    return Report(settings, columns(lines))
+    return Report(settings, columns([("store", str(project.store.location)), *lines]))

@@ -77,10 +77,7 @@ class Launcher:
 
     def declaration(self, name: str) -> Pipeline:
         """Return the pipeline of this name."""
-        declared = {}
-        for resource in (self._definitions.resources or {}).values():
-            if isinstance(resource, Declarations):
-                declared.update({pipeline.name: pipeline for pipeline in resource.pipelines})
+        declared = {pipeline.name: pipeline for pipeline in _pipelines_of(self._definitions)}
         if name not in declared:
             raise NotFoundError(
                 f"This project has no pipeline {name!r}. It has: {listed(sorted(declared))}."
@@ -189,8 +186,19 @@ class Launcher:
             raise DeclarationError(
                 f"{module.__name__} must hold the project's Dagster Definitions as `defs`."
             )
+        self._require_declared_here(definitions)
         self._require_bound_by_settings(definitions)
         return definitions
+
+    def _require_declared_here(self, definitions: dg.Definitions) -> None:
+        """Refuse another project's pipelines, which Python may find under the same names."""
+        for pipeline in _pipelines_of(definitions):
+            if not pipeline.root.is_relative_to(self._root):
+                raise DeclarationError(
+                    f"{pipeline.name} was imported from {pipeline.declared_in}, which is outside "
+                    f"the project at {self._root}. Check PYTHONPATH, and any editable install of "
+                    "another clone."
+                )
 
     def _require_bound_by_settings(self, definitions: dg.Definitions) -> None:
         """Refuse a store or keys that readers would miss, as they do not load the definitions."""
@@ -215,6 +223,13 @@ class Launcher:
             instance = dg.DagsterInstance.local_temp(os.fspath(home), overrides=overrides)
         self._cleanup.callback(instance.dispose)
         return instance
+
+
+def _pipelines_of(definitions: dg.Definitions) -> Iterator[Pipeline]:
+    """Yield the pipelines that definitions were built from."""
+    for resource in (definitions.resources or {}).values():
+        if isinstance(resource, Declarations):
+            yield from resource.pipelines
 
 
 def _definitions_module(root: Path) -> str:

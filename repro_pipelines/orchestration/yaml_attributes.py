@@ -146,6 +146,8 @@ def _record_of(declaration: Any) -> Record:
     descriptions = dict(_DOCUMENTED_ARGUMENT.findall(inspect.getdoc(declaration) or ""))
     attributes = {}
     for field in fields(declaration):
+        if not field.init:
+            continue
         attributes[field.name] = Attribute(
             form=_FORMS_BY_FIELD_NAME.get(field.name) or form_of(hints[field.name]),
             required=field.default is MISSING and field.default_factory is MISSING,

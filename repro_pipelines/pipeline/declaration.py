@@ -14,6 +14,7 @@ from repro_pipelines.pipeline.checks import is_json, is_list_of, is_seed, requir
 from repro_pipelines.pipeline.command import Command
 from repro_pipelines.pipeline.compute import Compute
 from repro_pipelines.pipeline.gate import Gate
+from repro_pipelines.pipeline.load_time import load_time
 from repro_pipelines.pipeline.predictions import Predictions
 from repro_pipelines.pipeline.project_root import nearest_project
 from repro_pipelines.pipeline.schedule import Schedule
@@ -116,6 +117,7 @@ class Pipeline:
     automation_condition: Any = None
     retrain_on_change: bool | None = None
     declared_in: Path = field(default_factory=_declaring_file, repr=False, compare=False)
+    loaded_at: float = field(default_factory=load_time, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_name("pipeline", self.name)

@@ -1,5 +1,6 @@
 """A user's project: its settings, its declarations, and running its code in this process."""
 
+from repro_pipelines.project.folders import absolute_path, location_of
 from repro_pipelines.project.isolation import activated
 from repro_pipelines.project.loading import (
     blamed_line,
@@ -9,11 +10,9 @@ from repro_pipelines.project.loading import (
 )
 from repro_pipelines.project.settings import (
     Settings,
-    absolute_path,
     current_root,
     dagster_home,
     dotenv_variables,
-    location_of,
     setting,
     user_name,
 )

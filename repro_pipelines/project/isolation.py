@@ -5,17 +5,17 @@ have a package named `assets`.
 """
 
 import importlib
-import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import chdir, contextmanager
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from repro_pipelines.errors import SetupError
+from repro_pipelines.project.folders import borrowed_folder, import_paths
 from repro_pipelines.project.loading import is_library
 from repro_pipelines.project.settings import Settings
 
@@ -32,7 +32,7 @@ def activated(settings: Settings) -> Iterator[None]:
     if getattr(_this_thread, "is_active", False):
         raise SetupError("A project's own code cannot start a run while it is being loaded or run.")
     root = settings.root
-    with _one_at_a_time, settings.exported(), chdir(root), _imported_afresh(root):
+    with _one_at_a_time, settings.exported(), borrowed_folder(root), _imported_afresh(root):
         _this_thread.is_active = True
         try:
             yield
@@ -43,33 +43,46 @@ def activated(settings: Settings) -> Iterator[None]:
 @contextmanager
 def _imported_afresh(root: Path) -> Iterator[None]:
     """Set aside the modules that would stand in for the project's, and put them back after."""
-    set_aside = _remove_modules(root)
+    set_aside = _remove(_packages_in_the_way(root))
     path = list(sys.path)
-    finder = _SourceFinder(root)
-    sys.path.insert(0, str(root))
+    finder = _SourceFinder()
+    sys.path[:0] = map(str, import_paths(root))
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        _remove_modules(root)
+        # Users' code from outside the project goes too, so that the next call sees its edits.
+        _remove(_users_packages().keys() & finder.requested)
         sys.meta_path.remove(finder)
         sys.path[:] = path
         sys.modules.update(set_aside)
 
 
-def _remove_modules(root: Path) -> dict[str, ModuleType]:
-    """Remove and return the project's modules, and another project's that have their names."""
-    names_here = {entry.stem for entry in root.iterdir()}
-    prefix = f"{root}{os.sep}"
-    packages = set()
+def _packages_in_the_way(root: Path) -> set[str]:
+    """Return the project's imported packages, and another project's that have their names."""
+    names_here = {entry.stem for folder in import_paths(root) for entry in folder.iterdir()}
+    return {
+        name
+        for name, location in _users_packages().items()
+        if name in names_here or location.is_relative_to(root)
+    }
+
+
+def _users_packages() -> dict[str, Path]:
+    """Return where each imported top-level module is, but for libraries and the main script."""
+    packages = {}
     for name, module in list(sys.modules.items()):
         if "." in name or name == "__main__":
             continue
         location = _location_of(module)
-        is_candidate = location and (name in names_here or location.startswith(prefix))
-        if location and is_candidate and not is_library(Path(location)):
-            packages.add(name)
+        if location and not is_library(Path(location)):
+            packages[name] = Path(location)
+    return packages
+
+
+def _remove(packages: Set[str]) -> dict[str, ModuleType]:
+    """Remove and return the imported modules of these packages."""
     names = [name for name in list(sys.modules) if name.partition(".")[0] in packages]
     return {name: sys.modules.pop(name) for name in names}
 
@@ -81,18 +94,22 @@ def _location_of(module: ModuleType) -> str | None:
 
 
 class _SourceFinder:
-    """Finds modules as Python does, and has the project's own compiled from their source."""
+    """Finds modules as Python does, and has all but libraries compiled from their source."""
 
-    def __init__(self, root: Path) -> None:
-        self._prefix = f"{root}{os.sep}"
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+        self.requested: set[str] = set()
+        """The modules that were imported by the thread that made this finder."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if threading.get_ident() == self._thread:
+            self.requested.add(name)
         spec = PathFinder.find_spec(name, path, target)
         if spec and type(spec.loader) is SourceFileLoader:
             file = spec.loader.path
-            if file.startswith(self._prefix) and not is_library(Path(file)):
+            if not is_library(Path(file)):
                 spec.loader = _UncachedLoader(name, file)
         return spec
 

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from repro_pipelines.errors import DeclarationError, ReproError
 from repro_pipelines.pipeline import PathLike, Pipeline, nearest_project
+from repro_pipelines.pipeline.load_time import loading
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +71,11 @@ class _ImportFailedError(DeclarationError):
 def blamed_on_project(root: Path, module: str) -> Iterator[None]:
     """Turn a failure of the project's code into a message that names the project's own line."""
     try:
-        yield
+        with loading():
+            yield
     except _ImportFailedError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         place = blamed_line(error, root) or module
         raise _ImportFailedError(f"Cannot load {place}. {_root_cause(error)}") from error
 

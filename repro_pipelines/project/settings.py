@@ -13,7 +13,8 @@ from typing import Self
 from dotenv import dotenv_values
 
 from repro_pipelines.errors import SetupError
-from repro_pipelines.pipeline import PathLike, nearest_project
+from repro_pipelines.pipeline import nearest_project
+from repro_pipelines.project.folders import current_folder
 
 _DEFAULT_STORE = Path(".repro/store")
 _DEFAULT_DAGSTER_HOME = Path(".repro/dagster")
@@ -160,7 +161,7 @@ def current_root(*, or_store: bool = False) -> Path:
 
     With `or_store`, the current folder will do if REPRO_STORE is set, as readers need no project.
     """
-    here = Path.cwd()
+    here = current_folder()
     if root := nearest_project(here):
         return root
     if or_store and setting(here, "REPRO_STORE"):
@@ -169,15 +170,3 @@ def current_root(*, or_store: bool = False) -> Path:
         f"{here} is not in a project: neither it nor a folder above it has a pyproject.toml. "
         "Change to your project, or make one with `repro init DIR`."
     )
-
-
-def absolute_path(path: PathLike) -> Path:
-    """Return a caller's path as it reads from the caller's current folder."""
-    return Path(path).expanduser().absolute()
-
-
-def location_of(path_or_url: PathLike) -> str:
-    """Return a URL as it is, and a path as it reads from the caller's current folder."""
-    if "://" in str(path_or_url):
-        return str(path_or_url)
-    return str(absolute_path(path_or_url))

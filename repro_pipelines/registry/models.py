@@ -34,6 +34,10 @@ def require_pipeline(store: Store, name: str) -> None:
 
 def resolve(ledger: Ledger, model: str) -> str:
     """Return the id that an id, the start of one, NAME@production or NAME@latest stands for."""
+    if not isinstance(model, str):
+        raise NotFoundError(
+            f"Expected a model's id or name, such as a result's `model`; found {model!r}."
+        )
     name, at, alias = model.partition("@")
     if not at:
         return _with_prefix(ledger.store, model)

@@ -8,7 +8,7 @@ from typing import Any
 
 from repro_pipelines.data import snapshots
 from repro_pipelines.data.splits.folds import assign_folds
-from repro_pipelines.errors import DeclarationError, NotFoundError
+from repro_pipelines.errors import DeclarationError
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import open_workspace
@@ -51,19 +51,18 @@ def run_trial(
     """Train the working tree, committed or not, and return its validation metrics.
 
     It reads production's source versions, so that the two can be compared. With no model in
-    production, it reads the newest snapshot's.
+    production, it reads the newest snapshot's, and with no snapshot, the sources as they are.
     """
     promotion = ledger.log(pipeline.name).production
     production = bundles.open_bundle(ledger, promotion.model).provenance if promotion else None
     baseline = production.snapshot if production else snapshots.newest(ledger.store, pipeline.name)
-    if baseline is None:
-        raise NotFoundError(
-            f"{pipeline.name} has no rows to hold still. Run `repro snapshot {pipeline.name}` once."
-        )
 
     with tempfile.TemporaryDirectory(prefix="repro-") as folder:
         scratch = Overlay(Path(folder), ledger.store)
-        snapshot_id = snapshots.as_declared_now(scratch, pipeline, baseline)
+        if baseline is None:
+            snapshot_id = snapshots.take(scratch, pipeline)
+        else:
+            snapshot_id = snapshots.as_declared_now(scratch, pipeline, baseline)
         folds_id = assign_folds(scratch, pipeline, snapshot_id)
         snapshot = Snapshot.load(scratch, snapshot_id)
         folds = Folds.load(scratch, folds_id)

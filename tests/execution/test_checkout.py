@@ -1,6 +1,7 @@
 """Exporting a pipeline's code from a real git repository, or from a baked commit."""
 
 import shutil
+import time
 
 import pytest
 from projects import Project
@@ -52,6 +53,19 @@ def test_an_export_holds_the_trainers_folder_and_the_lock_at_head(store, reposit
     assert texts_in(store, export.code) == COMMITTED_CODE
     assert blob(export.lock).read(store) == b"# lock"
     assert export.declaration == "toy/pipeline.py"
+
+
+def test_a_pipeline_that_was_loaded_before_its_files_changed_is_refused(store, repository):
+    repository.write("query.sql", "SELECT 1")
+    repository.commit()
+    pipeline = declare(repository)
+    time.sleep(0.05)  # A file's time comes from a coarse clock.
+    repository.write("query.sql", "SELECT 2")
+    assert checkout.export(store, pipeline).declaration == "toy/pipeline.py"
+    repository.commit()
+    with pytest.raises(SetupError, match=r"changed after toy was loaded, in query\.sql"):
+        checkout.export(store, pipeline)
+    assert checkout.export(store, declare(repository)).declaration == "toy/pipeline.py"
 
 
 def test_an_export_keeps_which_files_are_executable(store, repository):

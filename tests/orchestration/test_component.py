@@ -133,7 +133,7 @@ def load(tmp_path, monkeypatch):
 
 
 def test_the_attributes_are_the_fields_of_a_pipeline():
-    names = {field.name for field in fields(Pipeline)}
+    names = {field.name for field in fields(Pipeline) if field.init}
     assert set(SCHEMA["properties"]) == names - {"schema", "declared_in"} | {"rows_schema"}
     assert SCHEMA["required"] == ["name", "sources", "query", "key", "split", "trainer"]
     assert all(attribute["description"] for attribute in SCHEMA["properties"].values())

@@ -183,7 +183,7 @@ def test_a_pyproject_marks_the_root_before_a_nearer_lock_does(tmp_path):
 @pytest.mark.parametrize("declaration", PUBLIC_CLASSES)
 def test_every_field_is_documented(declaration):
     documented = re.findall(r"^ {4}(\w+): ", inspect.getdoc(declaration), re.MULTILINE)
-    assert set(documented) == {field.name for field in fields(declaration)}
+    assert set(documented) == {field.name for field in fields(declaration) if field.init}
 
 
 @pytest.mark.parametrize("declaration", [each for each in PUBLIC_CLASSES if each is not Source])

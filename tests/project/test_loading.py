@@ -1,11 +1,12 @@
 """Finding a project's pipelines, and seeing its code as it is now."""
 
 import os
+import shutil
 import sys
 
 import pytest
 
-from repro_pipelines import Project, load_pipelines
+from repro_pipelines import Project, ReproError, load_pipelines
 from repro_pipelines.project import Settings, activated, import_from
 
 FACTORY = """
@@ -75,3 +76,55 @@ def test_what_a_notebook_has_imported_from_one_project_neither_stands_in_nor_is_
     finally:
         for name in [name for name in sys.modules if name.partition(".")[0] == "assets"]:
             del sys.modules[name]
+
+
+def test_an_edit_to_a_module_from_outside_the_project_is_seen(project, tmp_path):
+    above = f"import sys\nsys.path.append({str(tmp_path)!r})\nfrom limits import QUERY"
+    project.declare(above=above, query="QUERY")
+    api = Project(project.root)
+    for rows in (50, 60):
+        (tmp_path / "limits.py").write_text(f"QUERY = 'SELECT * FROM points WHERE id < {rows}'")
+        assert api.snapshot("toy").rows == rows
+
+
+def test_a_clone_with_a_src_folder_uses_its_own_code_and_never_anothers(
+    project, tmp_path, monkeypatch
+):
+    clone = project.copy_to(tmp_path / "clone")
+    clone.declare(query='"SELECT * FROM points WHERE id < 9"')
+    for each in (project, clone):
+        each.write(
+            "src/mine/definitions.py",
+            """
+            from pathlib import Path
+            from repro_pipelines import build_definitions, load_pipelines
+
+            defs = build_definitions(load_pipelines(Path(__file__).parents[2] / "assets"))
+            """,
+        )
+        each.write("src/mine/__init__.py", "")
+        pyproject = (each.root / "pyproject.toml").read_text()
+        each.write("pyproject.toml", pyproject.replace('module = "assets"', 'module = "mine"'))
+    monkeypatch.syspath_prepend(project.root / "src")
+    assert Project(clone.root).snapshot("toy").rows == 9
+
+    shutil.rmtree(clone.root / "src")
+    shutil.rmtree(clone.root / "assets")
+    with pytest.raises(ReproError, match="outside the project"):
+        Project(clone.root).snapshot("toy")
+
+
+def test_a_declaration_that_exits_is_blamed_and_does_not_end_its_caller(project):
+    project.declare(above="raise SystemExit(3)")
+    with pytest.raises(ReproError, match=r"pipeline\.py, line 3\. SystemExit"):
+        Project(project.root).snapshot("toy")
+
+
+def test_a_checkout_while_a_run_loads_trains_nothing(project):
+    project.git("checkout", "--quiet", "-b", "idea")
+    project.declare(fit="model['slope'] += 100", gate="Gate(approval=True)")
+    project.git("checkout", "--quiet", "-")
+    checkout = "import subprocess\nsubprocess.run(['git', 'checkout', '--quiet', 'idea'])"
+    project.declare(above=checkout)
+    project.repro("run", "toy").failed(2, "commit changed", "assets/toy/trainer.py")
+    assert project.models() == []

@@ -2,12 +2,13 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 import pytest
 
 from repro_pipelines import Project, ReproError, load_model
-from repro_pipelines.project import Settings, activated, setting
+from repro_pipelines.project import Settings, absolute_path, activated, setting
 
 
 def test_a_store_and_a_source_on_s3_are_reached_with_the_variables_in_dotenv(
@@ -48,7 +49,9 @@ def test_one_projects_dotenv_does_not_reach_another_after_a_run(project, tmp_pat
 
 def test_nor_does_it_reach_another_thread_during_a_run(project, tmp_path):
     project.write(".env", "REPRO_STORE=../elsewhere\nSECRET=1")
-    (other := tmp_path / "other").mkdir()
+    other = tmp_path / "other"
+    other.mkdir()
+    (other / "pyproject.toml").touch()
     seen = []
     reader = threading.Thread(
         target=lambda: seen.extend([Project(other).store.location, setting(other, "SECRET")])
@@ -57,6 +60,22 @@ def test_nor_does_it_reach_another_thread_during_a_run(project, tmp_path):
         reader.start()
         reader.join()
     assert seen == [other / ".repro/store", None]
+
+
+def test_another_thread_keeps_its_own_current_folder_during_a_run(project, tmp_path, monkeypatch):
+    other = project.copy_to(tmp_path / "other")
+    monkeypatch.chdir(other.root)
+    with activated(Settings.of(project.root)), ThreadPoolExecutor() as threads:
+        assert threads.submit(Project).result().root == other.root
+        assert threads.submit(absolute_path, "scores").result() == other.root / "scores"
+        assert Project().root == project.root
+
+
+def test_a_folder_that_is_no_projects_root_is_refused(project, tmp_path):
+    with pytest.raises(ReproError, match=f"Its project is {project.root}"):
+        Project(project.root / "assets")
+    with pytest.raises(ReproError, match=r"no pyproject\.toml"):
+        Project(tmp_path)
 
 
 def test_a_project_keeps_the_store_that_it_was_made_with(project, tmp_path, monkeypatch):
@@ -90,6 +109,7 @@ NEED_A_STORE = [
     ["replay", "toy@latest"],
     ["rollback", "toy"],
     ["gc", "--delete"],
+    ["run", "toy", "--snapshot", "abc"],
 ]
 
 

@@ -37,9 +37,9 @@ def test_a_try_takes_uncommitted_edits_holds_the_rows_still_and_stores_nothing(t
     assert trained.stored("**/*") == stored_before
 
 
-def test_a_first_try_takes_a_snapshot_and_one_without_a_val_fold_is_refused(project):
+def test_a_first_try_stores_nothing_and_one_without_a_val_fold_is_refused(project):
     assert project.repro("try", "toy", "--set", "ridge=2")["production"] is None
-    assert project.models() == []
+    assert not project.store.location.exists()
     project.declare(split="Split(train=0.8, test=0.2)")
     project.repro("try", "toy").failed(2, "no val fold")
 

@@ -51,6 +51,7 @@ def export(store: Store, pipeline: Pipeline) -> Export:
 
     # A pin that is committed but deleted on disk is an uncommitted change too.
     commit, files = _read_clean_commit(root, [*code_paths, *required, pin])
+    _require_loaded_from_head(pipeline)
     if (root / pin).exists():
         required.append(pin)
     if missing := [path for path in required if path not in files]:
@@ -145,6 +146,20 @@ def _read_clean_commit(root: Path, paths: list[str]) -> tuple[str, dict[str, Fil
             f"A pipeline's code must be plain files; found a link or submodule at {listed(links)}."
         )
     return commit, git.read_files(root, entries)
+
+
+def _require_loaded_from_head(pipeline: Pipeline) -> None:
+    """Refuse to join one commit's declaration to another's trainer, as after a `git checkout`.
+
+    Any file counts, since a declaration may read its query or its parameters from any.
+    """
+    if not git.has_git(pipeline.root):
+        return
+    if changed := git.checked_out_since(pipeline.root, pipeline.loaded_at):
+        raise SetupError(
+            f"The commit changed after {pipeline.name} was loaded, in "
+            f"{listed(changed, git.MAX_LISTED_CHANGES)}. Run it again."
+        )
 
 
 def _module_files(module: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,6 +60,25 @@ def clean_head(root: Path, paths: Sequence[str], ignored_name: str = "") -> str:
             f"{listed(changed, MAX_LISTED_CHANGES)}. Commit or undo them."
         )
     return commit
+
+
+def checked_out_since(root: Path, moment: float) -> list[str]:
+    """Return the files that are as the commit has them now, but were written after a moment."""
+    tracked = _split_records(run_git(root, "ls-files", "-z"))
+    present = time.time()
+    written = [path for path in tracked if moment < _modified_at(root / path) <= present]
+    if not written:
+        return []
+    edited = run_git(root, "diff", "--name-only", "--relative", "--no-renames", "-z", "HEAD")
+    return sorted(set(written) - set(_split_records(edited)))
+
+
+def _modified_at(file: Path) -> float:
+    """Return when a file was last written, or 0 if it is gone."""
+    try:
+        return file.lstat().st_mtime
+    except OSError:
+        return 0
 
 
 def list_commit(root: Path, commit: str, paths: Sequence[str] = ()) -> dict[str, Committed]:
