@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from dotenv import dotenv_values
-
 from repro_pipelines.errors import SetupError
 from repro_pipelines.pipeline import nearest_project
+from repro_pipelines.project.dotenv_file import read_dotenv
 from repro_pipelines.project.folders import current_folder
 
 _DEFAULT_STORE = Path(".repro/store")
@@ -115,11 +114,7 @@ def _process_variables() -> dict[str, str | None]:
 
 def dotenv_variables(root: Path) -> dict[str, str]:
     """Return the variables of the project's .env file that the environment does not override."""
-    file = root / ".env"
-    try:
-        variables = dotenv_values(file, encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise SetupError(f"{file} does not read as UTF-8 text: {error}") from None
+    variables = read_dotenv(root / ".env")
     overridden = _process_variables()
     return _without_empty({name: variables[name] for name in variables.keys() - overridden.keys()})
 
