@@ -115,7 +115,7 @@ class Keys:
 
     def identity(self, role: Role) -> Identity | None:
         """Return the role's keyless identity, or None if it signs with a key."""
-        file = self.folder / f"{role}.identity.json"
+        file = self._role_file(role, "identity.json")
         if not file.exists():
             return None
         try:
@@ -220,10 +220,16 @@ class Keys:
         return {key.id for key in self.public_keys if key.role == role and key.state != "revoked"}
 
     def _private_file(self, role: Role) -> Path:
-        return self.folder / f"{role}.key"
+        return self._role_file(role, "key")
 
     def _public_file(self, role: Role) -> Path:
-        return self.folder / f"{role}.pub"
+        return self._role_file(role, "pub")
+
+    def _role_file(self, role: Role, extension: str) -> Path:
+        """Return one of a role's files. Every use of a role comes here, so it is checked here."""
+        if role not in ROLES:
+            raise SetupError(f"A role must be builder or verifier; found {role!r}.")
+        return self.folder / f"{role}.{extension}"
 
     def _archived_file(self, key: PublicKey, state: Literal["retired", "revoked"]) -> Path:
         return self.folder / state / f"{key.role}-{key.id}.pub"

@@ -124,3 +124,13 @@ def test_one_identity_for_both_roles_is_noticed(tmp_path, verifier, shared):
         (tmp_path / f"{role}.identity.json").write_text(json.dumps(identity))
     assert Keys(tmp_path).roles_share_a_signer() == shared
     assert Keys(tmp_path).can_sign_as("builder") == shared
+
+
+@pytest.mark.parametrize("role", ["Builder", "x", "../builder", None])
+@pytest.mark.parametrize(
+    "method", [Keys.rotate, Keys.private_key, Keys.require_signer, Keys.can_sign_as, Keys.identity]
+)
+def test_an_unknown_role_is_refused_and_writes_nothing(keys, tmp_path, method, role):
+    with pytest.raises(SetupError, match=f"must be builder or verifier; found {role!r}"):
+        method(keys, role)
+    assert not list(tmp_path.iterdir())
