@@ -1,6 +1,6 @@
 """This package holds what users declare. Nothing here reads data or touches the store."""
 
-from repro_pipelines.pipeline.checks import is_json
+from repro_pipelines.pipeline.checks import is_json, with_plain_numbers
 from repro_pipelines.pipeline.command import Command
 from repro_pipelines.pipeline.compute import Compute
 from repro_pipelines.pipeline.declaration import Pipeline
@@ -41,4 +41,5 @@ __all__ = [
     "Tolerance",
     "is_json",
     "nearest_project",
+    "with_plain_numbers",
 ]

@@ -3,12 +3,16 @@
 import json
 import math
 import re
+import sys
 from types import UnionType
+from typing import Any
 
 from repro_pipelines.errors import DeclarationError
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _SEED_LIMIT = 2**32
+# Booleans, integers and floats. A date or a duration could turn into a bare count of nanoseconds.
+_NUMPY_NUMBER_KINDS = "biuf"
 
 
 def require(condition: object, message: str) -> None:
@@ -62,3 +66,18 @@ def is_json(value: object) -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def with_plain_numbers(value: Any) -> Any:
+    """Return `value` with each NumPy number or boolean in it as the Python one that equals it."""
+    if isinstance(value, dict):
+        return {key: with_plain_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_plain_numbers(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(with_plain_numbers(item) for item in value)
+    # NumPy is slow to import, and whoever holds one of its numbers has imported it.
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic) and value.dtype.kind in _NUMPY_NUMBER_KINDS:
+        return value.item()
+    return value

@@ -10,7 +10,14 @@ from pathlib import Path
 from types import FrameType, UnionType
 from typing import Any, Literal
 
-from repro_pipelines.pipeline.checks import is_json, is_list_of, is_seed, require, require_name
+from repro_pipelines.pipeline.checks import (
+    is_json,
+    is_list_of,
+    is_seed,
+    require,
+    require_name,
+    with_plain_numbers,
+)
 from repro_pipelines.pipeline.command import Command
 from repro_pipelines.pipeline.compute import Compute
 from repro_pipelines.pipeline.gate import Gate
@@ -58,7 +65,8 @@ class Pipeline:
         trainer: The name of a module with `fit`, `predict` and `evaluate`, or a command.
         target: The column that `predict` never sees.
         schema: A `pandera.polars` schema. Rows that fail it are shown, and never trained on.
-        params: JSON values, which the trainer gets as `run.params`.
+        params: JSON values, which the trainer gets as `run.params`. A NumPy number becomes the
+            Python one that equals it.
         seed: The trainer's seed, from 0 to 2**32 - 1.
         gate: What a model must show to be promoted. By default, a replay that passes is enough.
         code: The paths that training may import. By default, that is the trainer's folder.
@@ -125,6 +133,8 @@ class Pipeline:
             not keyword.iskeyword(self.name),
             f"{self.name!r} is a Python keyword; choose another name.",
         )
+        if isinstance(self.params, Mapping):
+            object.__setattr__(self, "params", with_plain_numbers(dict(self.params)))
         self._check_types()
         self._check_names()
         self._check_fits()

@@ -7,6 +7,7 @@ from dataclasses import fields, is_dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import repro_pipelines.pipeline as declarations
@@ -63,6 +64,9 @@ def pipeline(name="p", **changes):
         (lambda: pipeline(trainer="assets/p/trainer.py"), "module's name"),
         (lambda: pipeline(params={"weights": {0: 1}}), "JSON"),
         (lambda: pipeline(params={"rate": float("nan")}), "JSON"),
+        (lambda: pipeline(params={"rate": np.float32("inf")}), "JSON"),
+        (lambda: pipeline(params={"window": np.timedelta64(1, "ns")}), "JSON"),
+        (lambda: pipeline(params={"sizes": np.array([1])}), "JSON"),
         (lambda: pipeline(seed=-1), "seed"),
         (lambda: pipeline(seed=2**32), "seed"),
         (lambda: pipeline(code="assets"), "list of paths"),
@@ -193,3 +197,9 @@ def test_every_declaration_has_an_example_that_runs(declaration):
     for example in examples:
         exec(example.source, names)
     assert any(isinstance(value, declaration) for value in names.values())
+
+
+def test_numpy_numbers_in_params_become_the_python_ones_that_equal_them():
+    params = {"depth": np.int64(4), "grid": [{"rate": np.float32(0.1)}, (np.True_, np.float64(1))]}
+    plain = {"depth": 4, "grid": [{"rate": 0.10000000149011612}, (True, 1.0)]}
+    assert repr(pipeline(params=params).params) == repr(plain)
