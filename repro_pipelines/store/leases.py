@@ -13,7 +13,7 @@ from datetime import datetime, timedelta
 
 from repro_pipelines.errors import IntegrityError, TransientError
 from repro_pipelines.store import layout
-from repro_pipelines.store.objects import Store
+from repro_pipelines.store.objects import Store, StoreAccessError
 from repro_pipelines.store.records.base import Value, canonical, now
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def working(store: Store, run: str, pipeline: str | None) -> Iterator[None]:
         _wait_for_collections(store)
         yield
     finally:
-        with suppress(TransientError):  # The step's own error says more.
+        with suppress(TransientError, StoreAccessError):  # The step's own error says more.
             take(store, RUNS, run, pipeline, _BETWEEN_STEPS_S)
 
 

@@ -42,6 +42,10 @@ class MissingObjectError(IntegrityError):
     """The store has no object at a path."""
 
 
+class StoreAccessError(SetupError):
+    """The object store refuses the credentials or has no such bucket, so a retry will not help."""
+
+
 class Store:
     """Objects by path. Each write is atomic, and only a write creates the store's folder.
 
@@ -197,6 +201,8 @@ class Store:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
+            if isinstance(self.location, str) and (cause := s3.lasting_cause(error)):
+                raise StoreAccessError(f"Cannot {action} {self.url(path)}: {cause}") from None
             is_missing = isinstance(
                 error, FileNotFoundError | IsADirectoryError | NotADirectoryError
             )

@@ -4,9 +4,11 @@ obstore and deltalake read those of the environment by themselves. The file's ar
 so that they stay with their project.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
+from obstore.exceptions import PermissionDeniedError
 from obstore.store import ObjectStore, S3Store, from_url
 
 from repro_pipelines.project import dotenv_variables
@@ -56,6 +58,16 @@ _CLIENT_SETTINGS = frozenset(
 _ENDPOINT_ALIASES = ("endpoint_url", "endpoint_url_s3")
 """From the general to the specific, which wins."""
 
+# obstore gives S3's error code only in its message: in the response's XML, or after a deletion.
+_ERROR_CODE = re.compile(r"(?:<Code>|\(code: )(\w+)")
+_ACCESS_DENIED = "access is denied. Check the credentials, and what they are allowed to do."
+_LASTING_CAUSES = {
+    "AccessDenied": _ACCESS_DENIED,
+    "InvalidAccessKeyId": "the access key is not known. Check AWS_ACCESS_KEY_ID.",
+    "NoSuchBucket": "the bucket does not exist. Create it, or check REPRO_STORE.",
+    "SignatureDoesNotMatch": "the secret does not match the key. Check AWS_SECRET_ACCESS_KEY.",
+}
+
 
 def storage_options(location: Path | str, project: Path) -> dict[str, str]:
     """Return the project's AWS_* variables as deltalake takes them, or none for a folder."""
@@ -81,3 +93,13 @@ def connect(url: str, options: dict[str, str]) -> ObjectStore:
         client_options=client or None,
         retry_config={"max_retries": _MOST_RETRIES},
     )
+
+
+def lasting_cause(error: Exception) -> str | None:
+    """Return why S3 refused a request and what to do, or None if a retry may succeed."""
+    if code := _ERROR_CODE.search(str(error)):
+        return _LASTING_CAUSES.get(code[1])
+    # The response to a HEAD request has no body, and so no code.
+    if isinstance(error, PermissionDeniedError):
+        return _ACCESS_DENIED
+    return None
