@@ -1,6 +1,7 @@
 """A Dagster Component declares a pipeline in a defs.yaml."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import dagster as dg
@@ -8,7 +9,11 @@ from pydantic import BaseModel, ConfigDict
 
 from repro_pipelines.orchestration.definitions import build_definitions
 from repro_pipelines.orchestration.yaml_attributes import pipeline_json_schema, read_pipeline
+from repro_pipelines.orchestration.yaml_duplicates import require_unique_keys
 from repro_pipelines.pipeline import Pipeline
+
+# Dagster reads the first of these that a component's folder has.
+_FILE_NAMES = ("defs.yaml", "defs.yml", "component.yaml")
 
 
 class PipelineAttributes(dg.Model):
@@ -65,8 +70,11 @@ class PipelineComponent(dg.Component, dg.Resolvable):
     @classmethod
     def load(cls, attributes: BaseModel | None, context: dg.ComponentLoadContext) -> Self:
         """Return the component of one defs.yaml, or raise an error that names a wrong attribute."""
+        files = [context.path / name for name in _FILE_NAMES]
+        file = next(filter(Path.exists, files), files[0])
+        if file.exists():
+            require_unique_keys(file)
         component = super().load(attributes, context)
-        file = context.path / "defs.yaml"
         component.pipeline = read_pipeline(component._attributes, file, context.project_root)
         return component
 

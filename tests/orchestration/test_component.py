@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import UTC, date, datetime, timedelta
@@ -110,7 +111,7 @@ def attributes_with(changes):
 
 
 @pytest.fixture
-def load(tmp_path, monkeypatch):
+def load_text(tmp_path, monkeypatch):
     """Give a function that has Dagster load a defs.yaml, as the command line does."""
     package = tmp_path / PACKAGE
     (package / "defs/churn").mkdir(parents=True)
@@ -118,18 +119,29 @@ def load(tmp_path, monkeypatch):
     (package / "schemas.py").write_text("class Customers:\n    validate = None\n")
     monkeypatch.syspath_prepend(tmp_path)
 
-    def load_pipeline(attributes):
-        document = {"type": "repro_pipelines.PipelineComponent", "attributes": attributes}
-        (package / "defs/churn/defs.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
+    def load_pipelines(text, file_name="defs.yaml"):
+        (package / "defs/churn" / file_name).write_text(text)
         tree = dg.ComponentTree.from_module(importlib.import_module(f"{PACKAGE}.defs"), tmp_path)
         with blamed_on_project(tmp_path, PACKAGE):
-            (component,) = tree.get_all_components(PipelineComponent)
-        return component.pipeline
+            components = tree.get_all_components(PipelineComponent)
+        return [component.pipeline for component in components]
 
-    yield load_pipeline
+    yield load_pipelines
     for name in list(sys.modules):
         if name.partition(".")[0] == PACKAGE:
             del sys.modules[name]
+
+
+@pytest.fixture
+def load(load_text):
+    """Give a function that loads the one pipeline that some attributes declare."""
+
+    def load_pipeline(attributes):
+        document = {"type": "repro_pipelines.PipelineComponent", "attributes": attributes}
+        (pipeline,) = load_text(yaml.safe_dump(document, sort_keys=False))
+        return pipeline
+
+    return load_pipeline
 
 
 def test_the_attributes_are_the_fields_of_a_pipeline():
@@ -309,6 +321,43 @@ def test_a_mistake_is_an_error_that_names_the_file_and_the_attribute(load, chang
     with pytest.raises(ReproError) as refusal:
         load(attributes_with(changes))
     assert f"defs/churn/defs.yaml: {message}" in str(refusal.value)
+
+
+def document_with(lines):
+    """Return the text of a component whose further attributes start on line 9."""
+    attributes = textwrap.indent(REQUIRED + lines, "  ")
+    return f"type: repro_pipelines.PipelineComponent\nattributes:{attributes}\n"
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (
+            "gate: {at_least: {test_m: 100}}\ngate: {approval: false}",
+            "attributes.gate is set on line 9 and again on line 10",
+        ),
+        ("gate: {at_least: {m: 100, 'm': 1}}", "attributes.gate.at_least.m is set on line 9"),
+        ("params: {layers: [{size: 1, size: 2}]}", "attributes.params.layers[0].size is set"),
+    ],
+)
+def test_a_repeated_key_is_refused_at_any_depth(load_text, lines, message):
+    with pytest.raises(ReproError) as refusal:
+        load_text(document_with(lines))
+    assert f"defs/churn/defs.yaml: {message}" in str(refusal.value)
+
+
+@pytest.mark.parametrize("file_name", ["defs.yaml", "defs.yml", "component.yaml"])
+def test_a_repeated_key_is_refused_in_any_document_that_dagster_reads(load_text, file_name):
+    text = document_with("") + "---\n" + document_with("key: other")
+    with pytest.raises(ReproError, match=rf"{file_name}: attributes\.key is set on line 16"):
+        load_text(text, file_name)
+
+
+def test_merged_keys_and_other_documents_repeat_nothing(load_text):
+    merging = document_with("params: {a: &base {x: 1, y: 2}, b: {<<: *base, y: 3}}")
+    first, second = load_text(merging + "---\n" + document_with("seed: 1"))
+    assert first.params["b"] == {"x": 1, "y": 3}
+    assert second.seed == 1
 
 
 def test_a_file_without_attributes_is_told_what_is_missing(load):
