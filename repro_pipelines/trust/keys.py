@@ -173,8 +173,7 @@ class Keys:
             and public_key == _read_public_key(public_file)
         ):
             raise SetupError(
-                f"{private_file} must be the ECDSA P-256 private key that matches "
-                f"{public_file.name}."
+                f"{private_file} must be the ECDSA private key that matches {public_file.name}."
             )
         self.reread()
         if any(known.state == "revoked" and known.key == public_key for known in self.public_keys):
@@ -257,5 +256,5 @@ def _read_public_key(file: Path) -> ec.EllipticCurvePublicKey:
     except (OSError, ValueError) as error:
         raise SetupError(f"{file} does not read as a public key: {error}") from error
     if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise SetupError(f"{file} must hold an ECDSA P-256 key.")
+        raise SetupError(f"{file} must hold an ECDSA key, such as one on the P-256 curve.")
     return key

@@ -5,6 +5,8 @@ import shutil
 import stat
 
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from repro_pipelines.errors import NotFoundError, RevokedError, SetupError
 from repro_pipelines.trust import signatures
@@ -134,3 +136,22 @@ def test_an_unknown_role_is_refused_and_writes_nothing(keys, tmp_path, method, r
     with pytest.raises(SetupError, match=f"must be builder or verifier; found {role!r}"):
         method(keys, role)
     assert not list(tmp_path.iterdir())
+
+
+def install(keys, private_key):
+    keys.folder.mkdir()
+    pem = private_key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    (keys.folder / "builder.key").write_bytes(pem)
+
+
+def test_a_key_on_another_curve_signs_and_verifies(keys):
+    install(keys, ec.generate_private_key(ec.SECP384R1()))
+    assert not verify(keys, sign(keys)).revoked
+
+
+def test_a_key_of_another_algorithm_is_refused(keys):
+    install(keys, ed25519.Ed25519PrivateKey.generate())
+    with pytest.raises(SetupError, match="must be the ECDSA private key"):
+        sign(keys)
