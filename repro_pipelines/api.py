@@ -13,7 +13,7 @@ from repro_pipelines.errors import DataError, NotFoundError, ReproError, SetupEr
 from repro_pipelines.integrations import mlflow_mirror
 from repro_pipelines.maintenance import copies
 from repro_pipelines.maintenance.audit import Audit, audit
-from repro_pipelines.pipeline import PathLike, is_json, nearest_project
+from repro_pipelines.pipeline import PathLike, is_json, nearest_project, with_plain_numbers
 from repro_pipelines.project import (
     Settings,
     absolute_path,
@@ -130,7 +130,8 @@ class Project:
 
         with self._launcher() as launcher:
             pipeline = launcher.declaration(name)
-            return run_trial(self._ledger(), self._runner(), pipeline, params or {})
+            overrides = with_plain_numbers(dict(params or {}))
+            return run_trial(self._ledger(), self._runner(), pipeline, overrides)
 
     def snapshot(self, name: str) -> SnapshotResult:
         """Snapshot a pipeline's rows, without training."""
@@ -445,7 +446,8 @@ class Project:
         """Sign a change to some of the policy's settings, and return the new policy."""
         from repro_pipelines.orchestration.jobs.policy import POLICY, PolicyConfig
 
-        if not is_json(dict(changes)):
+        changes = with_plain_numbers(dict(changes))
+        if not is_json(changes):
             raise DataError(f"A policy's settings are JSON values; found {changes!r}.")
         with self._launcher() as launcher:
             return launcher.run_job(POLICY, PolicyConfig(changes=dict(changes), reason=reason))

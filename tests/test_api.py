@@ -7,6 +7,7 @@ import sys
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -68,7 +69,7 @@ def test_trying_replaying_pinning_scoring_and_collecting_from_another_folder(
     monkeypatch.chdir(tmp_path)
     api = Project(trained.root)
     model = trained.production()
-    trial = api.try_("toy", {"ridge": 500})
+    trial = api.try_("toy", {"ridge": np.int64(500)})
     assert trial.metrics["val_mae"] > trial.production_metrics["val_mae"]
     verdict = api.replay("toy@production")
     assert (verdict.model, verdict.verdict, verdict.match) == (model, "PASS", "identical")

@@ -15,7 +15,7 @@ from repro_pipelines.orchestration.assets.snapshot import SnapshotConfig
 from repro_pipelines.orchestration.jobs.recall import RecallConfig, recall_job
 from repro_pipelines.orchestration.launch import AssetRun, Launcher
 from repro_pipelines.orchestration.stages import FOLLOWS_TAG, RECORD
-from repro_pipelines.pipeline import is_json
+from repro_pipelines.pipeline import is_json, with_plain_numbers
 from repro_pipelines.promotion.gate import EXPERIMENT
 from repro_pipelines.recall.plans import Plan, Recalls
 from repro_pipelines.recall.scopes import Fault
@@ -46,7 +46,8 @@ def run_pipeline(
     launcher: Launcher, ledger: Ledger, name: str, params: Mapping[str, Any], snapshot: str | None
 ) -> RunResult:
     """Take a pipeline as far as it goes: to a verdict in one run, and to the gate in another."""
-    if not isinstance(params, Mapping) or not is_json(dict(params)):
+    params = with_plain_numbers(dict(params)) if isinstance(params, Mapping) else params
+    if not isinstance(params, Mapping) or not is_json(params):
         raise DeclarationError(
             f"Parameters must be JSON values with finite numbers, by name; found {params!r}."
         )

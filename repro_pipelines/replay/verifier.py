@@ -18,7 +18,7 @@ from repro_pipelines.replay import verdicts
 from repro_pipelines.replay.trainings import Training, compare_trainings
 from repro_pipelines.replay.verdicts import Retraining
 from repro_pipelines.reprs import short
-from repro_pipelines.store.objects import Store
+from repro_pipelines.store.objects import Store, StoreAccessError
 from repro_pipelines.store.records.decisions import Actor, Candidate, Verdict
 from repro_pipelines.store.records.model import runtime_differences
 from repro_pipelines.trust.ledger import Ledger
@@ -69,8 +69,8 @@ def replay(
         judgement = verdicts.judge(
             retraining, bundle.provenance, policy, self_verified=self_verified
         )
-    except (TransientError, NewerFormatError):  # Neither says anything about the model.
-        raise
+    except (TransientError, StoreAccessError, NewerFormatError):
+        raise  # None of these says anything about the model.
     except ReproError as error:
         judgement = verdicts.incomplete(error)
 
