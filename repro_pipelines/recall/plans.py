@@ -8,6 +8,7 @@ from repro_pipelines.data.fingerprint import row_digests
 from repro_pipelines.errors import DataError, SetupError, listed
 from repro_pipelines.recall import impact, wrong_rows
 from repro_pipelines.recall.findings import Affected, Finding
+from repro_pipelines.recall.order import retraining_order
 from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.reprs import short
@@ -39,6 +40,7 @@ class Plan:
     models: list[Affected]
     waiting_for: list[str]
     retrain: list[str]
+    """Each pipeline comes after those that it warm-starts from."""
     blobs: list[bytes]
 
     @property
@@ -110,9 +112,13 @@ class Recalls:
             details.get(entry.model, entry)
             for entry in self._reached(after, incident, source_reads)
         ]
+        if known:
+            reached = {entry.model for entry in models}
+            barred = self._still_in_production(incident, source_reads)
+            models = [entry for entry in barred if entry.model not in reached] + models
         waiting = [affected.source for affected in after.waiting(incident)]
         blocked = {seen.pipeline for seen in source_reads if seen.source in waiting}
-        retrain = sorted({entry.pipeline for entry in models} - blocked)
+        retrain = retraining_order(models, index.children(self.ledger.store), blocked)
         return Plan(incident, known is None, corrections, models, waiting, retrain, blobs)
 
     def _continued(self, incidents: Incidents, fault: Fault, reason: str) -> Incident | None:
@@ -177,6 +183,23 @@ class Recalls:
         ]
         finding = Finding(True, "It was made from a recalled version.")
         return impact.affected(self.ledger, ((seen, finding) for seen in reached))
+
+    def _still_in_production(
+        self, incident: Incident, source_reads: list[SourceRead]
+    ) -> list[Affected]:
+        """Return the production models that the incident still bars.
+
+        A model whose rows have turned out right stays recalled until its pipeline runs again.
+        """
+        names = {affected.source for affected in incident.affected_sources}
+        finding = Finding(False, "It is not replaced or reinstated yet.")
+        findings = ((read, finding) for read in source_reads if read.source in names)
+        barred = []
+        for entry in impact.affected(self.ledger, findings):
+            recall = self.ledger.log(entry.pipeline).recalled.get(entry.model)
+            if entry.promoted and recall and recall.incident == incident.id:
+                barred.append(entry)
+        return barred
 
     def _affected_source(
         self, found: impact.Impact, last: SourceRead, fault: Fault, blobs: list[bytes]

@@ -13,7 +13,7 @@ from repro_pipelines.recall.plans import Recalls
 from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.store.records.data import Snapshot
-from repro_pipelines.store.records.decisions import Actor, Incident, Scope
+from repro_pipelines.store.records.decisions import Actor, Incident, Reinstatement, Scope
 
 ACTOR = Actor("test", "run")
 THE_ROW_OF_77 = Fault("points", Scope(), "id = 77 AND y > 0")
@@ -63,6 +63,22 @@ def test_without_a_condition_only_a_person_can_call_an_append_a_correction(train
     trained.write_source(trained.some_rows([100]), mode="append")
     assert recall(trained, everything).waiting_for == ["points"]
     assert recall(trained, everything, corrected=True).retrain == ["toy"]
+
+
+def test_a_recall_carries_on_while_its_model_is_in_production_though_its_rows_are_right(trained):
+    everything = Fault("points", Scope(), None)
+    model = trained.production()
+    recall(trained, everything)
+    trained.write_source(trained.some_rows())
+    recall(trained, everything, corrected=True)
+    assert may_train(trained)
+
+    again = recall(trained, everything)
+    assert ([entry.model for entry in again.models], again.retrain) == ([model], ["toy"])
+
+    trained.ledger.append("toy", Reinstatement(model=model, **ACTOR.says("The same rows")))
+    done = recall(trained, everything)
+    assert (done.models, done.retrain, trained.log().recalled) == ([], [], {})
 
 
 def test_another_condition_is_another_incident(trained):

@@ -89,6 +89,25 @@ def test_a_model_that_the_wrong_rows_never_reached_is_reinstated(project):
     assert [entry.kind for entry in project.log().entries][-2:] == ["recall", "reinstatement"]
 
 
+def test_a_chain_of_warm_starts_is_replaced_from_its_root(tainted):
+    tainted.write_source(tainted.some_rows(), name="other")
+    other = {
+        "sources": '[DeltaSource("other", "warehouse/other")]',
+        "query": '"SELECT * FROM other"',
+    }
+    for name, parent in (("kid", "toy"), ("grand", "kid")):
+        tainted.declare(name, warm_start=f'"{parent}@production"', **other)
+        assert tainted.repro("run", name)["promoted"]
+    waiting = tainted.repro("recall", *WRONG, "--yes")
+    assert (waiting.code, waiting["retrain"]) == (0, [])
+
+    tainted.write_source(tainted.some_rows(range(101)))
+    done = tainted.repro("recall", *WRONG, "--yes")
+    assert (done.code, done["retrain"]) == (0, ["toy", "kid", "grand"])
+    for name in done["retrain"]:
+        assert not tainted.repro("show", f"{name}@production")["recalled"]
+
+
 def test_an_interrupted_recall_is_finished_by_running_it_again(tainted, monkeypatch):
     tainted.write_source(tainted.some_rows(range(110)))
     append = Ledger.append
