@@ -9,6 +9,7 @@ from repro_pipelines.errors import CheckError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.promotion import bounds, eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
+from repro_pipelines.promotion.reinstatement import next_to_reinstate
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.registry.status import why_ancestor_recalled
@@ -94,10 +95,9 @@ def _try_to_decide(
 
     # 3. Its rows are not known to be wrong, and it is not recalled.
     _require_clear_lineage(ledger, candidate, bundle)
-    recall = log.recalled.get(model)
-    if recall and candidate.run.began > recall.at:
+    if cleared := next_to_reinstate(ledger, log, candidate, bundle):
         reason = "A version that is right gives the same rows."
-        reinstatement = Reinstatement(model=model, **actor.says(reason))
+        reinstatement = Reinstatement(model=cleared, **actor.says(reason))
         ledger.append_if_unchanged(candidate.pipeline, reinstatement)
         return None
     eligibility.require_not_recalled(log, model)

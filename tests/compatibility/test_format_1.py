@@ -143,6 +143,15 @@ def test_recalls_stay_in_force_and_the_open_one_can_end(upgraded):
     recall = upgraded.repro("recall", "broken", *scope, "--yes")
     assert (recall.code, recall["incident"]) == (0, GOLDEN["incidents"]["broken"])
     assert upgraded.production("open") != NAMED["recalled, open"]
+    assert upgraded.log("open").recalled.keys() == {NAMED["recalled, open"]}
+
+
+def test_a_recalled_model_is_reinstated_once_a_right_version_gives_its_rows(upgraded):
+    arguments = ("recall", "broken", "--from-version", 0, "--where", "y = -77.5", "--yes")
+    assert upgraded.repro(*arguments, "--corrected").code == 0
+    assert upgraded.repro("run", "open")["promoted"]
+    assert upgraded.production("open") != NAMED["recalled, open"]
+    assert Project(upgraded.root).verify(NAMED["recalled, open"]) == []
 
 
 def test_a_rollback_stays_and_new_rows_are_trained_compared_and_promoted(upgraded):
