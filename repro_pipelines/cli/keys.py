@@ -37,7 +37,11 @@ def rotate(role: Role) -> Report:
 @click.argument("id")
 @reporting
 def revoke(id: str) -> Report:
-    """Stop trusting a key. Nothing that it signed verifies any more."""
+    """Stop trusting a key. What it signed can no longer let a model through.
+
+    Its models, PASSes, promotions and policy stop counting. What keeps a model out stays in force:
+    FAILs, recalls, missed comparisons, and a person's taking a model out of production.
+    """
     project = Project()
     project.keys.revoke(id)
     return _keys_report(project.keys)

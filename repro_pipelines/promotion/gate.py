@@ -106,6 +106,8 @@ def _try_to_decide(
     _refuse_if_any(bounds.missed_bounds(gate, held_out_metrics(bundle.provenance.metrics)))
 
     # 5. It is good enough beside production. A recalled model is no yardstick.
+    if gate.compares_with_production:
+        _require_no_void_miss(log, model, gate)
     is_rival = production != model and production not in log.recalled
     if gate.compares_with_production and production and is_rival:
         comparison = _first_comparison(log, model, production)
@@ -142,6 +144,25 @@ def _require_clear_lineage(ledger: Ledger, candidate: Candidate, bundle: Bundle)
     Incidents.read(ledger).require_clear(snapshot)
     if inherited := why_ancestor_recalled(ledger, bundle):
         raise CheckError(inherited)
+
+
+def _require_no_void_miss(log: Log, model: str, gate: Gate) -> None:
+    """Refuse a model that missed its margins in a comparison whose key has been revoked since.
+
+    That holds for as long as the model that it lost to is in production, or was the last to be.
+    """
+    in_force = log.about(model, Comparison)
+    comparisons = log.about(model, Comparison, even_void=True)
+    void_comparisons = [comparison for comparison in comparisons if comparison not in in_force]
+    if not void_comparisons:
+        return
+    last_promotions = log.of(Promotion, even_void=True)[-1:]
+    rivals = {log.production_model, *(promotion.model for promotion in last_promotions)}
+    if model in rivals:
+        return
+    for comparison in void_comparisons:
+        if comparison.production in rivals and comparison.production not in log.recalled:
+            _refuse_if_any(bounds.missed_margins(gate, comparison))
 
 
 def _first_comparison(log: Log, model: str, production: str) -> Comparison | None:

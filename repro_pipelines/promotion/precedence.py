@@ -7,50 +7,73 @@ from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Candidate, Promotion, Verdict, sortable
 from repro_pipelines.trust.ledger import Ledger
-from repro_pipelines.trust.log import Log
+from repro_pipelines.trust.log import Log, is_by_person
 
 
 def why_superseded(ledger: Ledger, log: Log, candidate: Candidate, bundle: Bundle) -> str | None:
-    """Say why a candidate must not replace production automatically, if it must not."""
-    production = log.production
-    if production is None:
+    """Say why a candidate must not go into production automatically, if it must not.
+
+    What a revoked key signed still keeps a model out.
+    """
+    promotions = log.of(Promotion, even_void=True)
+    if not promotions:
         return None
 
-    promotions = log.of(Promotion)
     twins = _twins(log, promotions, bundle)
-    if removal := removal_by_person(promotions, twins):
+    if removal := removal_by_person(promotions, twins, log.void_of(Promotion)):
         return (
             f"{removal.by} took it out of production ({removal.reason}), "
             "so only a person puts it back."
         )
 
-    newest = candidates.newest(ledger, candidate.pipeline, model=production.model)
-    if is_overtaken(candidate, production, newest):
+    def overtakes(promotion: Promotion) -> bool:
+        newest = candidates.newest(ledger, candidate.pipeline, model=promotion.model)
+        return is_overtaken(candidate, promotion, newest)
+
+    production = log.production
+    if production and overtakes(production):
         return f"Model {short(production.model)}, from a later run or decision, is in production."
+    last = promotions[-1]
+    if last != production and last.model != candidate.model and overtakes(last):
+        return (
+            f"Model {short(last.model)}, from a later run or decision, was in production until a "
+            "key was revoked. Run the pipeline again, or use `repro promote`."
+        )
     return None
 
 
-def _twins(log: Log, promotions: Sequence[Promotion], bundle: Bundle) -> set[str]:
-    """Return the model, and those of its declared key that a person took out of production.
+def declared_keys(log: Log, model: str) -> set[str]:
+    """Return the declared key that a model's verdicts name, even if its files are gone.
 
-    An upgrade of this package trains such a model again under a new id, and must not bring it back.
+    Models that share it are twins: an upgrade of this package trained one again under a new id.
     """
-    taken_out = {entry.replaces for entry in promotions if entry.replaces and _is_by_person(entry)}
-    twins = {bundle.id}
-    for model in taken_out:
-        verdicts = log.about(model, Verdict)
-        if any(verdict.attached_to == bundle.declared_key for verdict in verdicts):
-            twins.add(model)
-    return twins
+    verdicts = log.about(model, Verdict, even_void=True)
+    return {verdict.attached_to for verdict in verdicts if verdict.attached_to}
 
 
-def removal_by_person(promotions: Sequence[Promotion], twins: Container[str]) -> Promotion | None:
-    """Return the last entry to involve one of these models, if in it a person took that out."""
+def _twins(log: Log, promotions: Sequence[Promotion], bundle: Bundle) -> set[str]:
+    """Return the model, and those of its twins that a person took out of production."""
+    taken_out = {entry.replaces for entry in promotions if entry.replaces and is_by_person(entry)}
+    twins = {model for model in taken_out if bundle.declared_key in declared_keys(log, model)}
+    return twins | {bundle.id}
+
+
+def removal_by_person(
+    promotions: Sequence[Promotion], twins: Container[str], void: Container[Promotion] = ()
+) -> Promotion | None:
+    """Return the last entry to involve one of these models, if in it a person took that out.
+
+    A `void` entry, whose key is revoked, counts only for taking a model out.
+    """
     for promotion in reversed(promotions):
-        if promotion.model in twins:
+        is_removal = promotion.replaces in twins and is_by_person(promotion)
+        if promotion in void:
+            if is_removal:
+                return promotion
+        elif promotion.model in twins:
             return None
-        if promotion.replaces in twins:
-            return promotion if _is_by_person(promotion) else None
+        elif promotion.replaces in twins:
+            return promotion if is_removal else None
     return None
 
 
@@ -66,7 +89,3 @@ def is_overtaken(
     if promoted > candidate.name:
         return True
     return newest_for_production is not None and newest_for_production.name > candidate.name
-
-
-def _is_by_person(promotion: Promotion) -> bool:
-    return promotion.candidate is None

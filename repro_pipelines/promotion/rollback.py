@@ -1,6 +1,6 @@
 """Returning to a model that has been in production."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from repro_pipelines.errors import CheckError, NotFoundError
 from repro_pipelines.promotion import eligibility
@@ -23,14 +23,17 @@ def _try_to_roll_back(
     """Decide on the logs as they are. None means that one has grown meanwhile: decide again."""
     log = ledger.log(pipeline)
     promotions = log.of(Promotion)
-    models = succession(promotions)
+    production = log.production_model
+    models = succession(log.of(Promotion, even_void=True), log.void_of(Promotion))
 
     def is_usable(model: str) -> bool:
         return model not in log.recalled and bundles.has_manifest(ledger.store, model)
 
     # 1. There is a model to return to.
-    model = to or rollback_target(models, is_usable)
-    if model is None:
+    model = to
+    if not model and production:
+        model = rollback_target(models, is_usable)
+    if not model:
         raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
 
     try:
@@ -48,7 +51,6 @@ def _try_to_roll_back(
         return Decision(model, "refused", str(error))
 
     # 4. It replaces production.
-    production = models[-1]
     if model == production:
         return unchanged(bundle)
     rollback = Promotion(
@@ -65,13 +67,18 @@ def _try_to_roll_back(
     return Decision(model, "rolled back", reason, bundle)
 
 
-def succession(promotions: Iterable[Promotion]) -> list[str]:
+def succession(promotions: Iterable[Promotion], void: Container[Promotion] = ()) -> list[str]:
     """Return the models that led to the one in production, which is the last.
 
     A rollback drops those that came after its model, so that a second one goes further back.
+    A `void` entry, whose key is revoked, adds no model, but a rollback still drops the one it left.
     """
     models: list[str] = []
     for promotion in promotions:
+        if promotion in void:
+            if promotion.kind == "rollback":
+                models = [model for model in models if model != promotion.replaces]
+            continue
         if promotion.model in models:
             position = models.index(promotion.model)
             if promotion.kind == "rollback":

@@ -32,6 +32,11 @@ def _counts(signed: SignedEntry) -> bool:
     return not signed.revoked or signed.entry.only_forbids
 
 
+def is_by_person(promotion: Promotion) -> bool:
+    """Tell whether a person decided on a promotion or rollback."""
+    return promotion.candidate is None
+
+
 class Log:
     """The entries in force in one log, as it stood when it was opened."""
 
@@ -48,13 +53,23 @@ class Log:
         """The entries that do not count, as a revoked key signed them. This reads the whole log."""
         return [signed.entry for signed in self.chain.read_all() if not _counts(signed)]
 
-    def of(self, kind: type[_Kind]) -> list[_Kind]:
-        """Return the entries of one kind, oldest first."""
-        return self._read(kind, self._numbers_of(kind))
+    def of(self, kind: type[_Kind], *, even_void: bool = False) -> list[_Kind]:
+        """Return the entries of one kind, oldest first.
 
-    def about(self, model: str, kind: type[_Kind]) -> list[_Kind]:
+        With `even_void`, that includes those of a revoked key, which may only keep a model out.
+        """
+        return self._read(kind, self._numbers_of(kind), even_void=even_void)
+
+    def void_of(self, kind: type[_Kind]) -> list[_Kind]:
+        """Return the entries of one kind that do not count, as a revoked key signed them."""
+        signed_entries = self.chain.read(self._numbers_of(kind))
+        entries = (signed.entry for signed in signed_entries if not _counts(signed))
+        return [entry for entry in entries if isinstance(entry, kind)]
+
+    def about(self, model: str, kind: type[_Kind], *, even_void: bool = False) -> list[_Kind]:
         """Return the entries of one kind that are about one model, oldest first."""
-        entries = self._read(kind, self._numbers_by_model.get(short(model), ()))
+        numbers = self._numbers_by_model.get(short(model), ())
+        entries = self._read(kind, numbers, even_void=even_void)
         return [entry for entry in entries if getattr(entry, "model", None) == model]
 
     def prefetch(self, models: Iterable[str]) -> None:
@@ -74,14 +89,23 @@ class Log:
 
     @cached_property
     def production(self) -> Promotion | None:
-        """The newest promotion or rollback."""
+        """The newest promotion or rollback in force, unless a person has overruled it since.
+
+        A person's decision whose key is revoked puts no model in production, and does not bring
+        back the one before it either.
+        """
         # It usually is the newest entry, and then no other has to be read.
         newest = self.chain.newest
         if newest and _counts(newest) and isinstance(newest.entry, Promotion):
             return newest.entry
         for number in reversed(self._numbers_of(Promotion)):
-            if promotions := self._read(Promotion, [number]):
-                return promotions[0]
+            (signed,) = self.chain.read([number])
+            if not isinstance(signed.entry, Promotion):
+                continue
+            if _counts(signed):
+                return signed.entry
+            if is_by_person(signed.entry):
+                return None
         return None
 
     @property
@@ -116,8 +140,11 @@ class Log:
         assert isinstance(newest.entry, PolicyChange)
         return newest.entry.policy
 
-    def _read(self, kind: type[_Kind], numbers: Iterable[int]) -> list[_Kind]:
-        entries = (signed.entry for signed in self.chain.read(numbers) if _counts(signed))
+    def _read(
+        self, kind: type[_Kind], numbers: Iterable[int], *, even_void: bool = False
+    ) -> list[_Kind]:
+        signed_entries = self.chain.read(numbers)
+        entries = (signed.entry for signed in signed_entries if even_void or _counts(signed))
         return [entry for entry in entries if isinstance(entry, kind)]
 
     def _numbers_of(self, kind: type[LogEntry]) -> list[int]:

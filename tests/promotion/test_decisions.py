@@ -145,6 +145,17 @@ def test_a_model_stays_out_if_a_person_was_the_last_to_take_it_out(later_entries
     assert bool(removal_by_person([automatic(A), *later_entries], {A})) == is_removed
 
 
+def test_entries_of_a_revoked_key_do_not_put_a_model_back():
+    rollback = by_person(B, replaces=A, kind="rollback")
+    void = [by_person(A, replaces=B), automatic(C, replaces=A)]
+    assert removal_by_person([automatic(A), rollback, *void], {A}, void) == rollback
+
+
+def test_a_rollback_of_a_revoked_key_drops_its_model_from_the_succession_and_adds_none():
+    void = [by_person(C, replaces=B, kind="rollback")]
+    assert succession([automatic(A), automatic(B), *void, automatic(D)], void) == [A, D]
+
+
 def test_a_model_stays_out_if_a_person_took_out_its_twin():
     log = [automatic(A), by_person(B, replaces=A)]
     assert removal_by_person(log, {C, A}) == log[-1]

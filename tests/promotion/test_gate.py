@@ -29,6 +29,7 @@ from repro_pipelines.trust.policy import change_policy
 
 ACTOR = Actor("tester", "run")
 OTHER = "0" * 64
+TWIN = "1" * 64
 NO_BOUNDS = Gate()
 LOG = "pipelines/toy/log"
 
@@ -197,6 +198,86 @@ def test_a_model_stays_out_if_a_person_took_out_another_of_its_declared_key(repl
     replayed.ledger.append("toy", replayed.log().production.model_copy(update={"replaces": twin}))
     superseded = decision(replayed, candidate=later_candidate(replayed))
     assert "took it out of production" in superseded.reason
+
+
+@pytest.fixture
+def _own_keys(trained, tmp_path, monkeypatch):
+    """Give the test a copy of the keys that all tests share, so that it can revoke one."""
+    monkeypatch.setenv("REPRO_KEYS", str(shutil.copytree(trained.keys.folder, tmp_path / "keys")))
+
+
+def revoke_the_verifiers_key(project):
+    """Revoke the current key, and sign the model's PASS again, as the next run's replay does."""
+    verdict = project.verdicts()[0]
+    keys = project.keys
+    (key,) = (key for key in keys.public_keys if (key.role, key.state) == ("verifier", "current"))
+    keys.revoke(key.id)
+    project.ledger.append("toy", verdict)
+
+
+def log_promotion(project, model, **fields):
+    """Log a promotion like the first, which was automatic, of any model."""
+    first = project.log().of(Promotion)[0]
+    fields = {"model": model, "replaces": project.production(), **fields}
+    project.ledger.append("toy", first.model_copy(update=fields))
+
+
+@pytest.mark.parametrize("kind", ["rollback", "promotion"])
+@pytest.mark.parametrize("promoted_by_an_older_key", [False, True])
+@pytest.mark.usefixtures("_own_keys")
+def test_a_model_that_a_person_took_out_stays_out_once_their_key_is_revoked(
+    trained, kind, promoted_by_an_older_key
+):
+    if promoted_by_an_older_key:
+        trained.keys.rotate("verifier")
+    log_promotion(trained, OTHER, kind=kind, candidate=None)
+    revoke_the_verifiers_key(trained)
+
+    superseded = decision(trained, candidate=later_candidate(trained))
+    assert "took it out of production" in superseded.reason
+    assert (superseded.outcome, trained.production()) == ("superseded", None)
+    with pytest.raises(NotFoundError, match="no earlier production model"):
+        roll_back(trained.ledger, "toy", None, ACTOR, "Alerts")
+    assert decision(trained, approved_for="False alarm").outcome == "promoted"
+
+
+@pytest.mark.usefixtures("_own_keys")
+def test_a_twin_stays_out_once_the_key_is_revoked(trained):
+    (verdict,) = trained.verdicts()
+    trained.ledger.append("toy", verdict.model_copy(update={"model": TWIN}))
+    log_promotion(trained, TWIN)
+    put_another_model_in_production(trained)
+    revoke_the_verifiers_key(trained)
+    assert "took it out" in decision(trained, candidate=later_candidate(trained)).reason
+
+
+@pytest.mark.usefixtures("_own_keys")
+def test_an_earlier_run_stays_superseded_once_the_key_is_revoked(replayed):
+    put_another_model_in_production(replayed)
+    revoke_the_verifiers_key(replayed)
+    assert decision(replayed).outcome == "superseded"
+    assert decision(replayed, candidate=later_candidate(replayed)).outcome == "promoted"
+
+
+@pytest.mark.usefixtures("_own_keys")
+def test_a_missed_comparison_still_refuses_once_its_key_is_revoked(replayed):
+    put_another_model_in_production(replayed)
+    comparison = Comparison(
+        model=newest_candidate(replayed).model,
+        production=OTHER,
+        rows=20,
+        fingerprint=OTHER,
+        metrics={"mae": 2},
+        production_metrics={"mae": 1},
+        **ACTOR.says("Scored"),
+    )
+    replayed.ledger.append("toy", comparison)
+    revoke_the_verifiers_key(replayed)
+    gate = Gate(max_rise={"mae": 0.5})
+    candidate = later_candidate(replayed)
+    assert "mae is 2, and must be at most 1.5" in refusal(replayed, gate, candidate)
+    recall(replayed, OTHER)
+    assert decision(replayed, gate, candidate).outcome == "promoted"
 
 
 def test_only_a_run_from_after_a_recall_reinstates_its_model(replayed):
