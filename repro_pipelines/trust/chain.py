@@ -21,6 +21,12 @@ _CHECKPOINT = signatures.predicate_type("log-checkpoint")
 
 CHECKPOINT_EVERY = 100
 
+_HOW_TO_RECOVER = (
+    "Restore the log's folder from a backup or from the store's object versions. If that cannot be "
+    "done, move checkpoint.json out of the store and keep it: it shows which FAILs, recalls and "
+    "rollbacks the log had, and they no longer count until they are made again."
+)
+
 
 @dataclass(frozen=True)
 class SignedEntry:
@@ -46,11 +52,14 @@ class Chain:
         self._name = name
         self._verified: dict[int, SignedEntry] = {}
 
-        # The head is written after its entry, so it is read before the entries are listed.
+        # The head and the checkpoint are written after the entries that they vouch for, so they
+        # are read before the entries are listed.
+        signed_checkpoint = store.get_if_present(layout.log_checkpoint(name))
         signed_head = store.get_if_present(layout.log_head(name))
         self.length = max(numbers(store, layout.log(name)), default=0)
         if signed_head or self.length:
             self._verify_head(signed_head or store.get(layout.log_head(name)))
+        self._checkpoint = self._verify_checkpoint(signed_checkpoint) if signed_checkpoint else None
 
     def _verify_head(self, signed_head: bytes) -> None:
         """Verify the head, and the entries from the one that it names to the newest."""
@@ -61,6 +70,18 @@ class Chain:
         digest = self._verified[head.number].digest if head.number else None
         if (head.pipeline, head.digest) != (self._name, digest):
             raise IntegrityError(f"{path} is the head of another log.")
+
+    def _verify_checkpoint(self, signed: bytes) -> Checkpoint | None:
+        """Verify that the log is as long as its checkpoint, and return that if it is believed."""
+        path = layout.log_checkpoint(self._name)
+        statement = self._statement(_CHECKPOINT, signed, path)
+        checkpoint = Checkpoint.parse(statement.predicate, path)
+        if checkpoint.pipeline != self._name:
+            raise self._foreign_checkpoint()
+        if len(checkpoint.entries) > self.length:
+            raise self._lost_entries(len(checkpoint.entries))
+        # Whoever had a revoked key could have left out a FAIL or a recall.
+        return None if statement.revoked else checkpoint
 
     @property
     def newest(self) -> SignedEntry | None:
@@ -82,7 +103,7 @@ class Chain:
     @cached_property
     def outlines(self) -> list[Outline]:
         """The outline of every entry: from the checkpoint as far as it goes, else by reading."""
-        outlined = self._checkpoint()[: self.length]
+        outlined = self._checkpoint_outlines()
         # Reading one entry that the checkpoint outlines shows that both are of the same history.
         recent = _outlines_of(self._read_back_to(max(len(outlined), 1)))
         if not outlined:
@@ -153,20 +174,11 @@ class Chain:
             )
         self._verified[number] = SignedEntry(link.entry, digest, link.previous, statement.revoked)
 
-    def _checkpoint(self) -> list[Outline]:
+    def _checkpoint_outlines(self) -> list[Outline]:
         """Return the checkpoint's outlines, or none if there is no checkpoint to believe."""
-        if self.length <= CHECKPOINT_EVERY:
+        checkpoint = self._checkpoint
+        if checkpoint is None:
             return []
-        path = layout.log_checkpoint(self._name)
-        signed = self._store.get_if_present(path)
-        if signed is None:
-            return []
-        statement = self._statement(_CHECKPOINT, signed, path)
-        if statement.revoked:  # Whoever had that key could have left out a FAIL or a recall.
-            return []
-        checkpoint = Checkpoint.parse(statement.predicate, path)
-        if checkpoint.pipeline != self._name:
-            raise self._foreign_checkpoint()
         if unknown := {outline.kind for outline in checkpoint.entries} - known_kinds():
             raise NewerFormatError(
                 f"The log of {self._name} has entries of a kind that this release does not know "
@@ -182,6 +194,7 @@ class Chain:
 
     def _write_checkpoint(self) -> None:
         """Outline the whole log anew, so that no checkpoint rests on the word of an older one."""
+        self.verify_whole()  # The checkpoint of another history is evidence, and must stay.
         outlines = _outlines_of(self.read_all())
         checkpoint = Checkpoint(pipeline=self._name, entries=tuple(outlines))
         subject = {"log": outlines[-1].digest}
@@ -190,8 +203,16 @@ class Chain:
 
     def _foreign_checkpoint(self) -> IntegrityError:
         return IntegrityError(
-            f"{layout.log_checkpoint(self._name)} is the checkpoint of another history. If the log "
-            "was restored from a backup, delete it: the next entry writes a new one."
+            f"{layout.log_checkpoint(self._name)} is the checkpoint of another history: "
+            f"either it or the log's entries were replaced. {_HOW_TO_RECOVER}"
+        )
+
+    def _lost_entries(self, covered: int) -> IntegrityError:
+        first = self.length + 1
+        lost = f"entry {first}" if first == covered else f"entries {first} to {covered}"
+        return IntegrityError(
+            f"{layout.log(self._name)} has lost {lost}, and any that came later: it has "
+            f"{self.length}, and its signed checkpoint covers {covered}. {_HOW_TO_RECOVER}"
         )
 
     def _signed_head(self, number: int, digest: str | None) -> bytes:

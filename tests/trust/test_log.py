@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from projects import flip_a_byte
 
 from repro_pipelines.errors import IntegrityError, NewerFormatError
+from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.decisions import (
@@ -176,6 +177,59 @@ def test_a_checkpoint_or_an_entry_of_another_history_is_refused(ledger, tmp_path
         reopened(ledger).verdict_on(MODELS[0], KEYS[0])
 
 
+def truncate(ledger, length, grown_to):
+    """Grow the log, and put its entries and head back as they were at an earlier length."""
+    append(ledger, *[promotion()] * length)
+    head = file(ledger, "head.json").read_bytes()
+    append(ledger, *[recall()] * (grown_to - length))
+    for number in range(length + 1, grown_to + 1):
+        file(ledger, f"{number:08}.json").unlink()
+    file(ledger, "head.json").write_bytes(head)
+
+
+@pytest.mark.parametrize(
+    ("length", "lost"), [(2, "entries 3 to 10"), (7, "entries 8 to 10"), (9, "entry 10")]
+)
+def test_a_log_that_is_shorter_than_its_checkpoint_is_not_read_or_extended(ledger, length, lost):
+    truncate(ledger, length, grown_to=12)
+    with pytest.raises(IntegrityError, match=f"has lost {lost},"):
+        reopened(ledger)
+    with pytest.raises(IntegrityError, match=f"has lost {lost},"):
+        append(ledger, promotion())
+    (problem,) = audit(ledger).problems
+    assert f"has lost {lost}," in problem
+
+
+def test_the_checkpoint_of_a_revoked_key_still_shows_lost_entries(ledger):
+    truncate(ledger, 7, grown_to=12)
+    ledger.keys.revoke(ledger.keys.public_keys[0].id)
+    with pytest.raises(IntegrityError, match="has lost entries 8 to 10"):
+        reopened(ledger)
+
+
+def test_a_checkpoint_that_is_written_while_a_log_is_opened_shows_no_loss(ledger, monkeypatch):
+    append(ledger, *[promotion()] * 7)
+    list_numbers = chain.numbers
+
+    def list_and_let_a_writer_in(store, folder):
+        listed = list_numbers(store, folder)
+        monkeypatch.setattr(chain, "numbers", list_numbers)
+        append(ledger, *[promotion()] * 5)
+        return listed
+
+    monkeypatch.setattr(chain, "numbers", list_and_let_a_writer_in)
+    assert len(reopened(ledger).of(Promotion)) == 7
+
+
+def test_the_checkpoint_of_another_history_is_not_overwritten(ledger, tmp_path):
+    other = Ledger(Store(tmp_path / "other"), ledger.keys)
+    append(other, *[recall()] * 6)
+    append(ledger, *[promotion()] * 10)
+    shutil.copy(file(other, "checkpoint.json"), file(ledger, "checkpoint.json"))
+    with pytest.raises(IntegrityError, match=r"another history.*keep it"):
+        append(ledger, promotion())
+
+
 def resign(ledger, name, change):
     """Sign a changed statement with the verifier's key, as a later release or a thief would."""
     kind = chain.ENTRY if name[0].isdigit() else signatures.predicate_type("log-checkpoint")
@@ -237,7 +291,7 @@ def test_a_ledger_reads_a_log_once_and_again_after_it_appends(ledger, reads):
     for _ in range(3):
         assert ledger.log("p").production_model == MODELS[0]
         assert ledger.log("p").verdict_on(MODELS[0], None)
-    assert sorted(reads) == ["00000001.json", "00000002.json", "head.json"]
+    assert sorted(reads) == ["00000001.json", "00000002.json", "checkpoint.json", "head.json"]
     append(ledger, promotion(MODELS[2]))
     assert ledger.log("p").production_model == MODELS[2]
 
