@@ -3,15 +3,20 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from repro_pipelines.errors import CheckError, NotFoundError
-from repro_pipelines.promotion import eligibility
+from repro_pipelines.promotion import eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
 from repro_pipelines.registry import bundles
+from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Actor, Promotion
 from repro_pipelines.trust.ledger import Ledger
+from repro_pipelines.trust.log import Log
 
 
 def roll_back(ledger: Ledger, pipeline: str, to: str | None, actor: Actor, reason: str) -> Decision:
-    """Return to a model that has been in production: `to`, or the last one that is not recalled."""
+    """Return to a model that has been in production.
+
+    That is `to`, or else the last one that is neither recalled nor a twin of production.
+    """
     while True:
         if decision := _try_to_roll_back(ledger, pipeline, to, actor, reason):
             return decision
@@ -32,9 +37,9 @@ def _try_to_roll_back(
     # 1. There is a model to return to.
     model = to
     if not model and production:
-        model = rollback_target(models, is_usable)
+        model = rollback_target(_without_twins(log, models), is_usable)
     if not model:
-        raise NotFoundError(f"{pipeline} has no earlier production model to roll back to.")
+        raise NotFoundError(_no_target_message(pipeline, models, production))
 
     try:
         # 2. It has been through the gate.
@@ -65,6 +70,24 @@ def _try_to_roll_back(
     if not ledger.append_if_unchanged(pipeline, rollback):
         return None
     return Decision(model, "rolled back", reason, bundle)
+
+
+def _without_twins(log: Log, models: Sequence[str]) -> list[str]:
+    """Return a succession without the earlier models of production's rows, code and parameters."""
+    *earlier, production = models
+    keys = precedence.declared_keys(log, production)
+    others = [model for model in earlier if keys.isdisjoint(precedence.declared_keys(log, model))]
+    return [*others, production]
+
+
+def _no_target_message(pipeline: str, models: Sequence[str], production: str | None) -> str:
+    message = f"{pipeline} has no earlier production model to roll back to."
+    if production and len(models) > 1:
+        message += (
+            f" Model {short(models[-2])} has the same rows, code and parameters as production. "
+            "To return to it anyway, name it with --to."
+        )
+    return message
 
 
 def succession(promotions: Iterable[Promotion], void: Container[Promotion] = ()) -> list[str]:

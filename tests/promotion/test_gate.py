@@ -200,12 +200,6 @@ def test_a_model_stays_out_if_a_person_took_out_another_of_its_declared_key(repl
     assert "took it out of production" in superseded.reason
 
 
-@pytest.fixture
-def _own_keys(trained, tmp_path, monkeypatch):
-    """Give the test a copy of the keys that all tests share, so that it can revoke one."""
-    monkeypatch.setenv("REPRO_KEYS", str(shutil.copytree(trained.keys.folder, tmp_path / "keys")))
-
-
 def revoke_the_verifiers_key(project):
     """Revoke the current key, and sign the model's PASS again, as the next run's replay does."""
     verdict = project.verdicts()[0]
@@ -224,7 +218,7 @@ def log_promotion(project, model, **fields):
 
 @pytest.mark.parametrize("kind", ["rollback", "promotion"])
 @pytest.mark.parametrize("promoted_by_an_older_key", [False, True])
-@pytest.mark.usefixtures("_own_keys")
+@pytest.mark.usefixtures("own_keys")
 def test_a_model_that_a_person_took_out_stays_out_once_their_key_is_revoked(
     trained, kind, promoted_by_an_older_key
 ):
@@ -241,7 +235,7 @@ def test_a_model_that_a_person_took_out_stays_out_once_their_key_is_revoked(
     assert decision(trained, approved_for="False alarm").outcome == "promoted"
 
 
-@pytest.mark.usefixtures("_own_keys")
+@pytest.mark.usefixtures("own_keys")
 def test_a_twin_stays_out_once_the_key_is_revoked(trained):
     (verdict,) = trained.verdicts()
     trained.ledger.append("toy", verdict.model_copy(update={"model": TWIN}))
@@ -251,7 +245,7 @@ def test_a_twin_stays_out_once_the_key_is_revoked(trained):
     assert "took it out" in decision(trained, candidate=later_candidate(trained)).reason
 
 
-@pytest.mark.usefixtures("_own_keys")
+@pytest.mark.usefixtures("own_keys")
 def test_an_earlier_run_stays_superseded_once_the_key_is_revoked(replayed):
     put_another_model_in_production(replayed)
     revoke_the_verifiers_key(replayed)
@@ -259,7 +253,7 @@ def test_an_earlier_run_stays_superseded_once_the_key_is_revoked(replayed):
     assert decision(replayed, candidate=later_candidate(replayed)).outcome == "promoted"
 
 
-@pytest.mark.usefixtures("_own_keys")
+@pytest.mark.usefixtures("own_keys")
 def test_a_missed_comparison_still_refuses_once_its_key_is_revoked(replayed):
     put_another_model_in_production(replayed)
     comparison = Comparison(
@@ -341,6 +335,29 @@ def test_what_is_logged_just_before_a_rollback_appends_stops_it(trained, other_w
     refused = roll_back(RacedLedger(trained, other_writer), "toy", None, ACTOR, "Alerts")
     assert cause in refused.reason
     assert (refused.outcome, trained.production()) == ("refused", OTHER)
+
+
+def promote_with_key(project, model, declared_key):
+    verdict = project.verdicts()[0]
+    fields = {"model": model, "declared_key": declared_key}
+    project.ledger.append("toy", verdict.model_copy(update=fields))
+    log_promotion(project, model)
+
+
+def test_a_rollback_passes_over_the_twins_of_the_model_that_it_takes_out(trained):
+    first = trained.production()
+    promote_with_key(trained, OTHER, declared_key=OTHER)
+    promote_with_key(trained, TWIN, declared_key=OTHER)
+    rolled_back = roll_back(trained.ledger, "toy", None, ACTOR, "Alerts")
+    assert (rolled_back.outcome, trained.production()) == ("rolled back", first)
+
+
+def test_a_rollback_goes_to_a_twin_only_if_that_is_named(trained):
+    first = trained.production()
+    promote_with_key(trained, TWIN, declared_key=trained.verdicts()[0].declared_key)
+    with pytest.raises(NotFoundError, match=f"{first[:12]} has the same rows.*--to"):
+        roll_back(trained.ledger, "toy", None, ACTOR, "Alerts")
+    assert roll_back(trained.ledger, "toy", first, ACTOR, "Alerts").outcome == "rolled back"
 
 
 def test_a_rollback_to_a_damaged_model_is_refused(trained):
