@@ -24,7 +24,7 @@ def intact_bundle(ledger: Ledger, model: str) -> Bundle:
 def require_pass(ledger: Ledger, log: Log, bundle: Bundle) -> Verdict:
     """Return a model's verdict, if it is a PASS that counts today."""
     # 1. The verifier has passed exactly this model and manifest.
-    verdict = log.verdict_on(bundle.id, bundle.declared_key)
+    verdict = log.standing_verdict(bundle.id, bundle.declared_key, bundle.manifest)
     if verdict is None:
         raise CheckError(_no_verdict_message(log, bundle.id))
     if verdict.verdict != "PASS":

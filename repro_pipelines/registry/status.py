@@ -74,7 +74,7 @@ def status_of(ledger: Ledger, bundle: Bundle) -> ModelStatus:
 
 def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> ModelStatus:
     log = ledger.log(bundle.pipeline)
-    verdict = log.verdict_on(bundle.id, bundle.declared_key)
+    verdict = log.standing_verdict(bundle.id, bundle.declared_key, bundle.manifest)
     runs = candidates.load_unrevoked(ledger, bundle.pipeline, candidate_names)
     return ModelStatus(
         bundle=bundle,

@@ -79,13 +79,26 @@ class Log:
         self.chain.read([*verdicts.intersection(about_them), *self._numbers_of(Recall)])
 
     def verdict_on(self, model: str, declared_key: str | None) -> Verdict | None:
-        """Return the verdict that counts: the declared key's first FAIL, or the model's newest."""
+        """Return the declared key's first FAIL, or else the model's newest verdict."""
         numbers = self._numbers_by_failed_key.get(short(declared_key or ""), ())
         for verdict in self._read(Verdict, numbers):
             if verdict.attached_to == declared_key:
                 return verdict
         verdicts = self.about(model, Verdict)
         return verdicts[-1] if verdicts else None
+
+    def standing_verdict(self, model: str, declared_key: str, manifest: str) -> Verdict | None:
+        """Return the verdict that counts, which is `verdict_on`'s unless that is an ERROR.
+
+        An ERROR says nothing about the model, so an earlier PASS of this manifest stands.
+        """
+        verdict = self.verdict_on(model, declared_key)
+        if verdict is None or verdict.verdict != "ERROR":
+            return verdict
+        for earlier in reversed(self.about(model, Verdict)):
+            if earlier.verdict == "PASS" and earlier.manifest == manifest:
+                return earlier
+        return verdict
 
     @cached_property
     def production(self) -> Promotion | None:

@@ -10,6 +10,7 @@ from repro_pipelines.errors import NotFoundError
 from repro_pipelines.promotion.gate import decide
 from repro_pipelines.promotion.rollback import roll_back
 from repro_pipelines.registry import bundles, candidates
+from repro_pipelines.registry.status import status_of
 from repro_pipelines.store import layout
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.decisions import (
@@ -399,7 +400,6 @@ def test_an_extra_file_in_the_bundle_is_refused(replayed, name):
     ("fields", "cause"),
     [
         ({"verdict": "FAIL"}, "Its verdict is FAIL"),
-        ({"verdict": "ERROR"}, "Its verdict is ERROR"),
         ({"manifest": OTHER}, "another manifest"),
     ],
 )
@@ -407,6 +407,35 @@ def test_only_a_pass_of_this_manifest_counts_even_for_a_person(replayed, fields,
     (verdict,) = replayed.verdicts()
     replayed.ledger.append("toy", verdict.model_copy(update=fields))
     assert cause in refusal(replayed, approved_for="It looks good")
+
+
+def log_an_error(project, verdict):
+    project.ledger.append("toy", verdict.model_copy(update={"verdict": "ERROR", "match": None}))
+
+
+def test_a_later_error_does_not_hide_a_pass(replayed):
+    (verdict,) = replayed.verdicts()
+    log_an_error(replayed, verdict)
+    promoted = decision(replayed, approved_for="It looks good")
+    assert promoted.outcome == "promoted"
+    assert status_of(replayed.ledger, promoted.bundle).verdict == verdict
+
+    put_another_model_in_production(replayed)
+    assert roll_back(replayed.ledger, "toy", None, ACTOR, "Alerts").outcome == "rolled back"
+
+
+def test_a_pass_behind_an_error_must_meet_todays_policy(replayed):
+    tighten_the_policy(replayed)
+    log_an_error(replayed, replayed.verdicts()[0])
+    assert "demands a signed image" in refusal(replayed, approved_for="It looks good")
+
+
+def test_an_error_refuses_a_model_that_has_no_pass_of_its_manifest(replayed):
+    (verdict,) = replayed.verdicts()
+    shutil.rmtree(replayed.store.location / LOG)
+    replayed.ledger.append("toy", verdict.model_copy(update={"manifest": OTHER}))
+    log_an_error(replayed, verdict)
+    assert "Its verdict is ERROR" in refusal(replayed, approved_for="It looks good")
 
 
 def test_another_models_verdict_does_not_count(trained):
