@@ -122,5 +122,15 @@ def _execution_settings(provenance: Provenance) -> dict[str, object]:
         "workers": spec.workers,
         "gpu": spec.gpu,
         "runner": provenance.runtime.runner,
-        "worker": short(spec.worker) if spec.worker else None,
+        "worker": _worker(spec),
     }
+
+
+def _worker(spec: TrainingSpec) -> str | None:
+    """Name the script that seeds and calls a trainer module. A command has none.
+
+    Format 1 does not name its own, which is another script and so may give other weights.
+    """
+    if spec.worker:
+        return short(spec.worker)
+    return "that of release 0.1.0" if spec.module else None

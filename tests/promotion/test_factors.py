@@ -58,6 +58,12 @@ def test_one_change_is_named_under_its_factor_alone(trained, provenance, part, f
     assert differences(trained.store, provenance, other) == expected
 
 
+def test_the_worker_of_the_first_release_is_named_and_counts_as_a_factor(trained, provenance):
+    old = with_changed(provenance, "spec", format=1, worker=None)
+    change = f'worker "that of release 0.1.0" -> "{provenance.spec.worker[:12]}"'
+    assert differences(trained.store, old, provenance) == {"environment": change}
+
+
 def test_another_split_is_named_by_its_setting(trained, provenance):
     other = with_changed(provenance, "folds", split=provenance.folds.split | {"train": 0.5})
     assert differences(trained.store, provenance, other) == {"split": "train 0.6 -> 0.5"}
