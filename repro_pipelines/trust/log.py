@@ -34,7 +34,7 @@ def _counts(signed: SignedEntry) -> bool:
 
 def is_by_person(promotion: Promotion) -> bool:
     """Tell whether a person decided on a promotion or rollback."""
-    return promotion.candidate is None
+    return promotion.kind == "rollback" or promotion.candidate is None
 
 
 class Log:
