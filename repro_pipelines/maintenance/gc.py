@@ -230,8 +230,12 @@ def _kept_models(
         if bundle.provenance.finished > cutoff or bundle.pipeline in busy
     }
     for name in models.pipelines(ledger.store):
-        promoted = [promotion.model for promotion in ledger.log(name).of(Promotion)]
+        pipeline_log = ledger.log(name)
+        # Revoking a key must not cost the models that it promoted.
+        promoted = [promotion.model for promotion in pipeline_log.of(Promotion, even_void=True)]
         kept.update(promoted[-1:] if retention.promoted_too else promoted)
+        if pipeline_log.production_model:
+            kept.add(pipeline_log.production_model)
         if newest := candidates.newest(ledger, name):
             kept.add(newest.model)
     kept &= every_model.keys()

@@ -54,7 +54,10 @@ def from_production(
 
 def _promoted_models(ledger: Ledger, pipeline: str) -> Iterator[Bundle]:
     """Yield the models that have been in production and are still stored, newest first."""
-    for promotion in reversed(ledger.log(pipeline).of(Promotion)):
+    pipeline_log = ledger.log(pipeline)
+    if pipeline_log.production is None:  # Also after a rollback whose key was revoked.
+        return
+    for promotion in reversed(pipeline_log.of(Promotion)):
         if bundles.has_manifest(ledger.store, promotion.model):
             yield bundles.open_bundle(ledger, promotion.model)
 

@@ -199,7 +199,7 @@ class Keys:
         self.private_key(role)
 
     def revoke(self, id: str) -> None:
-        """Revoke the key with this id, so that nothing it signed verifies any more.
+        """Revoke the key with this id, so that only what it forbade stays in force.
 
         A current key that this process holds is replaced with a new one.
         """

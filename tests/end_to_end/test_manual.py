@@ -149,7 +149,7 @@ def test_the_manual_names_every_command_and_field_and_its_links_lead_somewhere()
     assert [
         name for name in repro.commands if f"repro {name}" not in PAGES[ROOT / "docs/commands.md"]
     ] == []
-    declared = [field.name for field in fields(Pipeline) if field.name != "declared_in"]
+    declared = {field.name for field in fields(Pipeline)} - {"declared_in", "loaded_at"}
     assert [name for name in declared if f"`{name}`" not in PAGES[ROOT / "docs/pipelines.md"]] == []
     for page, text in PAGES.items():
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):

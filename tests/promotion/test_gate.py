@@ -1,6 +1,7 @@
 """The gate and rollbacks, called directly on a real store."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from projects import checked, flip_a_byte, made
@@ -24,6 +25,7 @@ from repro_pipelines.store.records.decisions import (
     Scope,
 )
 from repro_pipelines.store.records.model import Run
+from repro_pipelines.training.warm_start import with_parent
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.policy import change_policy
@@ -234,6 +236,26 @@ def test_a_model_that_a_person_took_out_stays_out_once_their_key_is_revoked(
     with pytest.raises(NotFoundError, match="no earlier production model"):
         roll_back(trained.ledger, "toy", None, ACTOR, "Alerts")
     assert decision(trained, approved_for="False alarm").outcome == "promoted"
+
+
+@pytest.mark.usefixtures("own_keys")
+def test_no_warm_start_begins_at_a_model_that_a_revoked_rollback_took_out(trained):
+    trained.keys.rotate("verifier")
+    spec = bundles.open_bundle(trained.ledger, trained.production()).provenance.spec
+    spec = spec.model_copy(update={"seed": 1})
+    pipeline = SimpleNamespace(name="toy", warm_start="production")
+    assert with_parent(trained.ledger, pipeline, spec).parent
+    log_promotion(trained, OTHER, kind="rollback", candidate=None)
+    revoke_the_verifiers_key(trained)
+    assert with_parent(trained.ledger, pipeline, spec).parent is None
+
+
+@pytest.mark.usefixtures("own_keys")
+def test_gc_keeps_the_models_that_a_revoked_key_promoted(trained):
+    trained.write_source(trained.some_rows(range(90)))
+    assert trained.repro("run", "toy")["promoted"]
+    revoke_the_verifiers_key(trained)
+    assert trained.repro("gc", "--older-than", 0)["models"] == []
 
 
 @pytest.mark.usefixtures("own_keys")

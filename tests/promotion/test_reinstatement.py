@@ -51,7 +51,7 @@ def test_only_a_run_from_after_the_recall_reinstates_a_twin_and_only_a_sound_one
     recall(trained, old)
     assert recalled_after_gate(trained, later=False) == {old}
 
-    trained.ledger.append("toy", passed.model_copy(update={"verdict": "ERROR"}))
+    trained.ledger.append("toy", passed.model_copy(update={"manifest": "0" * 64}))
     assert recalled_after_gate(trained) == {old}
     trained.ledger.append("toy", passed)
 
