@@ -6,6 +6,7 @@ from repro_pipelines.errors import CheckError, NotFoundError
 from repro_pipelines.promotion import eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
 from repro_pipelines.registry import bundles
+from repro_pipelines.registry.status import why_ancestor_recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Actor, Promotion
 from repro_pipelines.trust.ledger import Ledger
@@ -48,10 +49,12 @@ def _try_to_roll_back(
                 "It has never been in production. `repro promote` takes it through the gate."
             )
 
-        # 3. It is still intact, its PASS still counts, and it is not recalled.
+        # 3. It is still intact, its PASS still counts, and no recall reaches it.
         bundle = eligibility.intact_bundle(ledger, model)
         eligibility.require_pass(ledger, log, bundle)
         eligibility.require_not_recalled(log, model)
+        if inherited := why_ancestor_recalled(ledger, bundle):
+            raise CheckError(inherited)
     except CheckError as error:
         return Decision(model, "refused", str(error))
 

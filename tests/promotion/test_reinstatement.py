@@ -76,3 +76,14 @@ def test_a_twin_stays_recalled_for_as_long_as_its_parent_does(trained, upgrade):
     assert recalled_after_gate(trained, "kid") == {old_kid}
     assert recalled_after_gate(trained) == set()
     assert recalled_after_gate(trained, "kid") == set()
+
+
+@pytest.mark.slow
+def test_no_rollback_returns_to_a_model_whose_parent_is_recalled(trained):
+    trained.declare("kid", warm_start='"toy@production"')
+    first = trained.repro("run", "kid")["model"]
+    trained.declare("kid", seed="8")
+    second = trained.repro("run", "kid")["model"]
+    recall(trained, trained.production())
+    trained.repro("rollback", "kid", "--to", first).failed(1, "ancestor", "recalled")
+    assert trained.production("kid") == second
