@@ -54,8 +54,9 @@ class Chain:
 
         # The head and the checkpoint are written after the entries that they vouch for, so they
         # are read before the entries are listed.
-        signed_checkpoint = store.get_if_present(layout.log_checkpoint(name))
-        signed_head = store.get_if_present(layout.log_head(name))
+        signed_head, signed_checkpoint = store.each(
+            store.get_if_present, [layout.log_head(name), layout.log_checkpoint(name)]
+        )
         self.length = max(numbers(store, layout.log(name)), default=0)
         if signed_head or self.length:
             self._verify_head(signed_head or store.get(layout.log_head(name)))
