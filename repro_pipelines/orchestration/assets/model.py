@@ -17,6 +17,8 @@ from repro_pipelines.training import builder
 
 
 class ModelConfig(dg.Config):
+    """Lets a run train with other parameters than the declared ones."""
+
     params: dict[str, Any] = Field(
         default={}, description="Override parameters. The run is an experiment."
     )

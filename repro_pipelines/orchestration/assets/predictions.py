@@ -17,6 +17,8 @@ from repro_pipelines.store.records.base import digest_of
 
 
 class PredictionsConfig(dg.Config):
+    """Lets a run score with a chosen model."""
+
     model: str | None = Field(
         default=None, description="Score with this model, in place of production."
     )

@@ -23,6 +23,8 @@ NOT_RECALLED_CHECK = Check("not_recalled", "No recall has reached the production
 
 
 class ProductionConfig(dg.Config):
+    """Lets a person promote a model, or roll back to one."""
+
     model: str | None = Field(
         default=None, description="The model to put through the gate, or to roll back to."
     )

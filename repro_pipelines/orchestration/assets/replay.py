@@ -18,6 +18,8 @@ from repro_pipelines.store.records.decisions import Candidate
 
 
 class ReplayConfig(dg.Config):
+    """Lets a run replay a chosen model."""
+
     model: str | None = Field(
         default=None, description="Replay this model, even if it has a verdict."
     )

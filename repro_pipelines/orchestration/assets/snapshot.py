@@ -18,6 +18,8 @@ _SCHEMA_CHECK = Check("schema", "Every row meets the pandera schema.", blocking=
 
 
 class SnapshotConfig(dg.Config):
+    """Lets a run use an earlier snapshot."""
+
     snapshot: str | None = Field(
         default=None,
         description=(

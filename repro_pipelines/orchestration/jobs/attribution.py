@@ -13,6 +13,8 @@ from repro_pipelines.store.records.model import Run
 
 
 class CrossConfig(dg.Config):
+    """Names the two models whose recipes and data are crossed."""
+
     a: str
     b: str
 

@@ -15,6 +15,8 @@ from repro_pipelines.store.records.model import Image
 
 
 class ImageConfig(dg.Config):
+    """Says which pipeline's image to build, where to push it, and how to sign it."""
+
     pipeline: str
     repository: str
     key: str = Field(

@@ -15,6 +15,8 @@ _MOST_SHOWN = 200
 
 
 class GcConfig(dg.Config):
+    """Says whether to free anything, and which models may go."""
+
     delete: bool = Field(
         default=False, description="Without this, the run only shows what it would free."
     )
@@ -68,6 +70,8 @@ AUDIT = OneStepJob(
 
 
 class RestoreConfig(dg.Config):
+    """Names the exported copy that a bundle is repaired from."""
+
     folder: str
 
 

@@ -11,6 +11,8 @@ from repro_pipelines.trust.policy import change_policy
 
 
 class PolicyConfig(dg.Config):
+    """Says which of the policy's settings change, and why."""
+
     changes: dict[str, Any]
     reason: str = "Set by hand."
 

@@ -15,6 +15,8 @@ from repro_pipelines.store.records.model import Scoring
 
 
 class PredictConfig(dg.Config):
+    """Says which model scores which table, and where the scores go."""
+
     model: str
     input: str = Field(description="A Delta table, or a Parquet or CSV file.")
     csv: dict[str, Any] = Field(default={}, description="What a source would declare in Csv(...).")

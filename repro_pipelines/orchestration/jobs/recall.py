@@ -23,6 +23,8 @@ _BACKFILL_ID_LENGTH = 8
 
 
 class RecallConfig(dg.Config):
+    """Says which versions of a source were wrong, and why."""
+
     source: str = Field(description="The source, or an asset upstream of sources, that was wrong.")
     reason: str = Field(default=DEFAULT_REASON, description="Kept in the signed log.")
     from_version: int | None = None
