@@ -7,30 +7,34 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from repro_pipelines.api import Project, load_model
     from repro_pipelines.data.fingerprint import fingerprint
+    from repro_pipelines.data.sources.database import DatabaseSource
+    from repro_pipelines.data.sources.delta import DeltaSource
+    from repro_pipelines.data.sources.files import FileSource
+    from repro_pipelines.data.sources.formats import Csv
     from repro_pipelines.errors import ReproError
     from repro_pipelines.inference.loading import LoadedModel
     from repro_pipelines.orchestration.component import PipelineComponent
     from repro_pipelines.orchestration.definitions import build_definitions
     from repro_pipelines.orchestration.resources import KeysResource, RunnerResource, StoreResource
     from repro_pipelines.pipeline import (
+        Changes,
         Command,
         Compute,
-        Csv,
-        DatabaseSource,
-        DeltaSource,
-        FileSource,
         Gate,
         Pipeline,
         Predictions,
         Schedule,
+        Source,
         Split,
         Stochastic,
         TimeSplit,
         Tolerance,
+        Version,
     )
     from repro_pipelines.project import load_pipelines
 
 __all__ = [
+    "Changes",
     "Command",
     "Compute",
     "Csv",
@@ -47,11 +51,13 @@ __all__ = [
     "ReproError",
     "RunnerResource",
     "Schedule",
+    "Source",
     "Split",
     "Stochastic",
     "StoreResource",
     "TimeSplit",
     "Tolerance",
+    "Version",
     "build_definitions",
     "fingerprint",
     "load_model",
@@ -61,6 +67,10 @@ __all__ = [
 # Each name is imported when it is first used, as Dagster and Polars take a second. Those that are
 # not listed here are declarations.
 _MODULES = {
+    "Csv": "data.sources.formats",
+    "DatabaseSource": "data.sources.database",
+    "DeltaSource": "data.sources.delta",
+    "FileSource": "data.sources.files",
     "KeysResource": "orchestration.resources",
     "LoadedModel": "inference.loading",
     "PipelineComponent": "orchestration.component",

@@ -378,7 +378,8 @@ class Project:
         from repro_pipelines.data import sources
         from repro_pipelines.inference.scorings import scoring_of
 
-        rows = sources.at_path(location_of(scores), root=self.root).rows()
+        source = sources.source_at(location_of(scores))
+        rows = sources.ResolvedSources.now([source], self.root).rows()
         with self._reading():
             return scoring_of(self.store, rows)
 

@@ -21,8 +21,9 @@ class PathFingerprint:
 
 def fingerprint_path(path: PathLike, csv: Mapping[str, Any]) -> PathFingerprint:
     """Stream a Delta table, or a Parquet or CSV file, through the fingerprint."""
-    source = sources.at_path(location_of(path), csv, nearest_project(Path.cwd()))
-    result = query.Result.of(lambda input: input, source)
+    source = sources.source_at(location_of(path), csv)
+    resolved = sources.ResolvedSources.now([source], nearest_project(Path.cwd()) or Path.cwd())
+    result = query.Result.of(lambda input: input, resolved)
     whole = Fingerprinter(result.schema)
     whole.add_all(result.batches())
     return PathFingerprint(whole.result(), whole.rows)

@@ -13,7 +13,7 @@ import polars as pl
 from repro_pipelines.data import parallel, types
 from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
-from repro_pipelines.errors import DataError, listed, summary
+from repro_pipelines.errors import DataError, ReproError, listed, summary
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline
 from repro_pipelines.project import blamed_line
 from repro_pipelines.reprs import short
@@ -96,6 +96,8 @@ class Result:
 def _explained(reading: ResolvedSources) -> Iterator[None]:
     try:
         yield
+    except ReproError:
+        raise
     except (Exception, pl.exceptions.PanicException) as error:
         where = (
             blamed_line(error, reading.root)

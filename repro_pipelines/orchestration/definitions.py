@@ -8,6 +8,7 @@ from typing import Any
 
 import dagster as dg
 
+from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.errors import DeclarationError, listed
 from repro_pipelines.execution.code.checkout import code_versions
 from repro_pipelines.integrations import mlflow_mirror
@@ -38,7 +39,7 @@ from repro_pipelines.orchestration.sensors.mlflow import mlflow_sensor
 from repro_pipelines.orchestration.sensors.sources import source_sensor
 from repro_pipelines.orchestration.sensors.stages import promotion_sensor, replay_sensor
 from repro_pipelines.orchestration.stages import RETRY_IF_CUT_OFF, Stage, asset_key
-from repro_pipelines.pipeline import DatabaseSource, Pipeline, Schedule, Source
+from repro_pipelines.pipeline import Pipeline, Schedule, Source
 from repro_pipelines.project import setting
 
 _ROLES = ("both", "builder", "verifier")
@@ -243,6 +244,6 @@ def _distinct_sources(pipelines: list[Pipeline]) -> list[Source]:
 
 def _identity(source: Source, root: Path) -> object:
     """Return what two declarations of one source must agree on."""
-    if isinstance(source, DatabaseSource):
-        return source
-    return root / source.location, source.upstream
+    if isinstance(source, PathSource):
+        return source.resolved(root), source.upstream
+    return source

@@ -16,6 +16,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import dagster as dg
 from pydantic import TypeAdapter
 
+from repro_pipelines.data.sources import KINDS
 from repro_pipelines.errors import DeclarationError
 from repro_pipelines.orchestration.yaml_forms import (
     AnyOf,
@@ -29,21 +30,8 @@ from repro_pipelines.orchestration.yaml_forms import (
     TaggedRecords,
     choice,
 )
-from repro_pipelines.pipeline import (
-    Command,
-    DatabaseSource,
-    DeltaSource,
-    FileSource,
-    Pipeline,
-    Source,
-)
+from repro_pipelines.pipeline import Command, Pipeline, Source
 from repro_pipelines.project import import_from
-
-SOURCE_TYPES: dict[str, type[Source]] = {
-    "delta": DeltaSource,
-    "file": FileSource,
-    "database": DatabaseSource,
-}
 
 _TEXT = Scalar("text", {"type": "string"}, (str,))
 
@@ -133,7 +121,7 @@ def form_of(hint: Any) -> Form:
     if origin is Mapping:
         return MappingOf(form_of(arguments[1]))
     if origin is Source:
-        records = {name: _record_of(source_type) for name, source_type in SOURCE_TYPES.items()}
+        records = {name: _record_of(source_type) for name, source_type in KINDS.items()}
         return TaggedRecords(records, default_type="delta")
     if is_dataclass(origin):
         return _record_of(origin)

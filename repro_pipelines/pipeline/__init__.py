@@ -8,14 +8,7 @@ from repro_pipelines.pipeline.gate import Gate
 from repro_pipelines.pipeline.predictions import Predictions
 from repro_pipelines.pipeline.project_root import LOCKFILE_NAMES, nearest_project
 from repro_pipelines.pipeline.schedule import Schedule
-from repro_pipelines.pipeline.sources import (
-    Csv,
-    DatabaseSource,
-    DeltaSource,
-    FileSource,
-    PathLike,
-    Source,
-)
+from repro_pipelines.pipeline.source import Changes, PathLike, Source, Version
 from repro_pipelines.pipeline.split import FOLD_COLUMN, GAP, Split, TimeSplit
 from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
@@ -23,12 +16,9 @@ __all__ = [
     "FOLD_COLUMN",
     "GAP",
     "LOCKFILE_NAMES",
+    "Changes",
     "Command",
     "Compute",
-    "Csv",
-    "DatabaseSource",
-    "DeltaSource",
-    "FileSource",
     "Gate",
     "PathLike",
     "Pipeline",
@@ -39,6 +29,7 @@ __all__ = [
     "Stochastic",
     "TimeSplit",
     "Tolerance",
+    "Version",
     "is_json",
     "nearest_project",
     "with_plain_numbers",

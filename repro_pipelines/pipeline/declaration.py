@@ -25,13 +25,7 @@ from repro_pipelines.pipeline.load_time import load_time
 from repro_pipelines.pipeline.predictions import Predictions
 from repro_pipelines.pipeline.project_root import nearest_project
 from repro_pipelines.pipeline.schedule import Schedule
-from repro_pipelines.pipeline.sources import (
-    DatabaseSource,
-    DeltaSource,
-    FileSource,
-    PathLike,
-    Source,
-)
+from repro_pipelines.pipeline.source import PathLike, Source
 from repro_pipelines.pipeline.split import Split, TimeSplit
 from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
@@ -164,7 +158,7 @@ class Pipeline:
         """Refuse a field whose value is of the wrong kind."""
         self._expect(
             "sources",
-            is_list_of(DeltaSource | FileSource | DatabaseSource, self.sources),
+            is_list_of(Source, self.sources),
             "a list of sources",
         )
         self._expect(
@@ -247,9 +241,7 @@ class Pipeline:
 
     def _check_reference_pin(self) -> None:
         """Refuse a reference to rows that a replay could not get again."""
-        without_history = [
-            source.name for source in self.sources if not isinstance(source, DeltaSource)
-        ]
+        without_history = [source.name for source in self.sources if not source.has_history]
         self._refuse_if(
             without_history, f"a reference needs history, which {without_history} do not have"
         )

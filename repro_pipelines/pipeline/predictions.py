@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from repro_pipelines.pipeline.sources import PathLike, Source
+from repro_pipelines.pipeline.source import PathLike, Source
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from typing import Any, ClassVar, Literal
 
 from repro_pipelines.pipeline.checks import is_count, is_number, require
-from repro_pipelines.pipeline.sources import Source
+from repro_pipelines.pipeline.source import Source
 
 FOLD_COLUMN = "fold"
 GAP = "gap"

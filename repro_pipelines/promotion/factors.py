@@ -81,7 +81,7 @@ def _data(a: Provenance, b: Provenance) -> list[str]:
     changed_sources = []
     for old in a.snapshot.sources:
         new = sources_of_b.get(old.name)
-        if new and new.content != old.content:
+        if new and not (new.has_rows_of(old) or old.has_rows_of(new)):
             changed_sources.append(f"{old.name} {short(old.version)} -> {short(new.version)}")
     if not changed_sources and _have_same_query(a, b):
         return ["other rows from the same sources"]

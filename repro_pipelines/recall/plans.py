@@ -238,7 +238,7 @@ class Recalls:
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
             return sources.ResolvedSources.now(
-                [sources.declared(seen)], self.ledger.store.project
+                [sources.source_of(seen)], self.ledger.store.project
             ).versions[0]
         except (DataError, SetupError):
             return None
@@ -278,7 +278,9 @@ class Recalls:
         """
         assert affected.still_wrong
         where = incident.read_where(self.ledger.store)
-        rewritten = sources.was_rewritten(affected.still_wrong, current, self.ledger.store.project)
+        rewritten = sources.was_rewritten(
+            sources.source_of(current), affected.still_wrong, current, self.ledger.store.project
+        )
         if affected.wrong_rows is None or where is None or rewritten is False:
             return bool(rewritten)
         try:

@@ -51,7 +51,8 @@ def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
             ) from None
         return source.sql(statement)
 
-    return ResolvedSources.at_versions([seen], root).rows(narrowed)
+    sources = ResolvedSources.at_versions([seen], root)
+    return query.Result.of(lambda **frames: narrowed(frames[seen.name]), sources).collect()
 
 
 def version_of(store: Store, seen: SourceRead) -> SourceVersion:

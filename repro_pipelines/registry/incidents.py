@@ -48,10 +48,12 @@ class Incidents:
             None,
         )
         corrected = affected and self.corrections.get((incident.id, affected.source))
-        if affected is None or (corrected and corrected.data_version == seen.data_version):
+        if affected is None or (corrected and seen.is_among([corrected.data_version])):
             return False
-        if seen.data_version in affected.data_versions or affected.still_wrong is None:
-            return seen.data_version in affected.data_versions
+        if seen.is_among(affected.data_versions):
+            return True
+        if affected.still_wrong is None:
+            return False
         return _time(affected.still_wrong) <= seen.changed_at and (
             not corrected or seen.changed_at < _time(corrected)
         )

@@ -4,14 +4,14 @@ Its objects are empty. All is in their names, so one listing answers a question.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.data import Snapshot
+from repro_pipelines.store.records.data import Snapshot, data_version
 from repro_pipelines.store.records.model import Scoring, TrainingSpec
 
 DIGITS = 16
@@ -32,6 +32,7 @@ class SourceRead(NamedTuple):
     rows: str
     """The start of the snapshot's identity."""
     snapshot: str
+    commit: str | None = None
 
     @property
     def is_numbered(self) -> bool:
@@ -41,7 +42,12 @@ class SourceRead(NamedTuple):
     @property
     def data_version(self) -> str:
         """The same as the `data_version` of the SourceVersion that was read."""
-        return f"{self.changed_in}@{self.source_id}"
+        return data_version(self.changed_in, self.source_id, self.commit)
+
+    def is_among(self, data_versions: Collection[str]) -> bool:
+        """Tell whether one of these was read. One that names no commit stands for any."""
+        without_commit = data_version(self.changed_in, self.source_id, None)
+        return self.data_version in data_versions or without_commit in data_versions
 
     @property
     def content(self) -> str:
@@ -85,6 +91,7 @@ def source_reads_of(snapshot: Snapshot, snapshot_id: str) -> list[SourceRead]:
             read_at=milliseconds(now()),
             rows=snapshot.identity[:DIGITS],
             snapshot=snapshot_id,
+            commit=source.commit and source.commit[:DIGITS],
         )
         for source in snapshot.sources
     ]
@@ -100,6 +107,8 @@ def add_source_reads(store: Store, snapshot: Snapshot, snapshot_id: str) -> None
             f"{read.changed_in}_{read.version}_{read.changed_at}_{read.read_at}"
             f"_{read.rows}_{read.snapshot}"
         )
+        if read.commit:
+            name += f"_{read.commit}"
         _add(store, layout.SOURCE_READS_INDEX, read.source, read.source_id, read.pipeline, name)
 
 
@@ -107,21 +116,13 @@ def source_reads(store: Store) -> list[SourceRead]:
     """Return every read of every source."""
     reads = []
     for *folders, name in _entries(store, layout.SOURCE_READS_INDEX):
-        match folders, name.split("_"):
-            case [source, source_id, pipeline], [
-                changed_in,
-                version,
-                changed_at,
-                read_at,
-                rows,
-                snapshot,
-            ] if len(snapshot) == _ID_LENGTH:
-                times = int(changed_at), int(read_at)
-                reads.append(
-                    SourceRead(
-                        source, source_id, pipeline, changed_in, version, *times, rows, snapshot
-                    )
-                )
+        parts = name.split("_")
+        if len(folders) != 3 or len(parts) not in (6, 7) or len(parts[5]) != _ID_LENGTH:
+            continue
+        source, source_id, pipeline = folders
+        changed_in, version, changed_at, read_at, *rest = parts
+        times = int(changed_at), int(read_at)
+        reads.append(SourceRead(source, source_id, pipeline, changed_in, version, *times, *rest))
     return reads
 
 

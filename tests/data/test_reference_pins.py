@@ -1,7 +1,7 @@
+import io
 import shutil
 
 import numpy as np
-import polars as pl
 import pytest
 from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
@@ -52,12 +52,15 @@ def recreate(warehouse):
 
 
 def edit_in_place(warehouse):
-    """Change a file's rows, and its size in the log to match, so that Delta does not notice."""
+    """Change a file's rows and keep its size, so that Delta does not notice."""
     (file,) = warehouse.points.glob("*.parquet")
-    log = warehouse.points / "_delta_log/00000000000000000000.json"
-    old_size = file.stat().st_size
-    some_rows().with_columns(pl.col("y") + 1).write_parquet(file)
-    log.write_text(log.read_text().replace(f'"size":{old_size}', f'"size":{file.stat().st_size}'))
+    for padding in range(file.stat().st_size, 0, -1):
+        edited = io.BytesIO()
+        other_rows = some_rows().head(3)
+        other_rows.write_parquet(edited, metadata={"padding": " " * padding})
+        if edited.tell() == file.stat().st_size:
+            break
+    file.write_bytes(edited.getvalue())
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-import repro_pipelines.pipeline as declarations
+import repro_pipelines
 from repro_pipelines import (
     Command,
     Compute,
@@ -32,7 +32,8 @@ from repro_pipelines import (
     TimeSplit,
     Tolerance,
 )
-from repro_pipelines.orchestration.yaml_attributes import SOURCE_TYPES, form_of
+from repro_pipelines.data.sources import KINDS
+from repro_pipelines.orchestration.yaml_attributes import form_of
 from repro_pipelines.pipeline import Source
 from repro_pipelines.project import blamed_on_project
 
@@ -381,6 +382,6 @@ def test_a_new_field_needs_no_mapping():
 
 
 def test_every_kind_of_source_has_a_type():
-    classes = {value for value in vars(declarations).values() if isinstance(value, type)}
+    classes = [getattr(repro_pipelines, name) for name in dir(repro_pipelines) if "Source" in name]
     kinds = {kind for kind in classes if issubclass(kind, Source)} - {Source}
-    assert set(SOURCE_TYPES.values()) == kinds
+    assert set(KINDS.values()) == kinds

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import repro_pipelines.pipeline as declarations
+import repro_pipelines
 from repro_pipelines import (
     Command,
     Compute,
@@ -35,7 +35,8 @@ COMPARING_GATE = Gate(max_drop={"auc": 0})
 METRIC_TOLERANCE = Tolerance(metrics={"auc": 0.01})
 STOCHASTIC = Stochastic(seeds=range(5), margins={"auc": 0.01})
 THREE_FOLDS = Split(train=0.6, val=0.2, test=0.2)
-PUBLIC_CLASSES = [value for value in vars(declarations).values() if is_dataclass(value)]
+PUBLIC_NAMES = {name: getattr(repro_pipelines, name) for name in repro_pipelines.__all__}
+PUBLIC_CLASSES = [value for value in PUBLIC_NAMES.values() if is_dataclass(value)]
 
 
 def pipeline(name="p", **changes):
@@ -192,7 +193,7 @@ def test_every_field_is_documented(declaration):
 
 @pytest.mark.parametrize("declaration", [each for each in PUBLIC_CLASSES if each is not Source])
 def test_every_declaration_has_an_example_that_runs(declaration):
-    names = vars(declarations) | {"date": date, "timedelta": timedelta}
+    names = PUBLIC_NAMES | {"date": date, "timedelta": timedelta}
     examples = doctest.DocTestParser().get_examples(declaration.__doc__)
     for example in examples:
         exec(example.source, names)

@@ -10,7 +10,7 @@ import polars as pl
 
 from repro_pipelines.data import query, tables, types, validation
 from repro_pipelines.data.snapshots import checks, finding, reference_pins
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources import KINDS, ResolvedSources
 from repro_pipelines.errors import listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.reprs import short
@@ -63,7 +63,7 @@ def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
         for version in ResolvedSources.now(new_sources, pipeline.root).versions:
             versions[version.name] = version
         sources = ResolvedSources.at_versions(
-            [versions[source.name] for source in pipeline.sources], pipeline.root
+            [versions[source.name] for source in pipeline.sources], pipeline.root, pipeline.sources
         )
         snapshot = _run_query(store, pipeline, sources, previous=None)
     return snapshot.model_copy(update={"pinned_by": "run"}).save(store)
@@ -95,6 +95,8 @@ def _is_reusable(
         recorded == current
         and snapshot.query == query.describe(pipeline)
         and not checks.declaration_changes(snapshot, pipeline)
+        # A user's own kind of source is code, which may have changed.
+        and all(version.connector in KINDS for version in versions)
         and query.is_repeatable(snapshot.query)
         and validation.is_repeatable(pipeline)
     )

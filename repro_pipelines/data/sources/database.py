@@ -5,6 +5,7 @@ The connection string is a secret, and leaves this module in no form.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ import polars as pl
 import pyarrow as pa
 
 from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.data.sources.built_in import BuiltInSource
 from repro_pipelines.errors import DataError, SetupError, TransientError, summary
-from repro_pipelines.pipeline import DatabaseSource
+from repro_pipelines.pipeline import Version
+from repro_pipelines.pipeline.checks import require
 from repro_pipelines.project import setting
-from repro_pipelines.store.records.base import digest_of, now
-from repro_pipelines.store.records.data import SourceVersion
+from repro_pipelines.store.records.base import digest_of
 
 _ONE_MOMENT = {
     "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
@@ -26,18 +28,71 @@ _ONE_MOMENT = {
 }
 
 
-def version(source: DatabaseSource, root: Path) -> SourceVersion:
-    """By the source's cheap query. Without one, only the rows can tell."""
-    if source.change_query is None:
-        return read([source], root)[source.name][0]
-    url = _url(source, root)
-    with _transaction(source, url) as cursor:
-        return _version(source, None, _rows(cursor, url, source, source.change_query))
+@dataclass(frozen=True)
+class DatabaseSource(BuiltInSource):
+    """A DatabaseSource reads the result of a SQL query. Its version is the rows' fingerprint.
+
+    Args:
+        name: The result's name in queries. Pipelines share a source by giving it the same name.
+        sql: The query that the database runs.
+        url_env: The environment variable that holds the database's URL, which is never recorded.
+            Sources with the same variable are read in one read-only transaction.
+        upstream: The key of your own Dagster asset that writes this table, such as "marts/orders".
+        change_query: Cheap SQL whose result changes when the rows do. Without it, the sensor does
+            not watch this source.
+
+    Example:
+        >>> orders = DatabaseSource(
+        ...     "orders",
+        ...     "SELECT * FROM orders",
+        ...     "SHOP_DATABASE_URL",
+        ...     change_query="SELECT max(updated_at) FROM orders",
+        ... )
+    """
+
+    connector = "database"
+
+    sql: str
+    url_env: str
+    change_query: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.url_env, str) and self.url_env.isidentifier(),
+            f"Source {self.name}: url_env is the name of an environment variable, "
+            "not the URL itself.",
+        )
+
+    @property
+    def location(self) -> str:
+        """Return the name of the variable, since the URL in it may hold a password."""
+        return f"${self.url_env}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"sql": self.sql, "url_env": self.url_env, "change_query": self.change_query}
+
+    @property
+    def is_watchable(self) -> bool:
+        return self.change_query is not None
+
+    def version(self, root: Path) -> Version:
+        """Return the version by the cheap query. Without one, only the rows can tell."""
+        if self.change_query is None:
+            return read([self], root)[self.name][0]
+        url = _url(self, root)
+        with _transaction(self, url) as cursor:
+            return _version(self, None, _rows(cursor, url, self, self.change_query))
+
+    def rows(self, root: Path, version: Version) -> pl.DataFrame:
+        current, rows = read([self], root)[self.name]
+        if current.digest != version.digest:
+            raise TransientError(f"Source {self.name} changed while it was being read. Run again.")
+        return rows
 
 
-def read(
-    sources: Sequence[DatabaseSource], root: Path
-) -> dict[str, tuple[SourceVersion, pl.DataFrame]]:
+def read(sources: Sequence[DatabaseSource], root: Path) -> dict[str, tuple[Version, pl.DataFrame]]:
     """The sources of one database are read in one transaction, so they agree with each other."""
     found = {}
     for variable in {source.url_env for source in sources}:
@@ -55,18 +110,12 @@ def read(
 
 def _version(
     source: DatabaseSource, rows: pl.DataFrame | None, marker: pl.DataFrame | None
-) -> SourceVersion:
+) -> Version:
     content, change = (None if frame is None else fingerprint(frame) for frame in (rows, marker))
-    return SourceVersion(
-        name=source.name,
-        connector="database",
-        location=source.location,
-        version=content or change or "",
-        version_kind="rows-fingerprint",
-        changed_in=change or content or "",
-        changed_at=now(),
-        table_id=digest_of(source.url_env, source.sql),
-        options={"sql": source.sql, "url_env": source.url_env, "change_query": source.change_query},
+    return Version(
+        digest=content or change or "",
+        identity=digest_of(source.url_env, source.sql),
+        details={"marker": change} if change else {},
     )
 
 

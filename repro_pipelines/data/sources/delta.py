@@ -8,31 +8,81 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from polars.io.plugins import register_io_source
 
-from repro_pipelines.data.sources import delta_commits
+from repro_pipelines.data.sources.built_in import PathSource
+from repro_pipelines.data.sources.delta_commits import Commits
 from repro_pipelines.errors import DataError, TransientError, summary
-from repro_pipelines.pipeline import DeltaSource
+from repro_pipelines.pipeline import Changes, Version
 from repro_pipelines.store import s3
-from repro_pipelines.store.records.data import SourceVersion
 
 
-def version(source: DeltaSource, root: Path) -> SourceVersion:
-    table = open_table(source, root)
-    change = delta_commits.last_change(table, root)
-    return SourceVersion(
-        name=source.name,
-        connector="delta",
-        location=source.location,
-        version=str(table.version()),
-        version_kind="delta-version",
-        changed_in=str(change.version),
+class DeltaSource(PathSource):
+    """A DeltaSource reads a Delta table, whose id and version say which rows were read.
+
+    Args:
+        name: The table's name in queries. Pipelines share a source by giving it the same name.
+        path: A folder or an s3:// URL. A relative path starts at the project root. Credentials
+            come from the `AWS_*` variables.
+        upstream: The key of your own Dagster asset that writes this table, such as "marts/orders".
+
+    Example:
+        >>> orders = DeltaSource("orders", "warehouse/orders", upstream="marts/orders")
+    """
+
+    connector = "delta"
+    has_history = True
+
+    def version(self, root: Path) -> Version:
+        return _version_of(self._open(root), root)
+
+    def rows(self, root: Path, version: Version) -> pl.LazyFrame:
+        table = self._open(root, version.number)
+        if version.digest and Commits(table, root).contradict(version):
+            raise DataError(
+                f"Source {self.name} has another version {version.number} than the one that was "
+                "read. It may have been restored from a backup."
+            )
+        return _scan(table)
+
+    def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
+        assert earlier.number is not None and later.number is not None
+        commits = Commits(self._open(root, later.number), root)
+        numbers = range(earlier.number + 1, later.number + 1)
+        return Changes(only_added=not commits.remove_rows(numbers))
+
+    def _open(self, root: Path, number: int | None = None) -> DeltaTable:
+        """Open the table at a version, or as it is now."""
+        location = self.resolved(root)
+        missing = DataError(
+            f"Source {self.name} is missing: there is no Delta table at {location}."
+        )
+        if isinstance(location, Path) and not location.exists():
+            raise missing
+        try:
+            options = s3.storage_options(location, root)
+            return DeltaTable(location, version=number, storage_options=options)
+        except TableNotFoundError:
+            raise missing from None
+        except (DeltaError, OSError) as error:
+            may_pass = isinstance(location, str) and number is None
+            kind = TransientError if may_pass else DataError
+            raise kind(
+                f"Source {self.name} at {location} does not open: {summary(error)}"
+            ) from error
+
+
+def _version_of(table: DeltaTable, root: Path) -> Version:
+    change = Commits(table, root).last_change()
+    return Version(
+        digest=change.digest,
+        identity=str(table.metadata().id),
+        number=table.version(),
+        changed_in=change.number,
         changed_at=change.at,
-        table_id=table.metadata().id,
     )
 
 
-def scan(source: DeltaSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
-    """Through deltalake's own engine: Polars' reader lacks column mapping and v2 checkpoints."""
-    table = open_table(source, root, int(seen.version))
+def _scan(table: DeltaTable) -> pl.LazyFrame:
+    """Read through deltalake's own engine, as Polars lacks column mapping and v2 checkpoints."""
 
     def batches(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
@@ -48,21 +98,3 @@ def scan(source: DeltaSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
                 return
 
     return register_io_source(batches, schema=pl.DataFrame(table.scan(predicate="false")).schema)
-
-
-def open_table(source: DeltaSource, root: Path, version: int | None = None) -> DeltaTable:
-    location = (
-        source.location if "://" in source.location else root / Path(source.path).expanduser()
-    )
-    missing = DataError(f"Source {source.name} is missing: there is no Delta table at {location}.")
-    if isinstance(location, Path) and not location.exists():
-        raise missing
-    try:
-        return DeltaTable(
-            location, version=version, storage_options=s3.storage_options(location, root)
-        )
-    except TableNotFoundError:
-        raise missing from None
-    except (DeltaError, OSError) as error:
-        kind = DataError if isinstance(location, Path) or version is not None else TransientError
-        raise kind(f"Source {source.name} at {location} does not open: {summary(error)}") from error

@@ -3,41 +3,73 @@
 import glob
 import json
 import time
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, Self
 
 import polars as pl
 
-from repro_pipelines.data.sources.csv_files import read_csv
+from repro_pipelines.data.sources import formats
+from repro_pipelines.data.sources.built_in import PathSource
+from repro_pipelines.data.sources.formats import Csv
 from repro_pipelines.errors import DataError
-from repro_pipelines.pipeline import Csv, FileSource
+from repro_pipelines.pipeline import Changes, Version
+from repro_pipelines.pipeline.checks import require
 from repro_pipelines.store.objects import sha256_of_file
 from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.store.records.data import SourceVersion
 
 
-def version(source: FileSource, root: Path) -> SourceVersion:
-    files = {name: _digest(root / name) for name in _files(source, root)}
-    digest = digest_of(list(files.values()))
-    return SourceVersion(
-        name=source.name,
-        connector="file",
-        location=source.location,
-        version=digest,
-        version_kind="content-digest",
-        changed_in=digest,
-        changed_at=datetime.fromtimestamp(
-            max((root / name).stat().st_mtime for name in files), UTC
-        ),
-        files=files,
-        options=None if source.csv == Csv() else json.loads(json.dumps(asdict(source.csv))),
-    )
+@dataclass(frozen=True)
+class FileSource(PathSource):
+    """A FileSource reads Parquet or CSV files. Its version is their SHA-256.
 
+    Args:
+        name: The table's name in queries. Pipelines share a source by giving it the same name.
+        path: A file, or a glob of files. A relative path starts at the project root.
+        upstream: The key of your own Dagster asset that writes the files, such as "marts/orders".
+        csv: How to read a CSV file that can be read in more than one way.
 
-def scan(source: FileSource, root: Path, seen: SourceVersion) -> pl.LazyFrame:
-    return _joined(source, [_scan_file(root / name, source.csv) for name in seen.files or ()])
+    Example:
+        >>> prices = FileSource("prices", "exports/prices-*.csv", csv=Csv(decimal=","))
+    """
+
+    connector = "file"
+
+    csv: Csv = field(default_factory=Csv, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            isinstance(self.csv, Csv), f"Source {self.name}: csv must be a Csv; found {self.csv!r}."
+        )
+
+    @property
+    def options(self) -> dict[str, Any] | None:
+        return None if self.csv == Csv() else json.loads(json.dumps(asdict(self.csv)))
+
+    @classmethod
+    def from_record(cls, name: str, location: str, options: Mapping[str, Any]) -> Self:
+        return cls(name, location, csv=Csv(**options))
+
+    def version(self, root: Path) -> Version:
+        files = {name: _digest(root / name) for name in _files(self, root)}
+        modified = max((root / name).stat().st_mtime for name in files)
+        return Version(
+            digest=digest_of(list(files.values())),
+            changed_at=datetime.fromtimestamp(modified, UTC),
+            details={"files": files},
+        )
+
+    def rows(self, root: Path, version: Version) -> pl.LazyFrame:
+        files = {name: root / name for name in version.details["files"]}
+        return formats.scan(self.name, files, self.csv)
+
+    def changes(self, root: Path, earlier: Version, later: Version) -> Changes:
+        earlier_digests = set(earlier.details["files"].values())
+        return Changes(only_added=earlier_digests <= set(later.details["files"].values()))
 
 
 def _digest(file: Path) -> str:
@@ -73,31 +105,3 @@ def _files(source: FileSource, root: Path) -> list[str]:
     if files := sorted(name for name in names if (root / name).is_file()):
         return files
     raise DataError(f"Source {source.name} is missing: no file matches {root / pattern}.")
-
-
-def _scan_file(file: Path, options: Csv) -> pl.LazyFrame:
-    match file.suffix.lower():
-        case ".parquet" | ".pq":
-            return pl.scan_parquet(file, glob=False)
-        case ".csv" | ".tsv" | ".txt":
-            return read_csv(file, options).lazy()
-    raise DataError(
-        f"{file} must be a Parquet or CSV file, with a name that ends in .parquet, .csv or .tsv."
-    )
-
-
-def _joined(source: FileSource, parts: list[pl.LazyFrame]) -> pl.LazyFrame:
-    """One table from several files.
-
-    Numbers may widen, but never turn into text because one file has text.
-    """
-    schemas = [part.collect_schema() for part in parts]
-    for name in {name for schema in schemas for name in schema}:
-        found = [schema.get(name) for schema in schemas]
-        known = {dtype for dtype in found if dtype is not None and dtype != pl.Null}
-        if None in found or (len(known) > 1 and not all(dtype.is_numeric() for dtype in known)):
-            raise DataError(
-                f"Source {source.name}: its files disagree on column {name!r}, which is "
-                f"{' or '.join(sorted({str(dtype or 'missing') for dtype in found}))}."
-            )
-    return pl.concat(parts, how="diagonal_relaxed")

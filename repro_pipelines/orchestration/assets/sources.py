@@ -2,15 +2,16 @@
 
 import dagster as dg
 
-from repro_pipelines.pipeline import DatabaseSource, DeltaSource, FileSource, Pipeline, Source
+from repro_pipelines.data.sources import connector_of
+from repro_pipelines.pipeline import Pipeline, Source
 from repro_pipelines.store.records.data import SourceVersion, Upstream
 
 _DATA_VERSION = "dagster/data_version"
 _CODE_VERSION = "dagster/code_version"
 _DESCRIPTIONS_AND_KINDS = {
-    DeltaSource: ("A Delta table that pipelines read.", "deltalake"),
-    FileSource: ("Files that pipelines read.", "file"),
-    DatabaseSource: ("A database query that pipelines read.", "sql"),
+    "delta": ("A Delta table that pipelines read.", "deltalake"),
+    "file": ("Files that pipelines read.", "file"),
+    "database": ("A database query that pipelines read.", "sql"),
 }
 
 
@@ -21,7 +22,8 @@ def source_key(source: Source) -> dg.AssetKey:
 
 def source_spec(source: Source) -> dg.AssetSpec:
     """Return the external asset of a source that no asset of the project writes."""
-    description, kind = _DESCRIPTIONS_AND_KINDS[type(source)]
+    of_custom_source = (f"A {type(source).__name__} that pipelines read.", "python")
+    description, kind = _DESCRIPTIONS_AND_KINDS.get(connector_of(source), of_custom_source)
     return dg.AssetSpec(
         source.name,
         group_name="sources",

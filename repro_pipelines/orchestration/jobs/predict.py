@@ -25,7 +25,8 @@ class PredictConfig(dg.Config):
 
 def _predict(step: StepContext, config: PredictConfig) -> Scoring:
     model = models.resolve(step.ledger, config.model)
-    source = sources.at_path(config.input, config.csv, step.store.project)
+    declared = sources.source_at(config.input, config.csv)
+    source = sources.ResolvedSources.now([declared], step.store.project)
     rows = source.rows()
     source.confirm()
     return predict(step.ledger, step.runner, model, rows, source.versions, config.out, step.run_id)

@@ -11,7 +11,6 @@ from typing import Any
 
 import dagster as dg
 
-from repro_pipelines.data import sources
 from repro_pipelines.errors import ReproError
 from repro_pipelines.orchestration import private
 from repro_pipelines.orchestration.assets.sources import report_version
@@ -89,7 +88,7 @@ class _Scheduler:
 
     def run_request(self, pipeline: Pipeline) -> dg.RunRequest | None:
         """Return a request if the pipeline's sources have changed and come to rest."""
-        names = [source.name for source in pipeline.sources if sources.is_watchable(source)]
+        names = [source.name for source in pipeline.sources if source.is_watchable]
         if not self.versions.keys() >= set(names):
             return None
         state = digest_of([self.versions[name].data_version for name in names])

@@ -36,7 +36,7 @@ def watched_sources(pipelines: Iterable[Pipeline]) -> dict[str, WatchedSource]:
         source.name: WatchedSource(source, pipeline.root)
         for pipeline in pipelines
         for source in pipeline.sources
-        if sources.is_watchable(source)
+        if source.is_watchable
     }
 
 
@@ -140,7 +140,7 @@ def poll(sensor_name: str, watched: Mapping[str, WatchedSource]) -> Poll:
 
     def ask(source: Source, root: Path) -> None:
         try:
-            versions[source.name] = sources.version(source, root)
+            versions[source.name] = sources.current_version(source, root)
         except Exception as error:
             errors[source.name] = summary(error)
 

@@ -31,16 +31,20 @@ class SourceVersion(Value, frozen=True):
     shown = ("name", "location", "version")
 
     name: str
-    connector: Literal["delta", "file", "database"]
+    connector: str
+    """The kind of source. One that a user wrote is "custom:" and the name of its class."""
     location: str
     version: str
-    version_kind: Literal["delta-version", "content-digest", "rows-fingerprint"]
+    version_kind: str
     changed_in: str
     """The version that made these rows. OPTIMIZE and VACUUM make later ones that hold the same."""
     changed_at: datetime
+    commit: Digest | None = None
+    """The digest of the commit `changed_in`, whose number a restored backup may use again."""
     table_id: str | None = None
     """Tells a recreated Delta table from the one before it, whose version numbers it uses again."""
     files: dict[str, Digest] | None = None
+    details: dict[str, Any] = pydantic.Field(default_factory=dict)
     options: dict[str, Any] | None = None
     upstream: Upstream | None = None
 
@@ -50,17 +54,28 @@ class SourceVersion(Value, frozen=True):
         return short(digest_of(self.table_id or self.location))
 
     @property
-    def data_version(self) -> str:
-        """The source's data version in Dagster, which stays the same for as long as the rows do."""
-        return f"{self.changed_in[:16]}@{self.source_id}"
+    def is_numbered(self) -> bool:
+        """Whether the source's versions are numbers, as opposed to digests."""
+        return self.version_kind in ("delta-version", "sequence-number")
 
     @property
-    def content(self) -> str:
-        """A text that is equal only for equal rows.
+    def data_version(self) -> str:
+        """The source's data version in Dagster, which stays the same for as long as the rows do."""
+        return data_version(self.changed_in, self.source_id, self.commit)
 
-        A database's data version is not, since it is just what the source's cheap query says.
-        """
-        return self.version if self.connector == "database" else self.data_version
+    def has_rows_of(self, earlier: "SourceVersion") -> bool:
+        """Tell whether this version has the same rows as an earlier one."""
+        if self.source_id != earlier.source_id:
+            return False
+        if not self.is_numbered:
+            return self.version == earlier.version
+        return self.changed_in == earlier.changed_in and earlier.commit in (self.commit, None)
+
+
+def data_version(changed_in: str, source_id: str, commit: str | None) -> str:
+    """Return the name of a state of a source's rows. Format 1 recorded no commit."""
+    name = f"{changed_in[:16]}@{source_id}"
+    return f"{name}.{short(commit)}" if commit else name
 
 
 class Column(Value, frozen=True):

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from repro_pipelines import Csv, FileSource, fingerprint
 from repro_pipelines.data import sources
-from repro_pipelines.data.sources.csv_files import read_csv
+from repro_pipelines.data.sources.formats.csv_files import read_csv
 from repro_pipelines.errors import DataError
 
 CLEAN = 'id,zip,price,day,name\n1,00501,1.5,2024-01-02,Zoë\n2,10001,,2024-02-01,"a, b"\n'
@@ -146,7 +146,9 @@ def test_a_changed_file_is_noticed_by_the_sensor(project):
 
 def test_delta_tables_from_other_writers_read_whole(outside_data):
     for name, expected in json.loads((outside_data / "delta/expected.json").read_text()).items():
-        reading = sources.at_path(str(outside_data / "delta" / name))
+        reading = sources.ResolvedSources.now(
+            [sources.source_at(str(outside_data / "delta" / name))], outside_data
+        )
         rows, (seen,) = reading.rows(), reading.versions
         assert seen.version == str(expected["version"]) and seen.table_id
         assert (name, rows.height, rows.columns) == (name, expected["rows"], expected["columns"])

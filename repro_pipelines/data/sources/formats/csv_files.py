@@ -13,8 +13,8 @@ import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from repro_pipelines.data.sources.formats.csv_settings import Csv
 from repro_pipelines.errors import DataError, listed, summary
-from repro_pipelines.pipeline import Csv
 
 _MAYBE_NULL = ["NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N"]
 _NOT_A_QUANTITY = (

@@ -1,0 +1,59 @@
+"""What the kinds of source in this package share."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from repro_pipelines.pipeline import PathLike, Source
+from repro_pipelines.pipeline.checks import require
+
+_URL_WITH_PASSWORD_OR_QUERY = re.compile(r"\w+://([^/]*:[^/]*@|.*\?)")
+
+
+class BuiltInSource(Source):
+    """A source that its record describes in full, so that it can be read without its project."""
+
+    connector: ClassVar[str]
+    """The name of this kind in records, and its `type` in a Component."""
+
+    @property
+    def options(self) -> dict[str, Any] | None:
+        """Return the JSON values that, beside its name and location, describe this source."""
+        return None
+
+    @classmethod
+    def from_record(cls, name: str, location: str, options: Mapping[str, Any]) -> Self:
+        """Return the source that has this name, location and `options`."""
+        return cls(name, **options)
+
+
+@dataclass(frozen=True)
+class PathSource(BuiltInSource):
+    """A source that is at a path or a URL."""
+
+    path: PathLike
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(isinstance(self.path, str | os.PathLike), f"Source {self.name} needs a path.")
+        # Locations are recorded, so they must not hold a password or a signed query.
+        require(
+            not _URL_WITH_PASSWORD_OR_QUERY.match(self.location),
+            f"Source {self.name}: give its credentials in the environment, not in its URL.",
+        )
+
+    @property
+    def location(self) -> str:
+        """Return the path as it was declared."""
+        return str(self.path)
+
+    @classmethod
+    def from_record(cls, name: str, location: str, options: Mapping[str, Any]) -> Self:
+        return cls(name, location, **options)
+
+    def resolved(self, root: Path) -> Path | str:
+        """Return the source's URL, or else its absolute path."""
+        return self.location if "://" in self.location else root / Path(self.path).expanduser()

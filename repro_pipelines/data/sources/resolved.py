@@ -1,0 +1,123 @@
+"""Holding sources at one version each, for as long as a query reads them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from repro_pipelines.data.sources import database
+from repro_pipelines.data.sources.database import DatabaseSource
+from repro_pipelines.data.sources.kinds import source_of
+from repro_pipelines.data.sources.versions import (
+    as_record,
+    current_version,
+    explained,
+    from_record,
+)
+from repro_pipelines.errors import DataError, TransientError
+from repro_pipelines.pipeline import Source
+from repro_pipelines.reprs import short
+from repro_pipelines.store.records.data import SourceVersion
+
+
+@dataclass(frozen=True)
+class ResolvedSources:
+    """Sources, and the version of each that is to be read."""
+
+    root: Path
+    sources: tuple[Source, ...]
+    versions: tuple[SourceVersion, ...]
+    fetched: Mapping[str, pl.LazyFrame] = field(default_factory=dict)
+    """A database cannot be asked for a version again, so its rows are read at once."""
+
+    @classmethod
+    def now(cls, sources: Sequence[Source], root: Path) -> Self:
+        """Hold sources at the versions that they are at now."""
+        databases = [source for source in sources if type(source) is DatabaseSource]
+        results = database.read(databases, root)
+        versions = []
+        fetched = {}
+        for source in sources:
+            if source.name in results:
+                version, rows = results[source.name]
+                versions.append(as_record(source, version))
+                fetched[source.name] = rows.lazy()
+            else:
+                versions.append(current_version(source, root))
+        return cls(root, tuple(sources), tuple(versions), fetched)
+
+    @classmethod
+    def at_versions(
+        cls, versions: Sequence[SourceVersion], root: Path, declared: Iterable[Source] = ()
+    ) -> Self:
+        """Hold sources at versions that were read before, or raise if one cannot be had again.
+
+        A kind that a user wrote must be among the `declared` sources.
+        """
+        declared = list(declared)
+        sources = [replace(source_of(version, declared), name=version.name) for version in versions]
+        present = cls.now(sources, root)
+        readable = map(_readable_version, sources, versions, present.versions)
+        return cls(root, present.sources, tuple(readable), present.fetched)
+
+    def frames(self) -> dict[str, pl.LazyFrame]:
+        """Return each source's rows by its name. Call `confirm` once they have been read."""
+        return {
+            source.name: self._scan(source, version)
+            for source, version in zip(self.sources, self.versions, strict=True)
+        }
+
+    def _scan(self, source: Source, version: SourceVersion) -> pl.LazyFrame:
+        if source.name in self.fetched:
+            return self.fetched[source.name]
+        with _reading(version):
+            return source.rows(self.root, from_record(version)).lazy()
+
+    def rows(self) -> pl.DataFrame:
+        """Return all the rows of the only source."""
+        (frame,) = self.frames().values()
+        with _reading(self.versions[0]):
+            rows = frame.collect()
+        self.confirm()
+        return rows
+
+    def confirm(self) -> None:
+        """Refuse rows that were read while a file was replaced or a table recreated."""
+        for source, version in zip(self.sources, self.versions, strict=True):
+            if source.name in self.fetched:
+                continue
+            current = current_version(source, self.root)
+            has_changed = not current.has_rows_of(version)
+            if current.source_id != version.source_id or (has_changed and not source.has_history):
+                raise TransientError(
+                    f"Source {source.name} was replaced while it was being read. Run again."
+                )
+
+
+def _readable_version(source: Source, then: SourceVersion, now: SourceVersion) -> SourceVersion:
+    """Return the version to read in order to get the rows of an earlier one."""
+    if now.has_rows_of(then):
+        # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
+        return now
+    if source.has_history and now.source_id == then.source_id:
+        return then
+    fate = "been dropped and recreated" if source.has_history else "no history, and has changed"
+    raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")
+
+
+def _reading(version: SourceVersion) -> AbstractContextManager[None]:
+    return explained(f"Version {short(version.version)} of {version.name}, at {version.location},")
+
+
+def was_rewritten(
+    source: Source, earlier: SourceVersion, later: SourceVersion, root: Path
+) -> bool | None:
+    """Tell whether rows changed or went between two versions, or None if the source cannot say."""
+    if earlier.source_id != later.source_id:
+        return True
+    with _reading(later):
+        changes = source.changes(root, from_record(earlier), from_record(later))
+    return None if changes is None else not changes.only_added
