@@ -1,13 +1,13 @@
 """Delta tables, on disk or in an object store."""
 
-from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import polars as pl
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
-from polars.io.plugins import register_io_source
 
+from repro_pipelines.data.sources import delta_files
 from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.data.sources.delta_commits import Commits
 from repro_pipelines.errors import DataError, TransientError, summary
@@ -41,7 +41,19 @@ class DeltaSource(PathSource):
                 f"Source {self.name} has another version {version.number} than the one that was "
                 "read. It may have been restored from a backup."
             )
-        return _scan(table)
+        return delta_files.scan(table, root)
+
+    def version_at(self, root: Path, time: datetime) -> Version:
+        oldest = None
+        for commit in Commits(self._open(root), root).newest_first():
+            if commit.at <= time:
+                return _version_of(self._open(root, commit.number), root)
+            oldest = commit
+        since = f" It starts at {oldest.at.isoformat(' ', 'seconds')}." if oldest else ""
+        raise DataError(
+            f"The history of source {self.name} does not reach back to "
+            f"{time.isoformat(' ', 'seconds')}.{since}"
+        )
 
     def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         assert earlier.number is not None and later.number is not None
@@ -79,22 +91,3 @@ def _version_of(table: DeltaTable, root: Path) -> Version:
         changed_in=change.number,
         changed_at=change.at,
     )
-
-
-def _scan(table: DeltaTable) -> pl.LazyFrame:
-    """Read through deltalake's own engine, as Polars lacks column mapping and v2 checkpoints."""
-
-    def batches(
-        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
-        for batch in table.scan(
-            columns=columns or None, session_config={"datafusion.execution.batch_size": 32_768}
-        ):
-            rows = pl.DataFrame(batch)
-            if limit is not None:
-                rows, limit = rows.head(limit), max(limit - rows.height, 0)
-            yield rows if predicate is None else rows.filter(predicate)
-            if limit == 0:
-                return
-
-    return register_io_source(batches, schema=pl.DataFrame(table.scan(predicate="false")).schema)

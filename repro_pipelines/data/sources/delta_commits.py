@@ -5,7 +5,7 @@ the actions.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -54,13 +54,18 @@ class Commits:
             ) from error
         return _parse(number, content, written_at)
 
-    def last_change(self) -> Commit:
-        """Return the newest commit that is not mere upkeep, or else the oldest that is left."""
-        oldest = None
+    def newest_first(self) -> Iterator[Commit]:
+        """Yield the commits, as far back as the log reaches."""
         for number in range(self._table.version(), -1, -1):
             commit = self.get(number)
             if commit is None:
-                break
+                return
+            yield commit
+
+    def last_change(self) -> Commit:
+        """Return the newest commit that is not mere upkeep, or else the oldest that is left."""
+        oldest = None
+        for commit in self.newest_first():
             oldest = commit
             if commit.changes_rows:
                 break

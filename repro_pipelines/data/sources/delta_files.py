@@ -1,0 +1,207 @@
+"""Reading a Delta table's data files one after another, oldest first.
+
+deltalake says which files there are, and which of their rows are deleted. Its own scan gives them
+in another order each time, and that would change a query's ties and its sums of floats.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import obstore
+import polars as pl
+import pyarrow as pa
+from deltalake import DeltaTable
+from pyarrow import parquet
+
+from repro_pipelines.data import parallel
+from repro_pipelines.data.sources.batches import lazy_frame
+from repro_pipelines.errors import DataError
+from repro_pipelines.store import s3
+
+_ROWS_PER_BATCH = 32_768
+_FILES_OPENED_AHEAD = 8
+_LARGEST_DOWNLOAD = 16 * 2**20
+"""A smaller file is fetched in one request, and a larger one piece by piece."""
+
+_PHYSICAL_NAME = b"delta.columnMapping.physicalName"
+_COLUMN_ID = b"delta.columnMapping.id"
+_FIELD_ID = b"PARQUET:field_id"
+
+
+@dataclass(frozen=True)
+class _DataFile:
+    """One file of a table's version."""
+
+    url: str
+    size: int
+    partition_values: Mapping[str, pa.Scalar]
+    is_kept: pl.Series | None
+    """Whether each row is still in the table, if any is deleted. Rows past its end are kept."""
+
+
+def scan(table: DeltaTable, root: Path) -> pl.LazyFrame:
+    """Return the rows of the version that a table is opened at."""
+    reader = _Reader(table, root)
+    return lazy_frame(reader.polars_schema, reader.batches)
+
+
+class _Reader:
+    """Reads the files of one version."""
+
+    def __init__(self, table: DeltaTable, root: Path) -> None:
+        # This scan also refuses a table that has a feature which deltalake does not know.
+        self.polars_schema = pl.DataFrame(table.scan(predicate="false")).schema
+        self._schema = pa.schema(table.schema().to_arrow(as_large_types=True))
+        self._mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
+        self._table = table
+        self._bucket = cache(lambda url: s3.connect(url, s3.storage_options(url, root)))
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """Yield these columns of every row."""
+        fields = [self._schema.field(name) for name in columns]
+        files = _data_files(self._table)
+        contents = parallel.streamed(self._open, files, _FILES_OPENED_AHEAD)
+        for file, content in zip(files, contents, strict=True):
+            position = 0
+            for rows in self._read(file, content, fields):
+                yield _without_deleted(rows, file.is_kept, position)
+                position += rows.height
+
+    def _open(self, file: _DataFile) -> parquet.ParquetFile:
+        url = urlsplit(file.url)
+        path = unquote(url.path)
+        content: Any = path
+        if url.scheme != "file":
+            bucket = self._bucket(f"{url.scheme}://{url.netloc}")
+            if file.size <= _LARGEST_DOWNLOAD:
+                content = pa.BufferReader(bucket.get(path.lstrip("/")).bytes().to_bytes())
+            else:
+                content = _RemoteFile(obstore.open_reader(bucket, path.lstrip("/")))
+        return parquet.ParquetFile(
+            content,
+            coerce_int96_timestamp_unit="us",
+            binary_type=pa.binary_view(),
+            arrow_extensions_enabled=False,
+            pre_buffer=False,
+        )
+
+    def _read(
+        self, file: _DataFile, content: parquet.ParquetFile, fields: Sequence[pa.Field]
+    ) -> Iterator[pl.DataFrame]:
+        """Yield a file's rows under the table's names and types, with deleted rows too."""
+        names_by_id = _names_by_id(content.schema_arrow) if self._mapping == "id" else None
+        if names_by_id == {}:
+            raise DataError(f"{file.url} has no field ids, which its table maps columns by.")
+        as_stored = {field.name: self._as_stored(field, names_by_id) for field in fields}
+        in_file = {name.lower(): name for name in content.schema_arrow.names}
+        names_in_file = {
+            name: in_file[stored.name.lower()]
+            for name, stored in as_stored.items()
+            if stored.name.lower() in in_file and name not in file.partition_values
+        }
+        for batch in content.iter_batches(_ROWS_PER_BATCH, columns=list(names_in_file.values())):
+            columns = []
+            for field in fields:
+                if field.name in names_in_file:
+                    values = batch[names_in_file[field.name]]
+                    values = _renamed(values, as_stored[field.name].type, field.type)
+                elif field.name in file.partition_values:
+                    values = pa.repeat(file.partition_values[field.name], batch.num_rows)
+                else:  # The column was added after this file was written.
+                    values = pa.nulls(batch.num_rows, field.type)
+                columns.append(pl.Series(field.name, values).cast(self.polars_schema[field.name]))
+            yield pl.DataFrame(columns)
+
+    def _as_stored(self, field: pa.Field, names_by_id: Mapping[bytes, str] | None) -> pa.Field:
+        """Return a field under the names that a file has for it, and for those within it."""
+        metadata = field.metadata or {}
+        name = field.name
+        if names_by_id is not None and _COLUMN_ID in metadata:
+            name = names_by_id.get(metadata[_COLUMN_ID], f"missing {name}")
+        elif self._mapping == "name" and _PHYSICAL_NAME in metadata:
+            name = metadata[_PHYSICAL_NAME].decode()
+
+        dtype = field.type
+        parts = [self._as_stored(part, names_by_id) for part in _parts(dtype)]
+        if pa.types.is_struct(dtype):
+            dtype = pa.struct(parts)
+        elif pa.types.is_map(dtype):
+            dtype = pa.map_(*parts[0].type.fields)
+        elif parts:
+            dtype = (pa.large_list if pa.types.is_large_list(dtype) else pa.list_)(parts[0])
+        return field.with_name(name).with_type(dtype)
+
+
+class _RemoteFile:
+    """An object in a bucket, with the interface that Arrow expects of a file."""
+
+    closed = False
+
+    def __init__(self, reader: Any) -> None:
+        self._reader = reader
+        self.seek = reader.seek
+        self.tell = reader.tell
+        self.close = reader.close
+
+    def read(self, size: int) -> bytes:
+        """Return the next bytes."""
+        return bytes(self._reader.read(size))
+
+
+def _data_files(table: DeltaTable) -> list[_DataFile]:
+    """Return a version's files, by the time at which the log says that each was written."""
+    vectors = pl.DataFrame(table.deletion_vectors())
+    kept_rows = {
+        unquote(url): is_kept
+        for url, is_kept in zip(vectors["filepath"], vectors["selection_vector"], strict=True)
+    }
+    actions = pa.table(table.get_add_actions())
+    actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
+    partitions = actions["partition"] if "partition" in actions.column_names else None
+
+    files = []
+    paths_and_sizes = zip(
+        actions["path"].to_pylist(), actions["size_bytes"].to_pylist(), strict=True
+    )
+    for number, (path, size) in enumerate(paths_and_sizes):
+        is_absolute = ":/" in path and "=" not in path.partition(":/")[0]
+        url = path if is_absolute else f"{table.table_uri.rstrip('/')}/{path}"
+        partition_values = {} if partitions is None else dict(partitions[number])
+        files.append(_DataFile(url, size, partition_values, kept_rows.pop(unquote(url), None)))
+    if kept_rows:
+        raise DataError(f"{next(iter(kept_rows))} has deleted rows, but is no file of its table.")
+    return files
+
+
+def _without_deleted(rows: pl.DataFrame, is_kept: pl.Series | None, position: int) -> pl.DataFrame:
+    """Drop the deleted rows of a batch that starts at this position in its file."""
+    if is_kept is None:
+        return rows
+    mask = is_kept.slice(position, rows.height)
+    return rows.filter(mask.extend_constant(True, rows.height - len(mask)))
+
+
+def _parts(dtype: pa.DataType) -> list[pa.Field]:
+    """Return the fields directly within a type."""
+    return [dtype.field(position) for position in range(dtype.num_fields)]
+
+
+def _names_by_id(fields: Sequence[pa.Field]) -> dict[bytes, str]:
+    """Return the names of a file's fields at every depth, by their Parquet field ids."""
+    names = {}
+    for field in fields:
+        if _FIELD_ID in (field.metadata or {}):
+            names[field.metadata[_FIELD_ID]] = field.name
+        names |= _names_by_id(_parts(field.type))
+    return names
+
+
+def _renamed(values: pa.Array, stored_type: pa.DataType, dtype: pa.DataType) -> pa.Array:
+    """Give nested values the table's fields. The cast fills those that a file lacks with nulls."""
+    if pa.types.is_string_view(values.type) or pa.types.is_binary_view(values.type):
+        return values  # Polars keeps text in this form.
+    return values.cast(stored_type).view(dtype)
