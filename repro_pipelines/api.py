@@ -23,13 +23,13 @@ from repro_pipelines.project import (
     setting,
 )
 from repro_pipelines.recall.findings import Affected
-from repro_pipelines.recall.impact import impact
+from repro_pipelines.recall.impact import impact, needs_project
 from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, Moment, parse_scope
 from repro_pipelines.registry import models, status, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.status import Listing, ModelStatus
 from repro_pipelines.results import PromotionResult, RecallResult, RunResult, SnapshotResult
-from repro_pipelines.store import index, pins
+from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.decisions import Entry, Policy, Verdict
 from repro_pipelines.store.records.model import Image, Scoring
@@ -100,24 +100,29 @@ class Project:
         params: Mapping[str, Any] | None = None,
         *,
         snapshot: str | None = None,
+        as_of: Moment | None = None,
         raise_on_error: bool = True,
     ) -> RunResult:
         """Snapshot a pipeline's rows, train, replay and promote.
 
-        With `params` or `snapshot` the run is an experiment, which only a person promotes.
+        With `params`, `snapshot` or `as_of` the run is an experiment, which only a person promotes.
 
         Args:
             name: The pipeline.
             params: Values that override some of its parameters.
             snapshot: The start of an earlier snapshot's fingerprint, to train on that.
+            as_of: A time, to train on the sources as they were then. It is in UTC unless it has a
+                zone, and a date alone means the start of that day.
             raise_on_error: If False, an error in a step is the result's `error`, and not raised.
         """
         from repro_pipelines.orchestration import runs
+        from repro_pipelines.orchestration.assets.snapshot import SnapshotConfig
 
+        config = SnapshotConfig(snapshot=snapshot, as_of=None if as_of is None else str(as_of))
         if snapshot is not None:
             self._require_store()
         with self._launcher() as launcher:
-            result = runs.run_pipeline(launcher, self._ledger(), name, params or {}, snapshot)
+            result = runs.run_pipeline(launcher, self._ledger(), name, params or {}, config)
         if result.model:
             self._try_to_sync_mlflow()
         if result.error and raise_on_error and not result.was_judged:
@@ -287,20 +292,19 @@ class Project:
 
         Args:
             source: A source's name, or the key of an asset upstream of sources.
-            from_version: The first Delta version that was wrong.
-            to_version: The last Delta version that was wrong.
+            from_version: The first version that was wrong.
+            to_version: The last version that was wrong.
             since: When it began to be wrong: a date or a time, in UTC unless it has a zone.
             until: When it was last wrong.
             where: A SQL condition. Only versions that had such rows count.
         """
         fault = Fault(source, parse_scope(from_version, to_version, since, until), where)
-        downstream = None
-        # Only a source that names its upstream can be downstream of anything.
-        if index.upstreams(self.store) or not index.has_source(self.store, source):
-            self._require_store()
-            with self._launcher() as launcher:
-                downstream = launcher.downstream_of(source)
-        return impact(self._ledger(), fault, downstream).models
+        if not needs_project(self.store, fault):
+            return impact(self._ledger(), fault).models
+        self._require_store()
+        with self._launcher() as launcher:
+            downstream = launcher.downstream_of(source)
+            return impact(self._ledger(), fault, downstream, launcher.sources).models
 
     def recall(
         self,

@@ -24,14 +24,20 @@ from repro_pipelines.results import RunResult, SnapshotResult
 @click.option(
     "--snapshot", metavar="ID", help="Train on an earlier snapshot, named by its fingerprint."
 )
+@click.option(
+    "--as-of",
+    metavar="TIME",
+    help="Train on the sources as they were at this time, which is in UTC unless it has a zone.",
+)
 @reporting
-def run(name: str, params: dict[str, Any], snapshot: str | None) -> Report:
+def run(name: str, params: dict[str, Any], snapshot: str | None, as_of: str | None) -> Report:
     """Snapshot, train, replay and promote.
 
-    A run with --set or --snapshot is an experiment: it is recorded and replayed, and only a person
-    promotes it.
+    A run with --set, --snapshot or --as-of is an experiment: it is recorded and replayed, and only
+    a person promotes it.
     """
-    return run_report(Project().run(name, params, snapshot=snapshot, raise_on_error=False))
+    result = Project().run(name, params, snapshot=snapshot, as_of=as_of, raise_on_error=False)
+    return run_report(result)
 
 
 def run_report(result: RunResult) -> Report:

@@ -35,7 +35,7 @@ def batches(
         return
     try:
         sources = ResolvedSources.at_versions(snapshot.sources, store.project)
-        result = query.Result.of(snapshot.query.text, sources)
+        result = query.Result.of_stored(snapshot.query, sources)
         for batch in query.verified_batches(result, snapshot.fingerprint, snapshot.columns):
             # The round trip leaves the rows exactly as a stored copy would give them.
             batch = types.from_delta(types.to_delta(batch), result.schema)

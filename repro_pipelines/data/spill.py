@@ -108,9 +108,15 @@ def partitions(
 
 
 def rebatched(
-    frames: Iterable[pl.DataFrame], most_rows: int, most_bytes: int = _UNLIMITED_BYTES
+    frames: Iterable[pl.DataFrame],
+    most_rows: int,
+    most_bytes: int = _UNLIMITED_BYTES,
+    multiple_of: int = 1,
 ) -> Iterator[pl.DataFrame]:
-    """Yield the same rows in frames of one size, but for the last. Wide rows make it smaller."""
+    """Yield the same rows in frames of one size, but for the last.
+
+    Wide rows make that size smaller, but it stays a multiple of `multiple_of`.
+    """
     pending: list[pl.DataFrame] = []
     pending_rows = 0
     for frame in frames:
@@ -118,6 +124,7 @@ def rebatched(
             continue
         if not pending:
             batch_rows = _rows_per_batch(frame, most_rows, most_bytes)
+            batch_rows = max(batch_rows - batch_rows % multiple_of, multiple_of)
         pending.append(frame)
         pending_rows += frame.height
         if pending_rows < batch_rows:

@@ -165,7 +165,7 @@ class _CodeLocation:
             if pipeline.predictions:
                 assets.append(predictions_asset(pipeline, pipeline.predictions))
 
-        recall = self._job(recall_job())
+        recall = self._job(recall_job(_distinct_sources(self.pipelines)))
         audit = self._job(AUDIT)
         names = [pipeline.name for pipeline in self.pipelines]
         sensors = [
@@ -226,7 +226,7 @@ def _schedule(when: Schedule | str, job: Any) -> dg.ScheduleDefinition:
         ) from None
 
 
-def _distinct_sources(pipelines: list[Pipeline]) -> list[Source]:
+def _distinct_sources(pipelines: Iterable[Pipeline]) -> list[Source]:
     """Return each source once. Pipelines share a source by giving it the same name."""
     by_name: dict[str, Source] = {}
     for pipeline in pipelines:

@@ -34,7 +34,7 @@ from repro_pipelines.orchestration.stages import (
     metadata_values,
     step_name,
 )
-from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.pipeline import Pipeline, Source
 from repro_pipelines.project import (
     Settings,
     activated,
@@ -83,6 +83,12 @@ class Launcher:
                 f"This project has no pipeline {name!r}. It has: {listed(sorted(declared))}."
             )
         return declared[name]
+
+    @property
+    def sources(self) -> list[Source]:
+        """The sources that the project's pipelines train on."""
+        pipelines = _pipelines_of(self._definitions)
+        return [source for pipeline in pipelines for source in pipeline.sources]
 
     @property
     def asset_graph(self) -> private.AssetGraph:

@@ -43,7 +43,11 @@ def take_snapshot(launcher: Launcher, store: Store, name: str) -> SnapshotResult
 
 
 def run_pipeline(
-    launcher: Launcher, ledger: Ledger, name: str, params: Mapping[str, Any], snapshot: str | None
+    launcher: Launcher,
+    ledger: Ledger,
+    name: str,
+    params: Mapping[str, Any],
+    snapshot: SnapshotConfig,
 ) -> RunResult:
     """Take a pipeline as far as it goes: to a verdict in one run, and to the gate in another."""
     params = with_plain_numbers(dict(params)) if isinstance(params, Mapping) else params
@@ -54,7 +58,7 @@ def run_pipeline(
     run = launcher.materialize(
         name,
         {
-            "snapshot": SnapshotConfig(snapshot=snapshot),
+            "snapshot": snapshot,
             "folds": None,
             "model": ModelConfig(params=dict(params)),
             "replay": None,
@@ -90,7 +94,7 @@ def plan_recall(
     launcher: Launcher, ledger: Ledger, fault: Fault, reason: str, *, corrected: bool
 ) -> RecallResult:
     """Work out what a recall would do, without a run and without writing anything."""
-    plan = Recalls(ledger).plan(
+    plan = Recalls(ledger, launcher.sources).plan(
         fault,
         reason,
         Actor(name="", run=""),
@@ -105,7 +109,7 @@ def recall(
 ) -> RecallResult:
     """Carry out a recall, and execute its backfills here if no daemon will."""
     config = RecallConfig.confirmed(fault, reason, corrected=corrected)
-    recalled = launcher.run_job(recall_job(launcher.asset_graph), config)
+    recalled = launcher.run_job(recall_job(launcher.sources, launcher.asset_graph), config)
     backfills = {}
     for name, id in recalled.backfills.items():
         run = launcher.backfill_unless_daemon(name, id)

@@ -3,7 +3,7 @@
 from repro_pipelines.pipeline.checks import is_json, with_plain_numbers
 from repro_pipelines.pipeline.command import Command
 from repro_pipelines.pipeline.compute import Compute
-from repro_pipelines.pipeline.declaration import Pipeline
+from repro_pipelines.pipeline.declaration import DEFAULT_QUERY_MEMORY_GB, Pipeline
 from repro_pipelines.pipeline.gate import Gate
 from repro_pipelines.pipeline.predictions import Predictions
 from repro_pipelines.pipeline.project_root import LOCKFILE_NAMES, nearest_project
@@ -13,6 +13,7 @@ from repro_pipelines.pipeline.split import FOLD_COLUMN, GAP, Split, TimeSplit
 from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
 __all__ = [
+    "DEFAULT_QUERY_MEMORY_GB",
     "FOLD_COLUMN",
     "GAP",
     "LOCKFILE_NAMES",

@@ -2,6 +2,7 @@
 
 import inspect
 import keyword
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -29,6 +30,8 @@ from repro_pipelines.pipeline.source import PathLike, Source
 from repro_pipelines.pipeline.split import Split, TimeSplit
 from repro_pipelines.pipeline.tolerances import Stochastic, Tolerance
 
+DEFAULT_QUERY_MEMORY_GB = 2
+
 
 def _declaring_file() -> Path:
     """Return the file whose code is making a Pipeline."""
@@ -53,7 +56,8 @@ class Pipeline:
     Args:
         name: Up to 64 ASCII letters, digits and underscores, starting with a letter.
         sources: The tables that the query reads.
-        query: SQL over the sources' names, or a function that takes them as LazyFrames by keyword.
+        query: DuckDB SQL over the sources' names, or a function that takes them as LazyFrames by
+            keyword.
         key: One or more columns that identify a row: unique, and never null.
         split: How the rows are divided into folds.
         trainer: The name of a module with `fit`, `predict` and `evaluate`, or a command.
@@ -66,6 +70,7 @@ class Pipeline:
         code: The paths that training may import. By default, that is the trainer's folder.
         inputs: Files or folders by name, such as a checkpoint: hashed, stored once, and read-only.
         compute: The processors, memory and time that the trainer gets.
+        query_memory_gb: The memory that SQL may use before it spills to disk.
         pin: "copy" stores each snapshot's rows. "reference" stores only their fingerprint and the
             tables' versions, so a model replays only while its sources keep those versions.
         replay: How far a replay may differ. By default, it must be identical or equivalent.
@@ -109,6 +114,7 @@ class Pipeline:
     code: Sequence[PathLike] | None = None
     inputs: Mapping[str, PathLike] = field(default_factory=dict)
     compute: Compute = field(default_factory=Compute)
+    query_memory_gb: float = DEFAULT_QUERY_MEMORY_GB
     pin: Literal["copy", "reference"] = "copy"
     replay: Tolerance | Stochastic | None = None
     warm_start: str | Path | None = None
@@ -196,6 +202,11 @@ class Pipeline:
         self._expect_type("inputs", Mapping, "a dict of names and paths")
         self._expect_type("schedule", Schedule | str | None, "a Schedule or a cron line")
         self._expect_type("compute", Compute, "a Compute")
+        self._expect(
+            "query_memory_gb",
+            type(self.query_memory_gb) in (int, float) and 0.05 <= self.query_memory_gb < math.inf,
+            "a number from 0.05",
+        )
 
     def _check_names(self) -> None:
         """Refuse names that clash or are not safe."""
@@ -244,6 +255,13 @@ class Pipeline:
         without_history = [source.name for source in self.sources if not source.has_history]
         self._refuse_if(
             without_history, f"a reference needs history, which {without_history} do not have"
+        )
+        self._refuse_if(
+            any(
+                not type(source).__module__.startswith("repro_pipelines.")
+                for source in self.sources
+            ),
+            "a reference needs Delta or Iceberg sources, which a replay can read by itself",
         )
         self._refuse_if(
             callable(self.query), "a reference needs a SQL query, which a replay can run by itself"

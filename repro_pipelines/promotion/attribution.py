@@ -100,7 +100,7 @@ def _query_again(store: Store, recipe: Provenance, data: Provenance) -> Snapshot
     versions = tuple(data_versions.get(source.name, source) for source in recipe.snapshot.sources)
     try:
         sources = ResolvedSources.at_versions(versions, store.project)
-        result = query.Result.of(recipe.snapshot.query.text, sources)
+        result = query.Result.of_stored(recipe.snapshot.query, sources)
         path = layout.attribution_table(recipe.spec.pipeline)
         key = recipe.snapshot.key
         table_id = tables.write(store, path, result.batches(), result.schema, key, None)

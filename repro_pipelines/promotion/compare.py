@@ -157,7 +157,7 @@ def _scoring_rows(
 ) -> _ScoringRows:
     """Return B's held-out rows that none of the models trained on."""
     for_b = unseen_rows(ledger, b, [a, *(crossings or ())])
-    if a.provenance.snapshot.query.text == b.provenance.snapshot.query.text:
+    if a.provenance.snapshot.query.meaning == b.provenance.snapshot.query.meaning:
         return _ScoringRows(for_b, for_b)
 
     # A's recipe needs the features of A's query, for the same ids.

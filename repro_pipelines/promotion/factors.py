@@ -44,7 +44,7 @@ def _as_json(settings: Mapping[str, object], name: str) -> str:
 
 
 def _have_same_query(a: Provenance, b: Provenance) -> bool:
-    return a.snapshot.query.text == b.snapshot.query.text
+    return a.snapshot.query.meaning == b.snapshot.query.meaning
 
 
 def _code(store: Store, a: Provenance, b: Provenance) -> list[str]:

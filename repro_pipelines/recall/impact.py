@@ -1,16 +1,19 @@
 """Which models a source reached. In doubt, a model is listed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from repro_pipelines.errors import DataError, NotFoundError, listed
+from repro_pipelines.errors import NotFoundError, listed
+from repro_pipelines.pipeline import Source
 from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.recall.scopes import Fault
+from repro_pipelines.registry.incidents import in_scope
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
+from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.decisions import Scope
 from repro_pipelines.trust.ledger import Ledger
 
@@ -25,8 +28,18 @@ class Impact:
     """The last read of each source that the fault can reach."""
 
 
-def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = None) -> Impact:
-    """`downstream` are the assets after `source` in Dagster's graph, if it is in the graph."""
+def impact(
+    ledger: Ledger,
+    fault: Fault,
+    downstream: Collection[str] | None = None,
+    declared: Sequence[Source] = (),
+) -> Impact:
+    """Find the models that a fault has reached.
+
+    Args:
+        downstream: The assets after the source in Dagster's graph, if it is in the graph.
+        declared: The project's sources, by which the kinds that it wrote itself are read.
+    """
     source, scope = fault.source, fault.scope
     everything, upstreams = index.source_reads(ledger.store), index.upstreams(ledger.store)
     names = {source, *(name for name, asset in upstreams if asset == source)}
@@ -50,7 +63,7 @@ def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = No
         # Polars and deltalake take longer to import than a question about versions takes to answer.
         from repro_pipelines.recall import wrong_rows
 
-        findings = wrong_rows.locate(ledger.store, in_range, fault.where)
+        findings = wrong_rows.locate(ledger.store, in_range, fault.where, declared)
     # A derived table may carry the fault for as long as it likes, so only the start of the range
     # narrows it.
     start = Scope(since=scope.since)
@@ -66,19 +79,17 @@ def impact(ledger: Ledger, fault: Fault, downstream: Collection[str] | None = No
     return Impact(models, list(findings), names, latest)
 
 
-def in_scope(scope: Scope, seen: SourceRead) -> bool:
-    """Whether the rows that were read stood in the source at some point of the range."""
-    if scope.from_version is not None or scope.to_version is not None:
-        if not seen.is_numbered:
-            raise DataError(
-                f"Source {seen.source} has no version numbers. Narrow it with --since and --until."
-            )
-        last = int(seen.changed_in) if scope.to_version is None else scope.to_version
-        if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:
-            return False
-    return (scope.since is None or seen.read_at >= index.milliseconds(scope.since)) and (
-        scope.until is None or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until)
-    )
+def needs_project(store: Store, fault: Fault) -> bool:
+    """Tell whether `impact` needs the project's graph or its sources, which take time to load."""
+    # Only a source that names its upstream can be downstream of anything.
+    if index.upstreams(store) or not index.has_source(store, fault.source):
+        return True
+    if fault.where is None:
+        return False
+    reads = {
+        read.source_id: read for read in index.source_reads(store) if read.source == fault.source
+    }
+    return any(index.version_read(store, read).is_custom for read in reads.values())
 
 
 def affected(ledger: Ledger, findings: Iterable[tuple[SourceRead, Finding]]) -> list[Affected]:

@@ -1,16 +1,17 @@
 """A recall: record an incident, bar what it reached, and tell when each pipeline can retrain."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from repro_pipelines.data import sources
 from repro_pipelines.data.fingerprint import row_digests
 from repro_pipelines.errors import DataError, SetupError, listed
+from repro_pipelines.pipeline import Source
 from repro_pipelines.recall import impact, wrong_rows
 from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.recall.order import retraining_order
 from repro_pipelines.recall.scopes import Fault
-from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.registry.incidents import Incidents, in_scope
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
@@ -69,6 +70,8 @@ class Plan:
 @dataclass(frozen=True)
 class Recalls:
     ledger: Ledger
+    declared: Sequence[Source] = ()
+    """The project's sources, by which the kinds that it wrote itself are read."""
 
     def plan(
         self,
@@ -88,7 +91,7 @@ class Recalls:
         details: dict[str, Affected] = {}
         incident = known = self._continued(incidents, fault, reason)
         if incident is None:
-            found = impact.impact(self.ledger, fault, downstream)
+            found = impact.impact(self.ledger, fault, downstream, self.declared)
             details = {entry.model: entry for entry in found.models}
             where = None if fault.where is None else Erasable.of(fault.where)
             incident = Incident(
@@ -96,6 +99,7 @@ class Recalls:
                 source=fault.source,
                 scope=fault.scope,
                 where=where,
+                engine="duckdb",
                 affected_sources=tuple(
                     self._affected_source(found, last, fault, blobs)
                     for last in found.latest.values()
@@ -207,7 +211,7 @@ class Recalls:
         data_versions = tuple(
             sorted({seen.data_version for seen in found.wrong if seen.source == last.source})
         )
-        seen = wrong_rows.version_of(self.ledger.store, last)
+        seen = index.version_read(self.ledger.store, last)
         current = self._current(seen)
         affected = AffectedSource(
             source=last.source,
@@ -223,11 +227,13 @@ class Recalls:
             changed_at=index.milliseconds(current.changed_at),
             read_at=index.milliseconds(now()),
         )
-        if not impact.in_scope(fault.scope, sighted):
+        if not in_scope(fault.scope, sighted):
             return affected.model_copy(update={"still_wrong": None})
         if fault.where is None:
             return affected
-        rows = wrong_rows.at(current, self.ledger.store.project, fault.where)
+        rows = wrong_rows.matching_rows(
+            current, self.ledger.store.project, self.declared, fault.where
+        )
         if rows.is_empty():
             return affected.model_copy(update={"still_wrong": None})
         blobs.append(row_digests(rows).tobytes())
@@ -237,9 +243,8 @@ class Recalls:
 
     def _current(self, seen: SourceVersion) -> SourceVersion | None:
         try:
-            return sources.ResolvedSources.now(
-                [sources.source_of(seen)], self.ledger.store.project
-            ).versions[0]
+            source = sources.source_of(seen, self.declared)
+            return sources.ResolvedSources.now([source], self.ledger.store.project).versions[0]
         except (DataError, SetupError):
             return None
 
@@ -278,13 +283,13 @@ class Recalls:
         """
         assert affected.still_wrong
         where = incident.read_where(self.ledger.store)
-        rewritten = sources.was_rewritten(
-            sources.source_of(current), affected.still_wrong, current, self.ledger.store.project
-        )
+        root = self.ledger.store.project
+        source = sources.source_of(current, self.declared)
+        rewritten = sources.was_rewritten(source, affected.still_wrong, current, root)
         if affected.wrong_rows is None or where is None or rewritten is False:
             return bool(rewritten)
         try:
-            rows = wrong_rows.at(current, self.ledger.store.project, where)
+            rows = wrong_rows.matching_rows(current, root, self.declared, where, incident.engine)
         except DataError:
             return False
         if not set(affected.columns) <= set(rows.columns):

@@ -25,8 +25,8 @@ def parse_scope(
     from_version: int | None, to_version: int | None, since: Moment | None, until: Moment | None
 ) -> Scope:
     """Return the range of versions and times that a person means."""
-    start = _moment(since, time.min)
-    end = _moment(until, time.max)
+    start = parse_moment(since, time.min)
+    end = parse_moment(until, time.max)
     for version in (from_version, to_version):
         if version is not None and (type(version) is not int or version < 0):
             raise DataError(f"A version is a whole number from 0; found {version!r}.")
@@ -37,8 +37,8 @@ def parse_scope(
     return Scope(from_version=from_version, to_version=to_version, since=start, until=end)
 
 
-def _moment(given: Moment | None, time_of_day: time) -> datetime | None:
-    """Return a bound in UTC. A date alone stands for its whole day."""
+def parse_moment(given: Moment | None, time_of_day: time) -> datetime | None:
+    """Return a time in UTC. A date alone gets this time of day."""
     if given is None:
         return None
     text = str(given)

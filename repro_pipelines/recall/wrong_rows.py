@@ -9,14 +9,17 @@ import polars as pl
 from repro_pipelines.data import ids, query, rows, types
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.spill import rebatched
-from repro_pipelines.errors import DataError, IntegrityError, ReproError, summary
-from repro_pipelines.pipeline import FOLD_COLUMN
+from repro_pipelines.data.sql import syntax
+from repro_pipelines.data.sql.connection import SqlError
+from repro_pipelines.errors import DataError, IntegrityError, ReproError
+from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.registry import bundles
 from repro_pipelines.reprs import short
+from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.data import Snapshot, SourceVersion
+from repro_pipelines.store.records.data import Snapshot, SourceVersion, SqlEngine
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -25,46 +28,34 @@ class _MisfitError(DataError):
 
 
 def require_condition(where: str) -> None:
-    """It becomes part of a statement, to which it must add nothing but a filter."""
-    query.require_no_files(where)
+    """Refuse a `--where` that is not one SQL condition."""
     try:
-        pl.sql_expr(where)
-    except pl.exceptions.PolarsError as error:
-        raise DataError(
-            f"--where must be a SQL condition; {where!r} is not: {summary(error)}"
-        ) from None
+        syntax.require_condition(where)
+    except SqlError as error:
+        raise DataError(f"--where must be a SQL condition; {where!r} is not: {error}") from None
 
 
-def at(seen: SourceVersion, root: Path, where: str) -> pl.DataFrame:
-    """The rows of this version that meet the condition."""
-    require_condition(where)
-    # Unlike an expression, a statement knows the columns' types, and so reads '2026-03-01' as a
-    # date.
-    statement = f"SELECT * FROM self WHERE {where}"
-
-    def narrowed(source: pl.LazyFrame) -> pl.LazyFrame:
-        try:
-            source.clear().sql(statement).collect()
-        except pl.exceptions.PolarsError as error:
-            raise _MisfitError(
-                f"It does not fit version {short(seen.version)}: {summary(error)}"
-            ) from None
-        return source.sql(statement)
-
-    sources = ResolvedSources.at_versions([seen], root)
-    return query.Result.of(lambda **frames: narrowed(frames[seen.name]), sources).collect()
-
-
-def version_of(store: Store, seen: SourceRead) -> SourceVersion:
-    return next(
-        source
-        for source in Snapshot.load(store, seen.snapshot).sources
-        if source.name == seen.source
-    )
+def matching_rows(
+    version: SourceVersion,
+    root: Path,
+    declared: Sequence[Source],
+    where: str,
+    engine: SqlEngine = "duckdb",
+) -> pl.DataFrame:
+    """Return the rows of a version that meet a condition."""
+    sources = ResolvedSources.at_versions([version], root, declared)
+    statement = f'SELECT * FROM "{version.name}" WHERE {where}'
+    try:
+        return query.Result.of(statement, sources, engine=engine).collect()
+    except DataError as error:
+        if isinstance(error.__cause__, SqlError):
+            message = f"It does not fit version {short(version.version)}: {error.__cause__}"
+            raise _MisfitError(message) from None
+        raise
 
 
 def locate(
-    store: Store, source_reads: Sequence[SourceRead], where: str
+    store: Store, source_reads: Sequence[SourceRead], where: str, declared: Sequence[Source]
 ) -> dict[SourceRead, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
     require_condition(where)
@@ -72,7 +63,9 @@ def locate(
     matching: dict[str, pl.DataFrame | ReproError] = {}
     for state, seen in newest.items():
         try:
-            matching[state] = at(version_of(store, seen), store.project, where)
+            matching[state] = matching_rows(
+                index.version_read(store, seen), store.project, declared, where
+            )
         except ReproError as error:
             matching[state] = error
     if matching and all(isinstance(found, _MisfitError) for found in matching.values()):

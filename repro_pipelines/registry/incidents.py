@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
-from repro_pipelines.errors import CheckError
+from repro_pipelines.errors import CheckError, DataError
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.records.data import Snapshot, SourceVersion
-from repro_pipelines.store.records.decisions import AffectedSource, Correction, Incident
+from repro_pipelines.store.records.decisions import AffectedSource, Correction, Incident, Scope
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -58,10 +58,27 @@ class Incidents:
             not corrected or seen.changed_at < _time(corrected)
         )
 
+    def may_cover(self, incident: Incident, seen: SourceRead) -> bool:
+        """Tell whether an earlier version lies in an incident's range, and before its correction.
+
+        An incident lists only the versions that had been read by then.
+        """
+        for affected in incident.affected_sources:
+            if affected.source != seen.source:
+                continue
+            corrected = self.corrections.get((incident.id, affected.source))
+            end = _time(corrected) if corrected else index.milliseconds(incident.at)
+            scope = incident.scope if affected.direct else Scope(since=incident.scope.since)
+            return seen.changed_at < end and in_scope(scope, seen)
+        return False
+
     def require_clear(self, snapshot: Snapshot) -> None:
+        """Raise if a snapshot was taken from a recalled version."""
         for incident in self.all.values():
             for seen in index.source_reads_of(snapshot, ""):
-                if self.covers(incident, seen):
+                if self.covers(incident, seen) or (
+                    snapshot.as_of and self.may_cover(incident, seen)
+                ):
                     remedy = (
                         "Correct it, and run the recall again."
                         if self.waiting(incident)
@@ -72,6 +89,21 @@ class Incidents:
                         "taken from version "
                         f"{short(seen.version)} of {seen.source} ({incident.reason}). {remedy}"
                     )
+
+
+def in_scope(scope: Scope, seen: SourceRead) -> bool:
+    """Tell whether the rows that were read stood in the source at some point of the range."""
+    if scope.from_version is not None or scope.to_version is not None:
+        if not seen.is_numbered:
+            raise DataError(
+                f"Source {seen.source} has no version numbers. Narrow it with --since and --until."
+            )
+        last = int(seen.changed_in) if scope.to_version is None else scope.to_version
+        if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:
+            return False
+    return (scope.since is None or seen.read_at >= index.milliseconds(scope.since)) and (
+        scope.until is None or min(seen.changed_at, seen.read_at) <= index.milliseconds(scope.until)
+    )
 
 
 def _time(version: SourceVersion) -> int:

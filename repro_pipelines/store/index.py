@@ -11,7 +11,7 @@ from typing import NamedTuple
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.data import Snapshot, data_version
+from repro_pipelines.store.records.data import Snapshot, SourceVersion, data_version
 from repro_pipelines.store.records.model import Scoring, TrainingSpec
 
 DIGITS = 16
@@ -79,7 +79,7 @@ def _entries(store: Store, folder: str) -> Iterator[list[str]]:
 
 
 def source_reads_of(snapshot: Snapshot, snapshot_id: str) -> list[SourceRead]:
-    """Return a read for each of a snapshot's sources, as if they were read now."""
+    """Return a read for each of a snapshot's sources, as if read now or at its `as_of`."""
     return [
         SourceRead(
             source=source.name,
@@ -88,7 +88,7 @@ def source_reads_of(snapshot: Snapshot, snapshot_id: str) -> list[SourceRead]:
             changed_in=source.changed_in[:DIGITS],
             version=source.version[:DIGITS],
             changed_at=milliseconds(source.changed_at),
-            read_at=milliseconds(now()),
+            read_at=milliseconds(snapshot.as_of or now()),
             rows=snapshot.identity[:DIGITS],
             snapshot=snapshot_id,
             commit=source.commit and source.commit[:DIGITS],
@@ -124,6 +124,12 @@ def source_reads(store: Store) -> list[SourceRead]:
         times = int(changed_at), int(read_at)
         reads.append(SourceRead(source, source_id, pipeline, changed_in, version, *times, *rest))
     return reads
+
+
+def version_read(store: Store, read: SourceRead) -> SourceVersion:
+    """Return the whole record of the version that was read."""
+    sources = Snapshot.load(store, read.snapshot).sources
+    return next(source for source in sources if source.name == read.source)
 
 
 def has_source(store: Store, name: str) -> bool:

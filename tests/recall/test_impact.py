@@ -82,7 +82,7 @@ def test_where_reads_dates_and_times_as_a_query_does(project):
         project.some_rows().with_columns(day=start.dt.date(), at=start.dt.replace_time_zone("UTC"))
     )
     model = train(project)
-    for where in ("day < '2026-01-08'", "at BETWEEN '2026-01-02' AND '2026-01-08 09:00:00'"):
+    for where in ("day < '2026-01-08'", "\"at\" BETWEEN '2026-01-02' AND '2026-01-08 09:00:00'"):
         assert sum(reached(project, "points", "--where", where)[model]["folds"].values()) == 7
 
 
@@ -131,9 +131,9 @@ def test_a_recreated_table_and_a_second_name_for_a_table_hide_no_model(trained):
         (["pints"], "They have read: points"),
         (["points", "--where", "y <"], "SQL condition"),
         (["points", "--where", "z < 0"], '"z"'),
-        (["points", "--where", "y = 'low'"], "cannot compare"),
+        (["points", "--where", "y = 'low'"], "Could not convert"),
         (["points", "--where", "y < 0 LIMIT 0"], "SQL condition"),
-        (["points", "--where", "id IN (SELECT id FROM read_csv('ids.csv'))"], "reads a file"),
+        (["points", "--where", "id IN (SELECT id FROM read_csv('ids.csv'))"], "FileSource"),
         (["points", "--since", "1/2/2026"], "such as 2026-03-01"),
         (["points", "--from-version", 3, "--to-version", 1], "ends before"),
     ],

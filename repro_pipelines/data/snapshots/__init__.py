@@ -2,7 +2,7 @@
 
 from repro_pipelines.data.snapshots.checks import require_stored, require_usable
 from repro_pipelines.data.snapshots.finding import find, newest
-from repro_pipelines.data.snapshots.taking import as_declared_now, pin, take
+from repro_pipelines.data.snapshots.taking import as_declared_now, pin, take, take_as_of
 
 __all__ = [
     "as_declared_now",
@@ -12,4 +12,5 @@ __all__ = [
     "require_stored",
     "require_usable",
     "take",
+    "take_as_of",
 ]

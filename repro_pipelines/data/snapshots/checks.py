@@ -48,14 +48,14 @@ def declaration_changes(snapshot: Snapshot, pipeline: Pipeline) -> list[str]:
     """Name the pipeline's fields that decide its rows and have changed since a snapshot."""
     recorded = {
         "sources": [(source.name, source.location) for source in snapshot.sources],
-        "query": snapshot.query.text,
+        "query": snapshot.query.meaning,
         "pin": "reference" if snapshot.table is None else "copy",
         "key": snapshot.key,
         "schema": snapshot.validation.schema_digest if snapshot.validation else None,
     }
     declared = {
         "sources": [(source.name, source.location) for source in pipeline.sources],
-        "query": query.describe(pipeline).text,
+        "query": query.describe(pipeline).meaning,
         "pin": pipeline.pin,
         "key": pipeline.key_columns,
         "schema": validation.schema_digest(pipeline),

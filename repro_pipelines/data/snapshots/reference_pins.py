@@ -27,9 +27,10 @@ def require_stable(
 ) -> StableResult:
     """Fingerprint `frames`, which are the result's rows, and check their ids.
 
-    With no copy to fall back on, the query must be seen to give the same rows twice.
+    With no copy to fall back on, the query must be known, or be seen, to give the same rows
+    in another order too, as a table has after it is compacted.
     """
-    if not query.is_repeatable(query.describe(pipeline)):
+    if not result.is_repeatable:
         raise _unstable("It reads the clock or draws at random.")
     hasher = Fingerprinter(result.schema)
     key_check = ids.KeyCheck(pipeline.key_columns)
@@ -42,9 +43,13 @@ def require_stable(
     row_count = sum(parallel.streamed(add_batch, tables.batched(frames)))
     key_check.require_valid(result.batches())
     fingerprint = hasher.result()
+    if result.is_order_free:
+        return StableResult(fingerprint, row_count)
 
     log.info("Running the query again, to see that it gives the same rows.")
-    second_result = query.Result.of(pipeline.query, result.reading, backwards=True)
+    second_result = query.Result.of(
+        pipeline.query, result.sources, memory_gb=pipeline.query_memory_gb, backwards=True
+    )
     try:
         batches = query.verified_batches(second_result, fingerprint, types.describe(result.schema))
         deque(batches, maxlen=0)  # This reads every batch and keeps none.

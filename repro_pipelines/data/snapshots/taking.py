@@ -1,17 +1,18 @@
 """Taking a snapshot: by running the query, or by reusing or pinning an earlier one."""
 
 import logging
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from datetime import datetime
+from time import monotonic
 from typing import Literal
 
 import polars as pl
 
-from repro_pipelines.data import query, tables, types, validation
-from repro_pipelines.data.snapshots import checks, finding, reference_pins
-from repro_pipelines.data.sources import KINDS, ResolvedSources
-from repro_pipelines.errors import listed
+from repro_pipelines.data import query, rows, tables, types, validation
+from repro_pipelines.data.snapshots import checks, finding, reference_pins, rounding
+from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.errors import DataError, listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index, layout, pins
@@ -51,6 +52,16 @@ def pin(store: Store, id: str, by: Literal["run", "commit"]) -> str:
     return snapshot.model_copy(update={"pinned_by": by}).save(store)
 
 
+def take_as_of(store: Store, pipeline: Pipeline, time: datetime) -> str:
+    """Snapshot the sources as they were at a time, as an experiment, and return the record's id."""
+    sources = ResolvedSources.as_of(pipeline.sources, pipeline.root, time)
+    snapshot = _run_query(store, pipeline, sources, finding.newest(store, pipeline.name), time)
+    snapshot = snapshot.model_copy(update={"pinned_by": "run"})
+    id = snapshot.save(store)
+    index.add_source_reads(store, snapshot, id)
+    return id
+
+
 def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
     """Snapshot a pipeline at an earlier snapshot's source versions, and return the record's id.
 
@@ -78,38 +89,80 @@ def _current_snapshot(
         version.model_copy(update={"upstream": upstreams.get(version.name)})
         for version in sources.versions
     )
+    sources = replace(sources, versions=versions)
     previous = finding.newest(store, pipeline.name)
-    if previous and not sources.fetched and _is_reusable(previous, pipeline, versions):
+    if previous is None or not _has_same_inputs(previous, pipeline, versions):
+        return _run_query(store, pipeline, sources, previous)
+
+    unchanged = previous.model_copy(update={"sources": versions, "pinned_by": None, "as_of": None})
+    if _must_give_same_rows(previous, pipeline, sources):
         log.info("No source has changed: snapshot %s stands.", short(previous.fingerprint))
-        return previous.model_copy(update={"sources": versions, "pinned_by": None})
-    return _run_query(store, pipeline, replace(sources, versions=versions), previous)
+        return unchanged
+    if callable(pipeline.query) and _gives_same_rows(store, previous, pipeline, sources):
+        log.info(
+            "No source has changed, and the query gives the same rows but for any rounding of "
+            "floats: snapshot %s stands.",
+            short(previous.fingerprint),
+        )
+        if validation.is_repeatable(pipeline):
+            return unchanged
+        schema_result = validation.validate(pipeline, rows.of_snapshot(store, previous))
+        return unchanged.model_copy(update={"validation": schema_result})
+    return _run_query(store, pipeline, sources, previous)
 
 
-def _is_reusable(
+def _has_same_inputs(
     snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]
 ) -> bool:
-    """Tell whether the pipeline must give a snapshot's rows and validation at these versions."""
-    recorded = [(version.data_version, version.options) for version in snapshot.sources]
-    current = [(version.data_version, version.options) for version in versions]
-    return (
-        recorded == current
-        and snapshot.query == query.describe(pipeline)
-        and not checks.declaration_changes(snapshot, pipeline)
-        # A user's own kind of source is code, which may have changed.
-        and all(version.connector in KINDS for version in versions)
-        and query.is_repeatable(snapshot.query)
-        and validation.is_repeatable(pipeline)
+    """Tell whether a snapshot is of this declaration, and of the rows that the sources have now."""
+    return not checks.declaration_changes(snapshot, pipeline) and all(
+        now.has_rows_of(then) and (now.options, now.files) == (then.options, then.files)
+        for then, now in zip(snapshot.sources, versions, strict=True)
     )
 
 
+def _must_give_same_rows(snapshot: Snapshot, pipeline: Pipeline, sources: ResolvedSources) -> bool:
+    """Tell whether the same inputs must give a snapshot's rows and validation again."""
+    return (
+        snapshot.is_repeatable
+        and snapshot.query == query.describe(pipeline)
+        and validation.is_repeatable(pipeline)
+        # A database's version says nothing of its columns' types.
+        and not sources.fetched
+        # A user's own kind of source is code, which may have changed.
+        and not any(version.is_custom for version in sources.versions)
+    )
+
+
+def _gives_same_rows(
+    store: Store, snapshot: Snapshot, pipeline: Pipeline, sources: ResolvedSources
+) -> bool:
+    """Run the query, and tell whether it gives a snapshot's rows but for the rounding of floats."""
+    assert snapshot.table
+    result = query.Result.of(pipeline.query, sources)
+    return rounding.is_only_difference(store, Table.load(store, snapshot.table), result)
+
+
 def _run_query(
-    store: Store, pipeline: Pipeline, sources: ResolvedSources, previous: Snapshot | None
+    store: Store,
+    pipeline: Pipeline,
+    sources: ResolvedSources,
+    previous: Snapshot | None,
+    time: datetime | None = None,
 ) -> Snapshot:
-    """Run the query, and store its rows unless they are pinned by reference."""
+    """Run the query, and store its rows unless they are pinned by reference.
+
+    `time` is the earlier time that the sources are held at, if any.
+    """
     versions = (f"{source.name} at version {short(source.version)}" for source in sources.versions)
     log.info("Querying %s.", listed(versions))
-    result = query.Result.of(pipeline.query, sources)
+    result = query.Result.of(pipeline.query, sources, memory_gb=pipeline.query_memory_gb)
     query.check_columns(pipeline, result.schema)
+    if time and result.reads_clock:
+        raise DataError(
+            "The query reads the clock, so it would join today's date to the rows of an earlier "
+            "time. Take the date from the data, such as (SELECT max(day) FROM orders)."
+        )
 
     if pipeline.schema is None:
         schema_result = None
@@ -143,16 +196,18 @@ def _run_query(
         rows=row_count,
         validation=schema_result,
         table=table_id,
+        as_of=time,
+        is_repeatable=result.is_repeatable,
     )
 
 
 def _with_progress(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Yield the same frames, and log the count of rows every few seconds."""
     row_count = 0
-    last_logged = time.monotonic()
+    last_logged = monotonic()
     for frame in frames:
         yield frame
         row_count += frame.height
-        if time.monotonic() - last_logged > _PROGRESS_INTERVAL_S:
+        if monotonic() - last_logged > _PROGRESS_INTERVAL_S:
             log.info("%s rows so far.", f"{row_count:,}")
-            last_logged = time.monotonic()
+            last_logged = monotonic()

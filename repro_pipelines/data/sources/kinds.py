@@ -41,7 +41,8 @@ def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:
         kind = KINDS[record.connector]
         return kind.from_record(record.name, record.location, record.options or {})
     for source in declared:
-        if (connector_of(source), source.location) == (record.connector, record.location):
+        description = source.name, connector_of(source), source.location
+        if description == (record.name, record.connector, record.location):
             return source
     raise DataError(
         f"Source {record.name} is a {record.connector.removeprefix('custom:')} at "

@@ -1,8 +1,9 @@
 """Holding sources at one version each, for as long as a query reads them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +21,7 @@ from repro_pipelines.data.sources.versions import (
 from repro_pipelines.errors import DataError, TransientError
 from repro_pipelines.pipeline import Source
 from repro_pipelines.reprs import short
+from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import SourceVersion
 
 
@@ -50,15 +52,26 @@ class ResolvedSources:
         return cls(root, tuple(sources), tuple(versions), fetched)
 
     @classmethod
+    def as_of(cls, sources: Sequence[Source], root: Path, time: datetime) -> Self:
+        """Hold sources at the versions that they were at, at a time in the past."""
+        if time > now():
+            raise DataError(f"{time.isoformat(' ', 'seconds')} is still to come. Give a past time.")
+        versions = []
+        for source in sources:
+            with explained(f"The history of {source.name}, at {source.location},"):
+                then = as_record(source, source.version_at(root, time))
+            versions.append(_readable_version(source, then, current_version(source, root)))
+        return cls(root, tuple(sources), tuple(versions))
+
+    @classmethod
     def at_versions(
-        cls, versions: Sequence[SourceVersion], root: Path, declared: Iterable[Source] = ()
+        cls, versions: Sequence[SourceVersion], root: Path, declared: Sequence[Source] = ()
     ) -> Self:
         """Hold sources at versions that were read before, or raise if one cannot be had again.
 
         A kind that a user wrote must be among the `declared` sources.
         """
-        declared = list(declared)
-        sources = [replace(source_of(version, declared), name=version.name) for version in versions]
+        sources = [source_of(version, declared) for version in versions]
         present = cls.now(sources, root)
         readable = map(_readable_version, sources, versions, present.versions)
         return cls(root, present.sources, tuple(readable), present.fetched)
@@ -97,12 +110,12 @@ class ResolvedSources:
                 )
 
 
-def _readable_version(source: Source, then: SourceVersion, now: SourceVersion) -> SourceVersion:
+def _readable_version(source: Source, then: SourceVersion, current: SourceVersion) -> SourceVersion:
     """Return the version to read in order to get the rows of an earlier one."""
-    if now.has_rows_of(then):
+    if current.has_rows_of(then):
         # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
-        return now
-    if source.has_history and now.source_id == then.source_id:
+        return current
+    if source.has_history and current.source_id == then.source_id:
         return then
     fate = "been dropped and recreated" if source.has_history else "no history, and has changed"
     raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")

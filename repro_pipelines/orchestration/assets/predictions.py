@@ -32,7 +32,12 @@ def predictions_asset(pipeline: Pipeline, predictions: Predictions) -> dg.Assets
     def body(step: StageContext, config: PredictionsConfig) -> Results:
         model = models.resolve(step.ledger, config.model or f"{pipeline.name}@production")
         resolved = ResolvedSources.now(sources, pipeline.root)
-        rows = query.Result.of(predictions.query, resolved).collect()
+        # The same SQL must compute the features as it did for the model's training.
+        engine = models.open_model(step.ledger, model).provenance.snapshot.query.engine
+        result = query.Result.of(
+            predictions.query, resolved, engine=engine, memory_gb=pipeline.query_memory_gb
+        )
+        rows = result.collect()
         out = str(predictions.to)
         scoring = predict(
             step.ledger, step.runner, model, rows, resolved.versions, out, step.run_id

@@ -1,15 +1,19 @@
 """NAME/snapshot: the training query's rows."""
 
+from datetime import time
+
 import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.data import query, snapshots, validation
+from repro_pipelines.errors import DataError
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.sources import report_version, source_key, upstreams_of
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
 from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.orchestration.stages import RECORD, input_version_tag
 from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.recall.scopes import parse_moment
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Snapshot
@@ -18,12 +22,19 @@ _SCHEMA_CHECK = Check("schema", "Every row meets the pandera schema.", blocking=
 
 
 class SnapshotConfig(dg.Config):
-    """Lets a run use an earlier snapshot."""
+    """Lets a run use an earlier snapshot, or the sources as they were."""
 
     snapshot: str | None = Field(
         default=None,
         description=(
             "Use this earlier snapshot (the start of its fingerprint). The run is an experiment."
+        ),
+    )
+    as_of: str | None = Field(
+        default=None,
+        description=(
+            "Read the sources as they were at this ISO time, in UTC unless it has a zone. "
+            "The run is an experiment."
         ),
     )
 
@@ -35,11 +46,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
     def body(step: StageContext, config: SnapshotConfig) -> Results:
         store = step.store
         previous = snapshots.newest(store, pipeline.name)
-        if config.snapshot is None:
-            id = snapshots.take(store, pipeline, upstreams_of(step.context.instance, pipeline))
-        else:
-            earlier = snapshots.find(store, config.snapshot, pipeline.name)
-            id = snapshots.pin(store, earlier, "run")
+        id = _take(step, pipeline, config)
         snapshot = Snapshot.load(store, id)
         yield dg.MaterializeResult(
             metadata={
@@ -60,7 +67,7 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         description=(
             "The training query's rows, fingerprinted and kept as a version of a Delta table."
         ),
-        kinds={"polars", "deltalake"},
+        kinds={"duckdb" if isinstance(pipeline.query, str) else "polars", "deltalake"},
         code_version=digest_of(query.describe(pipeline).text, pipeline.key_columns),
         declared_in=pipeline.declared_in,
         config=SnapshotConfig,
@@ -68,6 +75,20 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         deps={source_key(source) for source in pipeline.sources},
         condition=pipeline.automation_condition,
     )
+
+
+def _take(step: StageContext, pipeline: Pipeline, config: SnapshotConfig) -> str:
+    """Return the id of the snapshot that a run's config asks for."""
+    store = step.store
+    as_of = parse_moment(config.as_of, time.min)
+    if as_of and config.snapshot is not None:
+        raise DataError("Give either an earlier snapshot or a time to read the sources as of.")
+    if as_of:
+        return snapshots.take_as_of(store, pipeline, as_of)
+    if config.snapshot is not None:
+        earlier = snapshots.find(store, config.snapshot, pipeline.name)
+        return snapshots.pin(store, earlier, "run")
+    return snapshots.take(store, pipeline, upstreams_of(step.context.instance, pipeline))
 
 
 def _report_sources(instance: dg.DagsterInstance, snapshot: Snapshot) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The job that records a recall, flags production, and requests a backfill for each pipeline."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,6 +13,7 @@ from repro_pipelines.orchestration.assets.production import NOT_RECALLED_CHECK
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
 from repro_pipelines.orchestration.stages import STAGES, asset_key
+from repro_pipelines.pipeline import Source
 from repro_pipelines.recall.plans import Plan, Recalls
 from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, parse_scope
 from repro_pipelines.reprs import short
@@ -66,13 +68,18 @@ class RecallRun:
     backfills: dict[str, str]
 
 
-def recall_job(graph: private.AssetGraph = None) -> OneStepJob[RecallConfig, RecallRun]:
-    """Return the job. `graph` stands in for the code location's, in a run that has none."""
+def recall_job(
+    declared: Sequence[Source], graph: private.AssetGraph = None
+) -> OneStepJob[RecallConfig, RecallRun]:
+    """Return the job for a project with these sources.
+
+    `graph` stands in for the code location's, in a run that has none.
+    """
 
     def recall(step: StepContext, config: RecallConfig) -> RecallRun:
         assets = graph or step.context.repository_def.asset_graph
         instance = step.context.instance
-        recalls = Recalls(step.ledger)
+        recalls = Recalls(step.ledger, declared)
         actor = step.actor(config.by)
 
         def make_plan() -> Plan:
@@ -93,8 +100,8 @@ def recall_job(graph: private.AssetGraph = None) -> OneStepJob[RecallConfig, Rec
                 plan = make_plan()
         step.context.log.info(plan.summary)
         _flag_production(instance, plan)
-        declared = [name for name in plan.retrain if assets.has(asset_key(name, "replay"))]
-        backfills = {name: _request_backfill(instance, plan.incident, name) for name in declared}
+        pipelines = [name for name in plan.retrain if assets.has(asset_key(name, "replay"))]
+        backfills = {name: _request_backfill(instance, plan.incident, name) for name in pipelines}
         return RecallRun(plan, backfills)
 
     return OneStepJob(

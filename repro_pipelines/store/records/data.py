@@ -54,6 +54,11 @@ class SourceVersion(Value, frozen=True):
         return short(digest_of(self.table_id or self.location))
 
     @property
+    def is_custom(self) -> bool:
+        """Whether a user wrote this kind of source."""
+        return self.connector.startswith("custom:")
+
+    @property
     def is_numbered(self) -> bool:
         """Whether the source's versions are numbers, as opposed to digests."""
         return self.version_kind in ("delta-version", "sequence-number")
@@ -130,12 +135,27 @@ class Table(Record, frozen=True):
         return map(self.reference_to, self.files)
 
 
+SqlEngine = Literal["polars", "duckdb"]
+"""What runs SQL. Format 1 names none, and had Polars."""
+
+
 class Query(Value, frozen=True):
-    """A training query: its SQL or its function's source, and the Polars that ran it."""
+    """A training query: its SQL or its function's source, and what ran it."""
 
     language: Literal["sql", "python"]
     text: str
+    engine: SqlEngine = "polars"
+    """The engine of this SQL, and of the SQL that gives its models rows to score."""
+    memory_gb: float | None = None
+    """DuckDB's memory limit, which decides when it spills, and so how it adds up floats."""
     polars: str
+    packages: dict[str, str] = pydantic.Field(default_factory=dict)
+    """The versions of the other packages that read the sources and ran it."""
+
+    @property
+    def meaning(self) -> tuple[str, str]:
+        """What two queries must share in order to be the same one."""
+        return self.text, self.engine if self.language == "sql" else self.language
 
 
 class SchemaFailure(Value, frozen=True):
@@ -198,6 +218,10 @@ class Snapshot(Record, frozen=True):
     """None for a snapshot pinned by reference, whose rows are had by running its query again."""
     pinned_by: Literal["run", "commit"] | None = None
     """Set if these earlier rows were asked for: by a run, which is an experiment, or a pin file."""
+    as_of: datetime | None = None
+    """Set if the sources were read as they had been at this earlier time."""
+    is_repeatable: bool = False
+    """Whether the query must give these rows again from the same versions."""
 
     @property
     def identity(self) -> str:

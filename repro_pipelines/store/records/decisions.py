@@ -10,7 +10,7 @@ import pydantic
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Digest, Value, now
-from repro_pipelines.store.records.data import SourceVersion
+from repro_pipelines.store.records.data import SourceVersion, SqlEngine
 from repro_pipelines.store.records.model import Run, Runtime
 from repro_pipelines.store.records.references import Erasable, Reference, blob, erasables_in
 
@@ -296,6 +296,8 @@ class Incident(_Prohibition, frozen=True):
     scope: Scope
     where: Erasable | None = None
     """A SQL condition that picks out the wrong rows."""
+    engine: SqlEngine = "polars"
+    """The engine that the condition runs on."""
     affected_sources: tuple[AffectedSource, ...]
 
     def read_where(self, store: Store) -> str | None:
