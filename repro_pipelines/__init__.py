@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from repro_pipelines.data.sources.database import DatabaseSource
     from repro_pipelines.data.sources.delta import DeltaSource
     from repro_pipelines.data.sources.files import FileSource
+    from repro_pipelines.data.sources.folder import FolderSource
     from repro_pipelines.data.sources.formats import Csv
+    from repro_pipelines.data.sources.iceberg import IcebergSource
     from repro_pipelines.errors import ReproError
     from repro_pipelines.inference.loading import LoadedModel
     from repro_pipelines.orchestration.component import PipelineComponent
@@ -41,7 +43,9 @@ __all__ = [
     "DatabaseSource",
     "DeltaSource",
     "FileSource",
+    "FolderSource",
     "Gate",
+    "IcebergSource",
     "KeysResource",
     "LoadedModel",
     "Pipeline",
@@ -71,6 +75,8 @@ _MODULES = {
     "DatabaseSource": "data.sources.database",
     "DeltaSource": "data.sources.delta",
     "FileSource": "data.sources.files",
+    "FolderSource": "data.sources.folder",
+    "IcebergSource": "data.sources.iceberg",
     "KeysResource": "orchestration.resources",
     "LoadedModel": "inference.loading",
     "PipelineComponent": "orchestration.component",

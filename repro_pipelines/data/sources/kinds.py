@@ -8,7 +8,9 @@ from repro_pipelines.data.sources.built_in import BuiltInSource
 from repro_pipelines.data.sources.database import DatabaseSource
 from repro_pipelines.data.sources.delta import DeltaSource
 from repro_pipelines.data.sources.files import FileSource
+from repro_pipelines.data.sources.folder import FolderSource
 from repro_pipelines.data.sources.formats import Csv
+from repro_pipelines.data.sources.iceberg import IcebergSource
 from repro_pipelines.errors import DataError, listed
 from repro_pipelines.pipeline import Source
 from repro_pipelines.store.records.data import SourceVersion
@@ -16,7 +18,9 @@ from repro_pipelines.store.records.data import SourceVersion
 _BUILT_IN: list[type[BuiltInSource]] = [
     DeltaSource,
     FileSource,
+    FolderSource,
     DatabaseSource,
+    IcebergSource,
 ]
 KINDS = {kind.connector: kind for kind in _BUILT_IN}
 

@@ -11,6 +11,8 @@ _CODE_VERSION = "dagster/code_version"
 _DESCRIPTIONS_AND_KINDS = {
     "delta": ("A Delta table that pipelines read.", "deltalake"),
     "file": ("Files that pipelines read.", "file"),
+    "folder": ("A folder in which each file is a row.", "file"),
+    "iceberg": ("An Iceberg table that pipelines read.", "iceberg"),
     "database": ("A database query that pipelines read.", "sql"),
 }
 
