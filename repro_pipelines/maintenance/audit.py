@@ -1,22 +1,25 @@
 """Reading back a whole store, and reconciling each part with the others.
 
-An audit needs only the public keys and read access.
+An audit needs only the public keys, and read access to the store and to reference pins' sources.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from repro_pipelines.errors import IntegrityError, NewerFormatError, SetupError
+from repro_pipelines.errors import IntegrityError, NewerFormatError, SetupError, listed
+from repro_pipelines.maintenance.pinned import pinned_snapshots
 from repro_pipelines.maintenance.roots import find_roots
 from repro_pipelines.registry import bundles, candidates, models, publishing, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.publishing import Publication
 from repro_pipelines.reprs import short, short_repr
 from repro_pipelines.store import index, layout
+from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
 from repro_pipelines.store.records.decisions import (
     Candidate,
@@ -83,6 +86,9 @@ def audit(ledger: Ledger) -> Audit:
     freed_tables = {table for collection in collections for table in collection.tables}
     orphans = auditor.read_back(paths, pipelines, freed_tables)
     orphans += auditor.check_places(paths)
+
+    # 4. The sources still give the rows that are pinned by reference.
+    auditor.check_reference_pins()
     return Audit(sorted(auditor.problems), sorted(orphans), len(auditor.bundles), len(paths))
 
 
@@ -269,3 +275,41 @@ class _Auditor:
             elif model or layout.draft_target(path):
                 leftovers.append(path)
         return leftovers
+
+    def check_reference_pins(self) -> None:
+        """Run the query of each reference pin that a model or a pin file needs, once."""
+        needs = [
+            (f"model {short(id)}", bundle.provenance.snapshot)
+            for id, bundle in sorted(self.bundles.items())
+        ]
+        with self._noting_problems():
+            pinned = self._each(partial(Snapshot.load, self._store), pinned_snapshots(self._store))
+            needs += [(f"a pin file of {snapshot.pipeline}", snapshot) for snapshot in pinned]
+
+        snapshots = {}
+        dependents = defaultdict(list)
+        for dependent, snapshot in needs:
+            if snapshot.table is None:
+                key = _digest_of_read(snapshot)
+                snapshots[key] = snapshot
+                dependents[key].append(dependent)
+
+        for key, snapshot in snapshots.items():
+            name = f"Snapshot {short(snapshot.fingerprint)}"
+            log.info("%s is pinned by reference. Running its query.", name)
+            try:
+                problem = verify.broken_reference(self._store, snapshot)
+            except NewerFormatError:
+                raise
+            except SetupError as error:
+                problem = f"{name} is only a reference, and could not be checked. {error}"
+            if problem:
+                self.problems.add(f"{problem.rstrip('.')}. Needed by: {listed(dependents[key])}.")
+
+
+def _digest_of_read(snapshot: Snapshot) -> str:
+    """Return a digest that is equal for snapshots that expect the same rows of the same read."""
+    sources = [source.model_copy(update={"upstream": None}) for source in snapshot.sources]
+    return digest_of(
+        snapshot.identity, snapshot.query.as_json(), [source.as_json() for source in sources]
+    )

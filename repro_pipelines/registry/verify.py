@@ -106,8 +106,8 @@ def verify(ledger: Ledger, model: str) -> list[str]:
 
         # 2. Every byte behind it is as it was signed.
         all_problems += damage(ledger.store, bundle)
-        if bundle.provenance.snapshot.table is None:
-            _query_again(ledger.store, bundle.provenance.snapshot)
+        if problem := broken_reference(ledger.store, bundle.provenance.snapshot):
+            all_problems.append(problem)
 
         # 3. Its log is whole, and holds nothing against it.
         log = ledger.log(bundle.pipeline)
@@ -118,12 +118,21 @@ def verify(ledger: Ledger, model: str) -> list[str]:
     return all_problems
 
 
-def _query_again(store: Store, snapshot: Snapshot) -> None:
-    """Check that the query of a snapshot that is pinned by reference still gives its rows."""
+def broken_reference(store: Store, snapshot: Snapshot) -> str | None:
+    """Say why a snapshot that is pinned by reference no longer gives its rows, if that is so.
+
+    Only running its query shows it, since a source's log outlives the files that it lists.
+    """
+    if snapshot.table:
+        return None
     from repro_pipelines.data import rows  # Nothing else here needs Polars.
 
-    for _ in rows.batches(store, snapshot):
-        continue
+    try:
+        for _ in rows.batches(store, snapshot):
+            continue
+    except IntegrityError as error:
+        return str(error)
+    return None
 
 
 def _held_against(log: Log, bundle: Bundle) -> list[str]:

@@ -1,8 +1,10 @@
 import shutil
 
 import pytest
+from deltalake import DeltaTable
 from projects import flip_a_byte
 
+from repro_pipelines.data import rows
 from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
@@ -48,6 +50,46 @@ def test_orphans_and_strangers_are_listed(trained):
     assert (found["ok"], found["orphans"]) == (True, [orphan])
     trained.store.put("notes.txt", b"")
     trained.repro("audit").failed(1, "notes.txt has no place")
+
+
+def vacuum(project):
+    table = DeltaTable(project.root / "warehouse/points")
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+
+
+def test_a_pinned_reference_needs_its_source_version_and_an_unneeded_one_does_not(project):
+    project.declare(pin='"reference"')
+    project.repro("snapshot", "toy")
+    project.repro("pin", "toy")
+    project.write_source(project.some_rows(range(5)))
+    assert project.repro("audit")["ok"]
+
+    vacuum(project)
+    project.repro("audit").failed(1, "pin file", "reference to points at version 0", "vacuumed")
+    (project.root / "pins/toy.json").unlink()
+    assert project.repro("audit")["ok"]
+
+
+@pytest.mark.slow
+def test_a_models_reference_is_read_once_and_fails_the_audit_when_it_is_gone(project, monkeypatch):
+    project.declare(pin='"reference"')
+    first = project.repro("run", "toy")
+    second = project.repro("run", "toy", "--snapshot", first["fingerprint"], "--set", "ridge=3")
+    project.repro("pin", "toy")
+    project.write_source(project.some_rows(range(50)))
+
+    reads = []
+    batches = rows.batches
+    monkeypatch.setattr(rows, "batches", lambda *given: reads.append(given) or batches(*given))
+    assert (project.repro("audit")["ok"], len(reads)) == (True, 1)
+
+    vacuum(project)
+    answer = project.repro("audit").failed(1, "vacuumed", first["model"][:12], second["model"][:12])
+    assert len(answer["problems"]) == 1
+    shutil.rmtree(project.root / "warehouse/points")
+    project.repro("audit").failed(1, "points is missing")
+    project.write_source(project.some_rows())
+    project.repro("audit").failed(1, "recreated")
 
 
 @pytest.mark.slow
