@@ -10,12 +10,12 @@ from functools import partial
 
 from repro_pipelines.data.splits.finding import folds_of_snapshot
 from repro_pipelines.errors import DataError, TransientError
-from repro_pipelines.execution.code import git
+from repro_pipelines.maintenance.pinned import pinned_snapshots
 from repro_pipelines.maintenance.roots import find_roots
 from repro_pipelines.registry import bundles, candidates, models, publishing
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short_repr
-from repro_pipelines.store import layout, leases, pins
+from repro_pipelines.store import layout, leases
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Snapshot, Table
@@ -248,14 +248,7 @@ def _kept_models(
 
 def _pinned(store: Store) -> Iterator[Reference]:
     """Yield the rows and folds that pin files name: in the working tree, a branch or a tag."""
-    files = (store.project / pins.FOLDER).glob("*.json")
-    all_pins = [pins.parse(file.read_bytes(), str(file)) for file in files]
-    if git.has_git(store.project):
-        all_pins += git.committed_pins(store.project)
-    for pin in all_pins:
-        reference = Snapshot.reference(pin.snapshot)
-        if not store.exists(reference.path):  # The pin is for another store.
-            continue
-        yield reference
-        if pinned_folds := folds_of_snapshot(store, Snapshot.load(store, pin.snapshot)):
+    for id in pinned_snapshots(store):
+        yield Snapshot.reference(id)
+        if pinned_folds := folds_of_snapshot(store, Snapshot.load(store, id)):
             yield from pinned_folds.references()
