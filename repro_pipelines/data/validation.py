@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from repro_pipelines.data import ids
-from repro_pipelines.errors import CheckError, DeclarationError, listed
+from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.errors import CheckError, DataError, DeclarationError, listed, summary
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
@@ -16,7 +17,7 @@ from repro_pipelines.store.records.data import SchemaFailure, Snapshot, Validati
 _FAILURES_KEPT = 50
 _FAILURES_SHOWN = 10
 _LONGEST_VALUE = 200
-_REPAIRING_OPTIONS = ("drop_invalid_rows", "add_missing_columns", "parsers")
+_REPAIRING_OPTIONS = ("drop_invalid_rows", "add_missing_columns", "parsers", "parser")
 # A check's `error` prints sets, in an order that differs between processes.
 _ATTRIBUTES_NOT_DIGESTED = {"checks", "error", "strategy"}
 
@@ -29,7 +30,7 @@ def schema_digest(pipeline: Pipeline) -> str | None:
     if pipeline.schema is None:
         return None
     descriptions = []
-    for part in _schema_parts(pipeline):
+    for part in _schema_parts(_pandera_schema(pipeline)):
         attributes = {
             name: value
             for name, value in vars(part).items()
@@ -54,12 +55,13 @@ def _pandera_schema(pipeline: Pipeline) -> Any:
     return schema.to_schema() if hasattr(schema, "to_schema") else schema
 
 
-def _schema_parts(pipeline: Pipeline) -> Iterator[Any]:
-    """Yield the schema, its columns, and the checks of both."""
-    schema = _pandera_schema(pipeline)
+def _schema_parts(schema: Any) -> Iterator[Any]:
+    """Yield the schema, its columns and the checks of both, and the same of a struct's schema."""
     for part in (schema, *schema.columns.values()):
         yield part
         yield from part.checks
+        if struct_schema := getattr(part.dtype, "schema", None):
+            yield from _schema_parts(struct_schema)
 
 
 def is_repeatable(pipeline: Pipeline) -> bool:
@@ -69,7 +71,8 @@ def is_repeatable(pipeline: Pipeline) -> bool:
     """
     if pipeline.schema is None:
         return True
-    checks = (part for part in _schema_parts(pipeline) if hasattr(part, "statistics"))
+    parts = _schema_parts(_pandera_schema(pipeline))
+    checks = (part for part in parts if hasattr(part, "statistics"))
     return all(type(check._check_fn).__module__.startswith("pandera.") for check in checks)
 
 
@@ -88,12 +91,52 @@ def validate(pipeline: Pipeline, rows: pl.DataFrame) -> Validation | None:
         with config_context(
             validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA
         ):
-            _pandera_schema(pipeline).validate(rows, lazy=True)
+            passed = _pandera_schema(pipeline).validate(rows, lazy=True)
     except SchemaErrors as error:
         cases: pl.DataFrame = error.failure_cases
         failures = _first_failures(cases, rows[list(pipeline.key_columns)])
         return Validation.of(digest, cases.height, failures)
+    except pl.exceptions.PolarsError as error:  # As when pandera coerces a missing column.
+        raise DataError(
+            f"Pipeline {pipeline.name}: its schema cannot check the rows: {summary(error)}. "
+            "Correct the query or the schema."
+        ) from error
+    _require_unchanged(pipeline, rows, passed)
     return Validation.of(digest, 0, [])
+
+
+def _require_unchanged(pipeline: Pipeline, rows: pl.DataFrame, passed: pl.DataFrame) -> None:
+    """Raise unless the frame that passed has the values of `rows`, which are what is stored.
+
+    Options such as `coerce=True` and `strict="filter"` make pandera check a repaired copy.
+    """
+    changes = [f"adds {name!r}" for name in passed.columns if name not in rows.schema]
+    for before in rows.iter_columns():
+        if before.name not in passed.schema:
+            changes.append(f"drops {before.name!r}")
+            continue
+        after = passed[before.name]
+        if _has_same_values(before, after):
+            continue
+        if before.dtype == after.dtype:
+            changes.append(f"changes values of {before.name!r}")
+        else:
+            changes.append(f"casts {before.name!r} from {before.dtype} to {after.dtype}")
+    if changes:
+        raise DataError(
+            f"Pipeline {pipeline.name}: its rows pass only after its schema {listed(changes)}, but "
+            "a schema only checks them. Make the change in the query."
+        )
+
+
+def _has_same_values(before: pl.Series, after: pl.Series) -> bool:
+    """Tell whether two columns differ at most in width, time unit or dictionary encoding."""
+    if before.dtype == after.dtype:
+        return before.equals(after)
+    # The fingerprint ignores a time's zone, though a check on its hour or its day would not.
+    if getattr(before.dtype, "time_zone", None) != getattr(after.dtype, "time_zone", None):
+        return False
+    return fingerprint(before.to_frame()) == fingerprint(after.to_frame())
 
 
 def _first_failures(cases: pl.DataFrame, row_ids: pl.DataFrame) -> list[SchemaFailure]:
@@ -118,15 +161,16 @@ def _first_failures(cases: pl.DataFrame, row_ids: pl.DataFrame) -> list[SchemaFa
 
 
 def _require_checks_only(pipeline: Pipeline) -> None:
-    """Refuse a schema that is not for Polars, or that repairs rows.
+    """Refuse a schema that is not for Polars, or that has an option whose only use is to repair.
 
     One that repairs would pass its own repaired copy, while the snapshot keeps the bad rows.
     """
-    if not type(_pandera_schema(pipeline)).__module__.startswith("pandera.api.polars"):
+    schema = _pandera_schema(pipeline)
+    if not type(schema).__module__.startswith("pandera.api.polars"):
         raise DeclarationError(
             f"Pipeline {pipeline.name}: its schema must come from pandera.polars."
         )
-    for part in _schema_parts(pipeline):
+    for part in _schema_parts(schema):
         options = vars(part)
         repairs = [name for name in _REPAIRING_OPTIONS if options.get(name)]
         if not repairs and options.get("default") is not None:

@@ -4,7 +4,7 @@ import pytest
 from projects import Project, checked, failure, made
 
 from repro_pipelines.data import snapshots, validation
-from repro_pipelines.errors import CheckError, DeclarationError, SetupError
+from repro_pipelines.errors import CheckError, DataError, DeclarationError, SetupError
 
 SCHEMA = """
 import pandera.polars as pa
@@ -108,8 +108,65 @@ def test_a_schema_of_built_in_checks_lets_the_snapshot_be_reused(project):
     [
         (x_at_least(0, drop_invalid_rows=True), "drop_invalid_rows"),
         (pa.DataFrameSchema({"x": pa.Column(float, default=0.0)}), "default"),
+        (pa.DataFrameSchema({"x": pa.ParsedColumn(float, parser=abs, source="x")}), "parser"),
+        (
+            pa.DataFrameSchema({"point": pa.Column(x_at_least(0, drop_invalid_rows=True))}),
+            "drop_invalid_rows",
+        ),
     ],
 )
 def test_a_schema_that_would_hide_bad_rows_by_changing_them_is_refused(warehouse, schema, option):
     with pytest.raises(DeclarationError, match=f"changes rows with {option}"):
         validation.validate(warehouse.pipeline(schema=schema), Project.some_rows())
+
+
+class Repairing(pa.DataFrameModel):
+    id: int
+    x: float = pa.Field(ge=0)
+
+    class Config:
+        coerce = True
+        strict = "filter"
+
+
+def one_column(dtype, name="x", **options):
+    return pa.DataFrameSchema({name: pa.Column(dtype, **options)})
+
+
+CLEAN = pl.DataFrame({"id": [1, 2], "x": [0.1, 3.7]})
+TEXT = CLEAN.cast({"x": pl.String})
+LEAKY = CLEAN.with_columns(leak=1)
+REPAIRS = {
+    "Config.coerce": (Repairing, TEXT, "casts 'x' from String to Float64"),
+    "Config.strict": (Repairing, LEAKY, "drops 'leak'"),
+    "schema coerce": (x_at_least(0, coerce=True), TEXT, "casts 'x'"),
+    "schema strict": (x_at_least(0, strict="filter"), CLEAN, "drops 'id'"),
+    "schema dtype": (pa.DataFrameSchema(dtype=int, coerce=True), CLEAN, "casts 'x'"),
+    "column coerce": (one_column(int, coerce=True), CLEAN, "casts 'x' from Float64 to Int64"),
+    "lost digits": (one_column(pl.Float32, coerce=True), CLEAN, "casts 'x'"),
+    "regex": (one_column(float, "^x.*$", regex=True, coerce=True), TEXT, "casts 'x'"),
+    "zone": (
+        one_column(pl.Datetime("us", "Asia/Tokyo"), coerce=True),
+        CLEAN.cast({"x": pl.Datetime("us")}),
+        "casts 'x'",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPAIRS)
+def test_rows_that_pass_only_as_a_repaired_copy_are_refused(warehouse, name):
+    schema, rows, change = REPAIRS[name]
+    with pytest.raises(DataError, match=f"pass only after its schema {change}.*in the query"):
+        validation.validate(warehouse.pipeline(schema=schema), rows)
+
+
+def test_a_missing_column_that_the_schema_would_coerce_is_named(warehouse):
+    with pytest.raises(DataError, match='unable to find column "x"'):
+        validation.validate(warehouse.pipeline(schema=Repairing), CLEAN.drop("x"))
+
+
+@pytest.mark.parametrize("rows", [CLEAN, CLEAN.cast({"id": pl.Int32})], ids=["same", "narrower"])
+def test_a_schema_that_could_repair_passes_rows_that_need_no_repair(warehouse, rows):
+    snapshot = warehouse.snapshot_of(rows, schema=Repairing)
+    assert snapshot.validation.failure_count == 0
+    assert warehouse.read_with_delta(snapshot).equals(rows)
