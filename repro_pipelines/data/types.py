@@ -142,7 +142,8 @@ def to_delta(rows: pl.DataFrame) -> pl.DataFrame:
     columns = []
     for position, dtype in enumerate(rows.dtypes):
         delta_type = as_lists_and_structs(dtype, _delta_leaf)
-        columns.append(_normalize_floats(as_type(position, dtype, delta_type), delta_type))
+        column = _normalize_floats(as_type(position, dtype, delta_type), delta_type)
+        columns.append(_rename_fields(column, delta_type, _with_distinct_fields(delta_type)))
     return rows.select(columns)
 
 
@@ -153,6 +154,40 @@ def _delta_leaf(dtype: DataType) -> DataType:
     if dtype.time_unit == "ns":  # Delta's timestamps stop at microseconds.
         return pl.Int64()
     return pl.Datetime("us", "UTC" if dtype.time_zone else None)
+
+
+def _with_distinct_fields(dtype: DataType) -> DataType:
+    """Return a type of lists and structs in which no two fields of a struct differ only in case.
+
+    Delta ignores case, so the later of two such fields gets underscores after its name.
+    """
+    match dtype:
+        case pl.List():
+            return pl.List(_with_distinct_fields(dtype.inner))
+        case pl.Struct():
+            fields: dict[str, DataType] = {}
+            taken = set()
+            for field in dtype.fields:
+                name = field.name
+                while name.lower() in taken:
+                    name += "_"
+                taken.add(name.lower())
+                fields[name] = _with_distinct_fields(field.dtype)
+            return pl.Struct(fields)
+    return dtype
+
+
+def _rename_fields(column: pl.Expr, dtype: DataType, target: DataType) -> pl.Expr:
+    """Give the struct fields within a column the names that they have in `target`."""
+    if dtype == target:
+        return column
+    if isinstance(dtype, pl.List):
+        return column.list.eval(_rename_fields(pl.element(), dtype.inner, target.inner))
+    column = column.struct.rename_fields([field.name for field in target.fields])
+    return column.struct.with_fields(
+        _rename_fields(pl.field(renamed.name), field.dtype, renamed.dtype)
+        for field, renamed in zip(dtype.fields, target.fields, strict=True)
+    )
 
 
 def _normalize_floats(column: pl.Expr, dtype: DataType) -> pl.Expr:
@@ -177,9 +212,12 @@ def from_delta(stored: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """
     if all(schema[name] == dtype for name, dtype in stored.schema.items()):
         return stored
-    return stored.select(
-        _restore(pl.nth(position), schema[name]) for position, name in enumerate(stored.columns)
-    )
+    columns = []
+    for position, name in enumerate(stored.columns):
+        nested = as_lists_and_structs(schema[name])
+        column = _rename_fields(pl.nth(position), _with_distinct_fields(nested), nested)
+        columns.append(_restore(column, schema[name]))
+    return stored.select(columns)
 
 
 def _restore(column: pl.Expr, dtype: DataType) -> pl.Expr:

@@ -1,10 +1,12 @@
-"""The types that a trainer is given, through whole runs."""
+"""The types that a trainer is given, and how a table stores them."""
 
 import shutil
 
 import polars as pl
 import pytest
 from data.every_type import EVERY_TYPE
+
+from repro_pipelines.data.rows import of_snapshot
 
 
 @pytest.mark.slow
@@ -41,3 +43,15 @@ def test_category_codes_do_not_depend_on_how_the_rows_arrived(project):
         weights.add(project.repro("show", "toy@latest")["weights"])
         shutil.rmtree(project.store.location)
     assert len(weights) == 1
+
+
+def test_struct_fields_that_differ_only_in_case_are_stored_and_come_back(warehouse):
+    point = {"a": 1, "A": -0.5, "a_": "x"}
+    nested = {"b": [point, None], "B": point}
+    rows = pl.DataFrame({"id": [0, 1], "point": [point, None], "nested": [nested, None]})
+    rows = rows.with_columns(pair=pl.concat_list("point", "point").list.to_array(2))
+    snapshot = warehouse.snapshot_of(rows)
+
+    stored = of_snapshot(warehouse.store, snapshot)
+    assert (stored.schema, stored.to_dicts()) == (rows.schema, rows.to_dicts())
+    assert warehouse.read_with_delta(snapshot)["point"][0] == {"a": 1, "A_": -0.5, "a__": "x"}
