@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-from repro_pipelines.data import parallel, types
+from repro_pipelines.data import conversion, parallel, types
 from repro_pipelines.data.spill import Buckets
 from repro_pipelines.errors import DataError, listed
 
@@ -46,6 +46,23 @@ def working_frame(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     return ids
 
 
+def converted(ids: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """Return the same ids in the types of `schema`, or raise if any would not stay the same.
+
+    The error's message is a clause that starts with the ids' present types.
+    """
+    if ids.schema == schema:
+        return ids
+    change = f"{listed(ids.dtypes)} and is now {listed(schema.dtypes())}"
+    if not all(map(conversion.is_possible, ids.dtypes, schema.dtypes())):
+        raise DataError(change)
+    result = pl.DataFrame([conversion.exactly(ids[name], schema[name]) for name in schema])
+    lost = ids.filter(result.select(pl.any_horizontal(pl.all().is_null())).to_series())
+    if lost.height:
+        raise DataError(f"{change}, in which {examples(lost)} would not stay the same")
+    return result
+
+
 def hashes(rows: pl.DataFrame, key: Sequence[str]) -> pl.Series:
     """Return a fast hash of each id.
 
@@ -74,12 +91,10 @@ def _filter_by_id(
     rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], join: Literal["anti", "semi"]
 ) -> pl.DataFrame:
     ids = working_frame(rows, key)
-    other_ids = working_frame(others, key)
-    if ids.schema != other_ids.schema:
-        raise DataError(
-            f"Ids of type {listed(ids.dtypes)} cannot be matched with ids of type "
-            f"{listed(other_ids.dtypes)}."
-        )
+    try:
+        other_ids = converted(working_frame(others, key), ids.schema)
+    except DataError as error:
+        raise DataError(f"The ids cannot be matched: the key was {error}.") from None
     kept = ids.with_row_index().join(other_ids, on=ids.columns, how=join).sort(ids.columns)
     return rows[kept["index"]]
 

@@ -84,7 +84,7 @@ class Split(_BaseSplit):
         val: The share that `fit` gets as `run.val`, and that gives the `val_` metrics.
         test: The share that `fit` never sees, and that gives the `test_` metrics.
         k: The number of equal folds to cross-validate on, in place of train and val.
-        stratify: A column for each of whose values the shares hold.
+        stratify: A column for each of whose values the shares hold, as nearly as whole rows allow.
         seed: The seed of the draw.
         new_ids: What happens to ids that arrive later: "assign" draws their folds, "train" puts
             them in train, and "refuse" stops the run. With `k`, there is no "train".
@@ -162,6 +162,7 @@ class TimeSplit(_BaseSplit):
     """A TimeSplit holds out the newest rows. As time passes, rows move only towards train.
 
     Give `val`, `test` or both: as dates for fixed windows, or as timedeltas for rolling ones.
+    Rolling windows refuse a few rows that are dated long after all others.
 
     Args:
         group: A column whose equal values never land in two folds. A group belongs to its earliest
@@ -200,6 +201,12 @@ class TimeSplit(_BaseSplit):
             isinstance(self.gap, timedelta) and self.gap >= timedelta(0),
             "TimeSplit's gap is a timedelta.",
         )
+
+    @property
+    def rolling_windows(self) -> dict[str, timedelta]:
+        """Return the length of each rolling window, the newest first. Fixed ones have none."""
+        windows = {"test": self.test, "val": self.val}
+        return {fold: length for fold, length in windows.items() if isinstance(length, timedelta)}
 
     @property
     def folds(self) -> list[str]:

@@ -1,21 +1,18 @@
 """The rules that give rows their folds. They are pure functions over working frames."""
 
-from collections import Counter
 from collections.abc import Mapping
-from datetime import date, datetime, timedelta
-from typing import Any
+from datetime import datetime, timedelta
 
+import numpy as np
 import polars as pl
 import polars_hash
 
 from repro_pipelines.data import ids
-from repro_pipelines.data.splits.frames import KEY, instants
+from repro_pipelines.data.splits.frames import KEY
+from repro_pipelines.data.splits.shares import Draw, Integers
 from repro_pipelines.errors import DataError
 from repro_pipelines.pipeline import GAP, Split, TimeSplit
 from repro_pipelines.store.records.base import digest_of
-
-FoldSizes = Counter[tuple[Any, str]]
-"""How many rows there are, by stratum and fold."""
 
 _DISTANCE_FROM_TRAIN = {"train": 0, "val": 1, "test": 2}
 _SEED_HEX_DIGITS = 15
@@ -45,22 +42,15 @@ def with_known_groups(rows: pl.DataFrame, known: pl.DataFrame) -> pl.DataFrame:
     return joined.with_columns(pl.coalesce("fold", "fold_of_group")).drop("fold_of_group")
 
 
-def at_random(rows: pl.DataFrame, split: Split, sizes: FoldSizes) -> pl.DataFrame:
-    """Draw folds for the new ids, so as to bring each stratum's folds nearest to their shares.
+def at_random(rows: pl.DataFrame, split: Split, sizes: pl.DataFrame) -> pl.DataFrame:
+    """Draw folds for the new ids, so as to bring the folds nearest to their shares.
 
-    `sizes` counts the rows that have a fold already.
+    `sizes` counts the rows that have a fold already, as `fold_sizes` does.
     """
     new_rows = rows.filter(pl.col("fold").is_null()).drop("fold")
     if new_rows.is_empty():
         return rows
-    units = _shuffled_units(new_rows, split)
-    if split.stratify:
-        strata = units.group_by("stratum", maintain_order=True)
-        drawn = pl.concat(
-            _cut_into_folds(members, split, sizes, stratum) for (stratum,), members in strata
-        )
-    else:
-        drawn = _cut_into_folds(units, split, sizes, stratum=None)
+    drawn = _with_drawn_folds(_shuffled_units(new_rows, split), split, sizes)
     if split.group:
         drawn = new_rows.join(drawn["group", "fold"], on="group")
     return pl.concat([rows.filter(pl.col("fold").is_not_null()), drawn[rows.columns]])
@@ -72,8 +62,8 @@ def _shuffled_units(new_rows: pl.DataFrame, split: Split) -> pl.DataFrame:
     A unit's `weight` is its count of rows, and a group is in its most common stratum.
     """
     if split.group:
-        most_common_stratum = pl.col("stratum").mode().sort().first()
-        units = new_rows.group_by("group").agg(most_common_stratum, weight=pl.len())
+        strata = pl.col("stratum").mode().sort() if split.stratify else pl.col("stratum")
+        units = new_rows.group_by("group").agg(strata.first(), weight=pl.len())
         hashes = seeded_hashes(units.select("group"), split)
     else:
         units = new_rows.with_columns(weight=pl.lit(1, pl.UInt32))
@@ -81,61 +71,42 @@ def _shuffled_units(new_rows: pl.DataFrame, split: Split) -> pl.DataFrame:
     return units[hashes.arg_sort()]
 
 
-def _cut_into_folds(
-    units: pl.DataFrame, split: Split, sizes: FoldSizes, stratum: Any
-) -> pl.DataFrame:
-    """Cut a stratum's shuffled units into one stretch per fold, as long as that fold falls short.
+def _with_drawn_folds(units: pl.DataFrame, split: Split, sizes: pl.DataFrame) -> pl.DataFrame:
+    """Give each of the shuffled units a fold."""
+    by_stratum = units.with_row_index("position").group_by("stratum", maintain_order=True)
+    strata = by_stratum.agg("position", new_rows=pl.sum("weight"))
+    if strata.height > 1:
+        units = units[strata["position"].explode()]
 
-    A unit that spans a cut goes to the fold that has its middle.
-    """
-    weights = units["weight"]
-    new_count = int(weights.sum())
-    current_sizes = [sizes[stratum, fold] for fold in split.shares]
-    total = new_count + sum(current_sizes)
-    target_sizes = [share * total for share in split.shares.values()]
-    shortfalls = (pl.Series(target_sizes) - pl.Series(current_sizes)).clip(0)
-
-    ends = shortfalls.cum_sum()
-    cuts = ends * new_count / ends[-1]
-    middles = weights.cum_sum() - weights / 2
-    fold_numbers = cuts.search_sorted(middles, side="right")
-    return units.with_columns(fold=pl.Series(list(split.shares)).gather(fold_numbers))
-
-
-def fold_sizes(rows: pl.DataFrame) -> FoldSizes:
-    """Count the rows that have a fold."""
-    counts = rows.drop_nulls("fold").group_by("stratum", "fold").len()
-    return Counter({(stratum, fold): count for stratum, fold, count in counts.iter_rows()})
-
-
-def cutoffs(
-    split: TimeSplit, newest: datetime, zone: str | None, previous: Mapping[str, datetime]
-) -> dict[str, datetime]:
-    """Return where each held-out window starts, given the time column's newest value and zone.
-
-    A rolling window never starts before its `previous` cut-off, so no row moves away from train.
-    """
-    starts: dict[str, datetime] = {}
-    end = newest + timedelta(microseconds=1)
-    for fold, window in (("test", split.test), ("val", split.val)):
-        if isinstance(window, timedelta):
-            starts[fold] = max(end - window, previous.get(fold, datetime.min))
-        elif isinstance(window, date):
-            starts[fold] = _fixed_cutoff(window, zone)
-        else:
-            continue
-        end = starts[fold] - split.gap
-    return starts
-
-
-def _fixed_cutoff(start: date, column_zone: str | None) -> datetime:
-    """Return a declared date or time as an instant. One without a zone is in the column's."""
-    if isinstance(start, datetime) and start.tzinfo is not None:
-        zoned = pl.Series([start]).cast(pl.Datetime("us", "UTC"))
+    fold_numbers = {fold: number for number, fold in enumerate(split.folds)}
+    sizes = sizes.with_columns(pl.col("fold").replace_strict(fold_numbers, return_dtype=pl.Int64))
+    draw = Draw(
+        shares=np.array(list(split.shares.values())),
+        weights=units["weight"].cast(pl.Int64).to_numpy(),
+        new_rows=strata["new_rows"].cast(pl.Int64).to_numpy(),
+        sizes=_sizes_in_strata(sizes, strata["stratum"], len(fold_numbers)),
+    )
+    if split.stratify:
+        overall_sizes = np.bincount(sizes["fold"], sizes["rows"], len(fold_numbers))
+        drawn_numbers = draw.balanced(overall_sizes.astype(np.int64))
     else:
-        zoned = pl.Series([start]).cast(pl.Datetime("us")).dt.replace_time_zone(column_zone)
-    instant: datetime = instants(zoned).item()
-    return instant
+        drawn_numbers = draw.by_middles()
+    return units.with_columns(fold=pl.Series(split.folds).gather(drawn_numbers))
+
+
+def _sizes_in_strata(sizes: pl.DataFrame, strata: pl.Series, fold_count: int) -> Integers:
+    """Return the sizes of numbered folds as an array, with a row for each of these strata."""
+    numbered_strata = strata.to_frame().with_row_index("number")
+    sizes = sizes.join(numbered_strata, on="stratum", nulls_equal=True)
+    counts = np.zeros((len(strata), fold_count), np.int64)
+    stratum_numbers, fold_numbers, row_counts = sizes["number", "fold", "rows"].to_numpy().T
+    np.add.at(counts, (stratum_numbers, fold_numbers), row_counts)
+    return counts
+
+
+def fold_sizes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Count the `rows` of each `stratum` that have each `fold`. Such counts may be concatenated."""
+    return rows.drop_nulls("fold").group_by("stratum", "fold").len("rows")
 
 
 def by_time(

@@ -10,10 +10,10 @@ import polars as pl
 from repro_pipelines.data import ids, rows, spill, tables, types
 from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
-from repro_pipelines.data.splits import assign, imported
-from repro_pipelines.data.splits.frames import KEY, FrameLayout, instants
+from repro_pipelines.data.splits import assign, groups, imported
+from repro_pipelines.data.splits.frames import KEY, FrameLayout
 from repro_pipelines.data.splits.lineage import new_lineage_needed
-from repro_pipelines.errors import DataError, DeclarationError, listed
+from repro_pipelines.errors import DataError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP, Pipeline, Split, TimeSplit
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
@@ -32,6 +32,7 @@ class FoldsWriter:
         snapshot: Snapshot,
         previous: Folds | None,
         start_from: ResolvedSources | None,
+        cutoffs: dict[str, datetime],
     ) -> None:
         self._store = store
         self._pipeline = pipeline
@@ -40,14 +41,13 @@ class FoldsWriter:
         self._previous = previous
         self._previous_table = Table.load(store, previous.table) if previous else None
         self._start_from = start_from
-        self._frames = FrameLayout(snapshot.key, pipeline.split)
+        self._cutoffs = cutoffs
 
         snapshot_schema = types.schema_of(snapshot.columns)
-        _require_split_columns(self._split, snapshot_schema)
+        self._frames = FrameLayout(snapshot.key, pipeline.split, snapshot_schema)
         self._no_rows = self._frames.from_snapshot(pl.DataFrame(schema=snapshot_schema))
-        self._no_stored_rows = self._frames.to_table(self._no_rows.with_columns(fold=pl.lit("")))
-        self._require_same_key()
-        self._cutoffs = self._find_cutoffs(snapshot_schema)
+        no_assigned_rows = self._no_rows.with_columns(fold=pl.lit(""), group=pl.lit(""))
+        self._no_stored_rows = self._frames.to_table(no_assigned_rows)
 
         # The record's fingerprint covers the ids and folds of the snapshot's rows. On a first draw
         # without groups the table holds just those, so they are hashed only once.
@@ -58,7 +58,7 @@ class FoldsWriter:
 
         # These are totals over the partitions so far.
         self._counts: Counter[str] = Counter()
-        self._sizes: assign.FoldSizes = Counter()
+        self._sizes = assign.fold_sizes(no_assigned_rows)
         self._new_id_count = 0
 
     def write(self, snapshot_id: str) -> Folds:
@@ -90,29 +90,6 @@ class FoldsWriter:
             table=table_id,
         )
 
-    def _require_same_key(self) -> None:
-        if self._previous_table is None:
-            return
-        previous_schema = types.schema_of(self._previous_table.columns)
-        schema = self._no_stored_rows.schema
-        if previous_schema != schema:
-            raise new_lineage_needed(
-                self._pipeline, f"the key was {dict(previous_schema)} and is now {dict(schema)}"
-            )
-
-    def _find_cutoffs(self, snapshot_schema: pl.Schema) -> dict[str, datetime]:
-        """Return where each window of a time split starts. A random split has none."""
-        split = self._split
-        if not isinstance(split, TimeSplit):
-            return {}
-        batches = rows.batches(self._store, self._snapshot, [split.time])
-        newest = pl.concat(instants(batch.max().to_series()) for batch in batches).max()
-        if not isinstance(newest, datetime):
-            raise DataError(f"The split's time column {split.time!r} has only nulls.")
-        zone = getattr(snapshot_schema[split.time], "time_zone", None)
-        previous_cutoffs = self._previous.cutoffs if self._previous else {}
-        return assign.cutoffs(split, newest, zone, previous_cutoffs)
-
     def _table_rows(self) -> Iterator[pl.DataFrame]:
         """Yield the snapshot's ids with their folds, and the ids that have left with theirs.
 
@@ -120,15 +97,20 @@ class FoldsWriter:
         """
         for current, known, imported_folds in self._partitions():
             key = current.select(KEY).columns
-            current = current.join(known[*key, "fold"], on=key, how="left")
+            known_ids = known.rename({"group": "known_group"}, strict=False)
+            current = current.join(known_ids, on=key, how="left")
+            if self._split.group:
+                current, known = groups.as_digests(current, known)
             self._new_id_count += current["fold"].null_count()
+            have_ids_left = current["fold"].count() < known.height
             current = self._with_folds(current, known, imported_folds)
             self._counts.update(dict(current["fold"].value_counts().iter_rows()))
             stored = self._frames.to_table(current)
             if self._hasher:
                 self._hasher.add_all([stored[self._fingerprinted_columns]])
             yield stored
-            yield self._frames.to_table(known.join(current, on=key, how="anti"))
+            if have_ids_left:
+                yield self._frames.to_table(known.join(current, on=key, how="anti"))
 
         if empty_folds := [fold for fold in self._split.folds if not self._counts[fold]]:
             raise DataError(
@@ -151,12 +133,12 @@ class FoldsWriter:
         none_known = self._frames.from_table(self._no_stored_rows)
         known: Iterable[pl.DataFrame] = []
         if self._previous_table:
-            known = map(self._frames.from_table, tables.batches(self._store, self._previous_table))
+            known = map(self._known_ids, tables.batches(self._store, self._previous_table))
 
         none_imported = none_known.select(KEY, "fold")
         imported_folds = []
         if self._start_from:
-            imported_folds = [imported.read(self._start_from, self._frames, none_imported.schema)]
+            imported_folds = [imported.read(self._start_from, self._frames)]
 
         return zip(
             spill.partitions(current, self._no_rows, count, hash_ids),
@@ -164,6 +146,13 @@ class FoldsWriter:
             spill.partitions(imported_folds, none_imported, count, hash_ids),
             strict=True,
         )
+
+    def _known_ids(self, stored: pl.DataFrame) -> pl.DataFrame:
+        """Return rows of the previous table as a working frame, in today's types of the key."""
+        try:
+            return self._frames.from_table(stored)
+        except DataError as error:
+            raise new_lineage_needed(self._pipeline, f"the key was {error}") from None
 
     def _with_folds(
         self, current: pl.DataFrame, known: pl.DataFrame, imported_folds: pl.DataFrame
@@ -191,13 +180,7 @@ class FoldsWriter:
                 f"Ids such as {ids.examples(new_ids)} have no fold, and the split has "
                 'new_ids="refuse".'
             )
-        current = assign.at_random(current, split, self._sizes + assign.fold_sizes(current))
-        self._sizes += assign.fold_sizes(current)
+        sizes = pl.concat([self._sizes, assign.fold_sizes(current)])
+        current = assign.at_random(current, split, sizes)
+        self._sizes = pl.concat([self._sizes, assign.fold_sizes(current)])
         return current
-
-
-def _require_split_columns(split: Split | TimeSplit, schema: pl.Schema) -> None:
-    if missing := [column for column in split.columns.values() if column not in schema]:
-        raise DeclarationError(
-            f"The split needs the column {listed(missing)}, which the query does not have."
-        )

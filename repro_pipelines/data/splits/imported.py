@@ -17,8 +17,8 @@ def resolve(pipeline: Pipeline) -> ResolvedSources | None:
     return None
 
 
-def read(source: ResolvedSources, layout: FrameLayout, schema: pl.Schema) -> pl.DataFrame:
-    """Return the table's ids and folds as a working frame, which must have this schema."""
+def read(source: ResolvedSources, layout: FrameLayout) -> pl.DataFrame:
+    """Return the table's ids and folds as a working frame."""
     table = source.rows()
     source.confirm()
     required = [*layout.key, FOLD_COLUMN]
@@ -26,16 +26,15 @@ def read(source: ResolvedSources, layout: FrameLayout, schema: pl.Schema) -> pl.
         raise DataError(
             f"The folds to start from need the columns {required}; found {table.columns}."
         )
-    imported = (
-        ids.working_frame(table, layout.key)
-        .with_columns(fold=table[FOLD_COLUMN].cast(pl.String))
-        .unique()
-    )
-    imported_ids = imported.select(KEY)
-    if imported.schema != schema:
+    try:
+        imported = layout.in_key_types(ids.working_frame(table, layout.key))
+    except DataError as error:
         raise DataError(
-            f"The folds to start from have ids of type {imported_ids.dtypes}, unlike the query's."
-        )
+            f"The folds to start from do not match the query's ids: the key was {error}. "
+            "Give both the same type."
+        ) from None
+    imported = imported.with_columns(fold=table[FOLD_COLUMN].cast(pl.String)).unique()
+    imported_ids = imported.select(KEY)
     if unknown := set(imported["fold"]) - set(layout.split.folds):
         raise DataError(
             f"The folds to start from name {listed(unknown)}; "
