@@ -129,10 +129,15 @@ def _merged_folds(store: Store, snapshot: Snapshot, preferred: Folds, fallback: 
     assert snapshot.table
     key = list(snapshot.key)
     snapshot_ids = ids.comparable(tables.read(store, Table.load(store, snapshot.table), key), key)
-    known_folds = pl.concat(
-        tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
-        for folds in (preferred, fallback)
-    )
+
+    def read_folds(folds: Folds) -> pl.DataFrame:
+        known = tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
+        try:
+            return known.with_columns(ids.converted(known[key], snapshot_ids.schema))
+        except DataError as error:
+            raise DataError(f"The ids cannot be matched: the key was {error}.") from None
+
+    known_folds = pl.concat([read_folds(preferred), read_folds(fallback)])
     first_training_fold = next(iter(preferred.counts))
     assigned = snapshot_ids.join(known_folds.unique(key, keep="first"), on=key, how="left")
     assigned = assigned.with_columns(pl.col(FOLD_COLUMN).fill_null(first_training_fold))

@@ -1,7 +1,8 @@
 """Refusing a warm start whose ancestors trained on rows that are now held out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
 import polars as pl
@@ -27,15 +28,15 @@ class FoldSelection:
     """The name and the id of each source."""
     split: dict[str, Any]
     folds: frozenset[str]
+    cutoffs: dict[str, datetime] = field(default_factory=dict)
 
     @classmethod
     def of(cls, spec: TrainingSpec, snapshot: Snapshot, folds: Folds, names: Iterable[str]) -> Self:
         """Describe the folds with these names."""
         source_names = {source.name for source in snapshot.sources}
         source_ids = {source.source_id for source in snapshot.sources}
-        return cls(
-            spec.pipeline, frozenset(source_names | source_ids), folds.split, frozenset(names)
-        )
+        sources = frozenset(source_names | source_ids)
+        return cls(spec.pipeline, sources, folds.split, frozenset(names), folds.cutoffs)
 
 
 def may_overlap(trained_on: FoldSelection, held_out: FoldSelection) -> bool:
@@ -45,7 +46,9 @@ def may_overlap(trained_on: FoldSelection, held_out: FoldSelection) -> bool:
         return not trained_on.sources.isdisjoint(held_out.sources)
     if trained_on.split != held_out.split:
         return True
-    # Within one lineage, what was trained on stays on the training side.
+    if any(start > held_out.cutoffs[fold] for fold, start in trained_on.cutoffs.items()):
+        return True
+    # Otherwise, within one lineage, what was trained on stays on the training side.
     return not trained_on.folds.isdisjoint(held_out.folds)
 
 

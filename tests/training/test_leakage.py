@@ -1,6 +1,7 @@
 """When a warm start's ancestor has seen rows that are now held out."""
 
 from dataclasses import replace
+from datetime import datetime
 
 import pytest
 
@@ -15,6 +16,7 @@ HELD_OUT = FoldSelection(
     sources=frozenset({"points", "id of points"}),
     split={"lineage": 1},
     folds=frozenset({"val", "test"}),
+    cutoffs={"test": datetime(2026, 1, 1)},
 )
 
 
@@ -23,6 +25,8 @@ HELD_OUT = FoldSelection(
     [
         pytest.param({}, False, id="the same lineage"),
         pytest.param({"folds": {"train", "val"}}, True, id="a refit"),
+        pytest.param({"cutoffs": {"test": datetime(2025, 1, 1)}}, False, id="earlier windows"),
+        pytest.param({"cutoffs": {"test": datetime(2062, 1, 1)}}, True, id="later windows"),
         pytest.param({"split": {"lineage": 2}}, True, id="another lineage"),
         pytest.param({"split": {"lineage": 2}, "sources": {"old"}}, True, id="a moved source"),
         pytest.param({"pipeline": "other"}, True, id="another pipeline"),
