@@ -6,14 +6,16 @@ docs/formats.md defines it. tests/data/reference_fingerprint.py is that definiti
 import binascii
 import hashlib
 from collections.abc import Iterable
+from datetime import datetime, time
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import polars as pl
 import polars_hash
+import pyarrow as pa
 
-from repro_pipelines.data import parallel, types
+from repro_pipelines.data import arrow, parallel, types
 from repro_pipelines.data.spill import Buckets, rebatched
 from repro_pipelines.errors import DataError, summary
 from repro_pipelines.store.records.base import canonical
@@ -63,18 +65,40 @@ def as_polars(frame: Any) -> pl.DataFrame | pl.LazyFrame:
         )
     is_pandas = hasattr(frame, "reset_index")
     try:
-        return _from_pandas(frame) if is_pandas else pl.DataFrame(frame)
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        return _from_pandas(frame) if is_pandas else arrow.to_polars(pa.table(frame))
+    except (TypeError, ValueError, pa.ArrowException, pl.exceptions.PolarsError) as error:
         raise DataError(f"The table does not convert to Polars: {summary(error)}") from error
 
 
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Convert a pandas frame. A named index is data, while an unnamed one only numbers the rows."""
-    index_names = [name for name in frame.index.names if name is not None]
+    index_names = [
+        name for name in frame.index.names if name is not None and not _is_also_column(frame, name)
+    ]
     if index_names:
         frame = frame.reset_index(index_names)
+    for name, dtype in frame.dtypes.items():
+        if getattr(dtype, "tz", None) and not arrow.is_known_zone(
+            pa.array(frame[name][:0]).type.tz
+        ):
+            frame = frame.copy(deep=False)
+            frame[name] = frame[name].dt.tz_convert("UTC")
     rows: pl.DataFrame = pl.from_pandas(frame)
+    for position, (name, dtype) in enumerate(rows.schema.items()):
+        # A column of objects gets the type of its first value.
+        if dtype == pl.Date and any(map(_has_time_of_day, frame.iloc[:, position].dropna())):
+            raise DataError(f"Column {name!r} mixes dates and timestamps. Give it one type.")
     return rows
+
+
+def _is_also_column(frame: Any, index_name: Any) -> bool:
+    """Return whether a level of a pandas index repeats a column, as after `drop=False`."""
+    level = frame.index.get_level_values(index_name)
+    return index_name in frame.columns and bool(frame.set_index(index_name).index.equals(level))
+
+
+def _has_time_of_day(value: object) -> bool:
+    return isinstance(value, datetime) and value.time() != time()
 
 
 class Fingerprinter:

@@ -110,3 +110,22 @@ def test_tables_that_differ_have_different_fingerprints(one, other):
 def test_what_is_not_a_table_is_refused(value, cause):
     with pytest.raises(ReproError, match=cause):
         fingerprint(value)
+
+
+def test_a_pandas_index_that_repeats_a_column_counts_once():
+    frame = pd.DataFrame(THREE)
+    assert fingerprint(frame.set_index("id", drop=False)) == fingerprint(frame)
+    with pytest.raises(ReproError, match="id"):
+        fingerprint(frame.set_index(pd.Index([7, 8, 9], name="id")))
+
+
+def test_an_offset_that_is_no_zone_counts_as_the_same_instant():
+    frame = pd.DataFrame({"at": pd.to_datetime(["2026-01-05 10:00+05:30"])})
+    in_utc = fingerprint(pl.DataFrame({"at": [datetime(2026, 1, 5, 4, 30, tzinfo=UTC)]}))
+    assert fingerprint(frame) == fingerprint(pa.table(frame)) == in_utc
+    assert frame["at"][0].hour == 10
+
+
+def test_a_time_of_day_among_the_dates_of_a_pandas_column_is_not_dropped():
+    with pytest.raises(ReproError, match="'at' mixes dates and timestamps"):
+        fingerprint(pd.DataFrame({"at": [date(2026, 1, 5), datetime(2026, 1, 5, 10)]}))
