@@ -1,15 +1,28 @@
-"""Reading files as one table."""
+"""Reading Parquet, CSV and JSON Lines files as one table."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data.sources.formats.csv_files import read_csv
 from repro_pipelines.data.sources.formats.csv_settings import Csv
+from repro_pipelines.data.sources.formats.file import File
+from repro_pipelines.data.sources.formats.union import union_by_name
 from repro_pipelines.errors import DataError
 
 __all__ = ["Csv", "scan"]
+
+_PARQUET_MAGIC = b"PAR1"
+_FORMATS = {
+    ".parquet": "Parquet",
+    ".pq": "Parquet",
+    ".csv": "CSV",
+    ".tsv": "CSV",
+    ".txt": "CSV",
+    ".jsonl": "JSON Lines",
+    ".ndjson": "JSON Lines",
+    ".json": "JSON Lines",
+}
 
 
 def scan(source: str, files: Mapping[str, Path], csv: Csv) -> pl.LazyFrame:
@@ -20,32 +33,42 @@ def scan(source: str, files: Mapping[str, Path], csv: Csv) -> pl.LazyFrame:
         files: Where each file is on this machine, by its path below the source's folder.
         csv: What the source declares about CSV.
     """
-    return _joined(source, [_scan_file(file, csv) for file in files.values()])
+    # The readers are slow to import, and a run in which nothing changed needs none.
+    from repro_pipelines.data.sources.formats import partitions
+
+    ordered = [File(name, path) for name, path in files.items()]
+    try:
+        parts = _scan_each(ordered, csv)
+        return union_by_name(parts, partitions.constants(parts))
+    except DataError as error:
+        raise DataError(f"Source {source}: {error}") from error
 
 
-def _scan_file(file: Path, options: Csv) -> pl.LazyFrame:
-    match file.suffix.lower():
-        case ".parquet" | ".pq":
-            return pl.scan_parquet(file, glob=False)
-        case ".csv" | ".tsv" | ".txt":
-            return read_csv(file, options).lazy()
-    raise DataError(
-        f"{file} must be a Parquet or CSV file, with a name that ends in .parquet, .csv or .tsv."
-    )
+def _scan_each(files: list[File], csv: Csv) -> dict[File, pl.LazyFrame]:
+    """Return the rows of each file that is not empty, in order.
 
-
-def _joined(source: str, parts: list[pl.LazyFrame]) -> pl.LazyFrame:
-    """One table from several files.
-
-    Numbers may widen, but never turn into text because one file has text.
+    Text has no types of its own, so all the files of a text format are typed together.
     """
-    schemas = [part.collect_schema() for part in parts]
-    for name in {name for schema in schemas for name in schema}:
-        found = [schema.get(name) for schema in schemas]
-        known = {dtype for dtype in found if dtype is not None and dtype != pl.Null}
-        if None in found or (len(known) > 1 and not all(dtype.is_numeric() for dtype in known)):
-            raise DataError(
-                f"Source {source}: its files disagree on column {name!r}, which is "
-                f"{' or '.join(sorted({str(dtype or 'missing') for dtype in found}))}."
-            )
-    return pl.concat(parts, how="diagonal_relaxed")
+    from repro_pipelines.data.sources.formats import csv_files, json_lines, parquet_files
+
+    by_format: dict[str, list[File]] = {name: [] for name in _FORMATS.values()}
+    for file in files:
+        by_format[_format_of(file)].append(file)
+    parts = {file: parquet_files.scan(file) for file in by_format["Parquet"]}
+    parts |= csv_files.scan(by_format["CSV"], csv)
+    parts |= json_lines.scan(by_format["JSON Lines"])
+    if not parts:
+        raise DataError("expected a header or a row, but its files are empty.")
+    return {file: parts[file] for file in files if file in parts}
+
+
+def _format_of(file: File) -> str:
+    """Return the format that a file's name states. Hive gives its Parquet files no suffix."""
+    if file.suffix in _FORMATS:
+        return _FORMATS[file.suffix]
+    if file.starts_with(_PARQUET_MAGIC):
+        return "Parquet"
+    raise DataError(
+        f"{file} must be a Parquet or CSV file, or JSON Lines, with a name that ends in .parquet, "
+        ".csv, .tsv or .jsonl. After that, a text file's name may have .gz, .zst or .bz2."
+    )
