@@ -1,8 +1,9 @@
 """Options that several commands take."""
 
+import ast
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -12,6 +13,7 @@ from repro_pipelines.errors import DataError
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 _PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
+_CSV_LISTS = ("nulls", "text", "columns")
 
 
 def assignments(flag: str, into: str, metavar: str, help: str) -> Decorator:
@@ -24,13 +26,16 @@ def assignments(flag: str, into: str, metavar: str, help: str) -> Decorator:
 def _parse_assignments(
     _context: click.Context, option: click.Parameter, assignments: tuple[str, ...]
 ) -> dict[str, Any]:
-    values = {}
+    return {name: _parse_value(text) for name, text in _split(option, assignments)}
+
+
+def _split(option: click.Parameter, assignments: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield the name and the text of each NAME=VALUE."""
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:
             raise click.BadParameter(f"expected {option.metavar}; found {assignment!r}.")
-        values[name] = _parse_value(text)
-    return values
+        yield name, text
 
 
 def _parse_value(text: str) -> Any:
@@ -43,14 +48,43 @@ def _parse_value(text: str) -> Any:
         return text
 
 
+def _parse_csv_settings(
+    _context: click.Context, option: click.Parameter, assignments: tuple[str, ...]
+) -> dict[str, Any]:
+    """Return the fields of a Csv. One that is a list may be given several times."""
+    settings: dict[str, Any] = {}
+    for name, text in _split(option, assignments):
+        value = _parse_csv_value(name, text)
+        if name in _CSV_LISTS:
+            words = value if isinstance(value, list) else [value]
+            value = [*settings.get(name, []), *words]
+        settings[name] = value
+    return settings
+
+
+def _parse_csv_value(name: str, text: str) -> Any:
+    """Read a value as text, even -999 or null, unless it is in Python's brackets or quotes."""
+    if name == "skip_rows":
+        return _parse_value(text)
+    if text.startswith(("[", '"', "'")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError):
+                return parse(text)
+    return "\t" if text == r"\t" else text
+
+
 def reason(default: str | None = None) -> Decorator:
     """Return the option by which a person says why."""
     return click.option("--reason", default=default, help="Why; it is kept in the signed log.")
 
 
 PARAMS = assignments("--set", "params", "PARAM=VALUE", "Override a parameter.")
-CSV = assignments(
-    "--csv", "csv", "FIELD=VALUE", "What a source would declare in Csv(...), such as nulls=NA."
+CSV = click.option(
+    "--csv",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    callback=_parse_csv_settings,
+    help="What a source would declare in Csv(...), such as nulls=NA.",
 )
 
 
