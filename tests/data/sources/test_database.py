@@ -1,144 +1,231 @@
+"""What holds for every database: order, scratch files, drivers and secrets."""
+
+import gc
+import os
 import sqlite3
-import threading
-from datetime import UTC, date, datetime
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
 
+import adbc_driver_sqlite
 import polars as pl
+import pyarrow as pa
 import pytest
-from services import PASSWORD
+from data.sources.databases import column, read, source
+from data.warehouse import Warehouse
 
-from repro_pipelines import DatabaseSource, ReproError
+from repro_pipelines import DatabaseSource, ReproError, fingerprint
 from repro_pipelines.data.sources import database
-
-POINTS = 'DatabaseSource("points", "SELECT * FROM points", "WAREHOUSE_URL"{})'
+from repro_pipelines.data.sources.database import columns, dialects, drivers, secrets, spool
 
 
 @pytest.fixture
-def db(postgres, monkeypatch):
-    postgres.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
-    postgres.execute(
-        "CREATE TABLE points AS SELECT id, id / 10.0::float8 AS x, id::float8 AS y FROM "
-        "generate_series(1, 100) id"
-    )
-    monkeypatch.setenv("WAREHOUSE_URL", postgres.url)
-    return postgres
-
-
-def read(*queries):
-    found = database.read(
-        [DatabaseSource(f"s{n}", sql, "WAREHOUSE_URL") for n, sql in enumerate(queries)], Path.cwd()
-    )
-    return [rows for _, rows in found.values()]
-
-
-def test_a_pipeline_trains_from_a_database_and_its_password_is_written_nowhere(project, db):
-    project.declare(sources=f"[{POINTS.format('')}]")
-    first, second = project.repro("run", "toy"), project.repro("run", "toy")
-    assert first["promoted"] and first["rows"] == 100 and not second["trained"]
-    db.execute("UPDATE points SET y = 0 WHERE id = 1")
-    assert project.repro("snapshot", "toy")["fingerprint"] != first["fingerprint"]
-    assert (
-        project.repro("impact", "points", "--where", "id = 1")["models"][0]["affected"]
-        == "possibly"
-    )
-    written = b"".join(file.read_bytes() for file in project.root.rglob("*") if file.is_file())
-    assert b"s3cr" not in written + first.stderr.encode()
-
-
-def test_sources_of_one_database_are_read_at_one_moment_while_another_connection_writes(db):
-    db.execute("CREATE TABLE a AS SELECT 0 AS n; CREATE TABLE b AS SELECT 0 AS n")
-    done = threading.Event()
-
-    def transfer():
-        while not done.is_set():
-            db.execute("BEGIN; UPDATE a SET n = n + 1; UPDATE b SET n = n - 1; COMMIT")
-
-    writer = threading.Thread(target=transfer)
-    writer.start()
-    try:
-        seen = [
-            [rows.item() for rows in read("SELECT n FROM a, pg_sleep(0.2)", "SELECT n FROM b")]
-            for _ in range(4)
-        ]
-    finally:
-        done.set()
-        writer.join()
-    assert [sum(pair) for pair in seen] == [0] * 4 and seen[-1] != seen[0]
-
-
-def test_values_arrive_exactly(db):
-    (rows,) = read(
-        """SELECT 12345678901234567890.123::numeric AS price,
-        'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid AS id,
-        '2026-01-02 03:04:05.678901+01'::timestamptz AS at, '2026-01-02'::date AS day,
-        ARRAY[1, 2] AS list,
-        '{"a": 1}'::jsonb AS doc, NULL::numeric AS none, 'NaN'::float8 AS nan,
-        '\\x00'::bytea AS raw"""
-    )
-    assert rows.drop("nan").row(0) == (
-        Decimal("12345678901234567890.123"),
-        "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
-        datetime(2026, 1, 2, 2, 4, 5, 678901, UTC),
-        date(2026, 1, 2),
-        [1, 2],
-        '{"a": 1}',
-        None,
-        b"\0",
-    )
-    assert rows["nan"].is_nan().all()
+def db(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/shop.db")
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as connection:
+        connection.executescript(
+            "PRAGMA synchronous = OFF; CREATE TABLE t (id); INSERT INTO t VALUES (2), (3), (1)"
+        )
+        yield connection
 
 
 @pytest.mark.parametrize(
-    ("sql", "cause"),
+    ("sql", "expected"),
     [
-        ("SELECT * FROM nowhere", "nowhere"),
-        ("DELETE FROM points RETURNING id", "read-only"),
-        ("SELECT 1 AS a, 2 AS a", "two columns"),
-        ("SELECT 'NaN'::numeric AS a", "cast column 'a'"),
-        ("SELECT interval '1 month' AS a", "cast column 'a'"),
-        ("SELECT '10.0.0.1'::inet AS a", "cast column 'a'"),
+        ("SELECT id FROM t", [1, 2, 3]),
+        ("SELECT id FROM t order /* newest first */ by id DESC; -- done", [3, 2, 1]),
+        ("SELECT * FROM (SELECT id FROM t ORDER BY id DESC LIMIT 2)", [2, 3]),
+        ("SELECT id FROM t WHERE id <> 'ORDER BY' -- ORDER BY", [1, 2, 3]),
     ],
 )
-def test_sql_that_cannot_be_used_is_explained(db, sql, cause):
-    with pytest.raises(ReproError, match=cause):
-        read(sql)
-    assert db.execute("SELECT count(*) FROM points") == [(100,)]
+def test_rows_are_sorted_unless_the_sql_orders_them(db, sql, expected):
+    assert column(sql).to_list() == expected
+
+
+@pytest.mark.parametrize("bytes_in_memory", [2**20, 4000])
+def test_the_same_rows_have_one_order_however_they_came(monkeypatch, bytes_in_memory):
+    monkeypatch.setattr(spool, "BYTES_SORTED_AT_ONCE", bytes_in_memory)
+    number = pl.int_range(600)
+    rows = pl.select(
+        (number % 2).replace(1, None).alias("*"),
+        pl.when(number % 3 > 0).then(pl.concat_list(number % 3, None)).alias("^list$"),
+        pl.struct(a=(number % 5) / (number % 5), b=None).alias("struct"),
+        (number % 70).cast(pl.String).str.zfill(20).alias("text"),
+    )
+    results = [
+        spool.SpooledRows(rows.sample(fraction=1, shuffle=True, seed=seed).iter_slices(90), False)
+        for seed in (1, 2)
+    ]
+    for result in results:
+        assert result.fingerprint == fingerprint(rows)
+        assert result.scan().collect().equals(rows.sort(pl.all(), nulls_last=True))
 
 
 @pytest.mark.parametrize(
-    "spoil",
+    "nest", [lambda n: n, lambda n: [n], lambda n: {"a": n}, lambda n: [{"a": [n]}]]
+)
+def test_decimals_widen_across_batches_at_any_depth_or_are_refused(nest):
+    def spooled(*numerals):
+        frames = [pl.DataFrame({"n": [nest(Decimal(numeral))]}) for numeral in numerals]
+        return spool.SpooledRows(frames, True).scan().collect()["n"].to_list()
+
+    assert spooled("1", "0.125", "2.5") == [nest(Decimal(n)) for n in ("1", "0.125", "2.5")]
+    with pytest.raises(ReproError, match=r"'n'.*38 digits"):
+        spooled("1" * 37, "0.125")
+
+
+def test_the_rows_can_be_scanned_again_and_their_scratch_goes_with_them(db, tmp_path):
+    def open_files():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+
+    read("SELECT 1")  # Libraries open some files of their own, once.
+    before = open_files()
+    rows = database.read([source("SELECT id FROM t")], tmp_path)["s"][1].filter(pl.col("id") > 1)
+    db.execute("DELETE FROM t")
+    assert open_files() == before + 1
+    assert pl.concat([rows, rows]).collect()["id"].to_list() == [2, 3, 2, 3]
+    assert rows.collect().height == 2
+    del rows
+    assert open_files() == before
+
+
+@pytest.mark.parametrize("change_query", [None, "SELECT count(*) FROM t"])
+def test_a_version_gives_its_rows_until_they_change(db, tmp_path, change_query):
+    watched = source("SELECT id FROM t", change_query=change_query)
+    version = watched.version(tmp_path)
+    assert watched.rows(tmp_path, version).collect().height == 3
+    db.execute("INSERT INTO t VALUES (4)")
+    assert watched.version(tmp_path).digest != version.digest
+    with pytest.raises(ReproError, match="changed while"):
+        watched.rows(tmp_path, version)
+
+
+def test_a_snapshot_records_the_rows_fingerprint_and_not_the_url(db, tmp_path):
+    snapshot = Warehouse(tmp_path).snapshot(sources=[source("SELECT id FROM t", "points")])
+    assert snapshot.sources[0].version == fingerprint(pl.DataFrame({"id": [1, 2, 3]}))
+    assert "shop.db" not in repr(snapshot)
+
+
+@pytest.mark.parametrize("vendor_is_known", [True, False])
+def test_a_driver_is_found_by_its_manifest(db, tmp_path, monkeypatch, vendor_is_known):
+    library = Path(adbc_driver_sqlite.__file__).with_name("libadbc_driver_sqlite.so")
+    (tmp_path / "acme.toml").write_text(f"manifest_version = 1\n[Driver]\nshared = '{library}'\n")
+    monkeypatch.setenv("ADBC_DRIVER_PATH", str(tmp_path))
+    monkeypatch.setenv("WAREHOUSE_URL", f"acme:file:{tmp_path}/shop.db")
+    if not vendor_is_known:
+        monkeypatch.setattr(dialects, "_BY_VENDOR", {})
+        assert column("DELETE FROM t RETURNING id").len() == 3  # It is never committed.
+    assert column("SELECT id FROM t;").to_list() == [1, 2, 3]
+
+    monkeypatch.setenv("WAREHOUSE_URL", f"acme://#uri={quote(f'file:{tmp_path}/shop.db')}")
+    assert column("SELECT count(*) FROM t").item() == 3
+
+
+OVERFLOW = {
+    "adbc.snowflake.sql.client_option.max_timestamp_precision": "nanoseconds_error_on_overflow"
+}
+
+
+@pytest.mark.parametrize(
+    ("url", "arguments"),
     [
-        lambda url: url.replace("pass@", "wrong@"),
-        lambda url: url.replace("%25", "%"),
-        lambda url: url[13:],
+        ("acme://u:p@host/db?a=1", {"uri": "acme://u:p@host/db?a=1"}),
+        (
+            "acme:grpc+tls://host#key=a+b%26=",
+            {"uri": "grpc+tls://host", "db_kwargs": {"key": "a+b&="}},
+        ),
+        ("bigquery://#a=1&b=2", {"db_kwargs": {"a": "1", "b": "2"}}),
+        ("snowflake://u:p@account/db", {"uri": "u:p@account/db", "db_kwargs": OVERFLOW}),
     ],
 )
-def test_no_error_shows_the_password(db, monkeypatch, spoil):
-    monkeypatch.setenv("WAREHOUSE_URL", spoil(db.url))
+def test_a_drivers_package_is_given_its_uri_and_options(tmp_path, monkeypatch, url, arguments):
+    """The package is a stand-in, since these databases cannot run here."""
+    calls = {}
+
+    def package(name):
+        def connect(**given):
+            calls[name] = given
+            return closing(sqlite3.connect(":memory:"))
+
+        return SimpleNamespace(connect=connect)
+
+    monkeypatch.setattr(drivers, "find_spec", bool)
+    monkeypatch.setattr(drivers, "import_module", package)
+    with drivers.connect(url, tmp_path):
+        name = f"adbc_driver_{url.partition(':')[0]}.dbapi"
+        assert calls == {name: {"autocommit": True, **arguments}}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (pa.array([0], pa.timestamp("us", "+05:30")), pl.Datetime("us", "UTC")),
+        (pa.array([0], pa.date64()), pl.Date),
+        (pa.array([Decimal("1.5")], pa.decimal256(20, 1)), pl.Decimal(20, 1)),
+        (pa.array([Decimal("1.5")], pa.decimal64(5, 1)), pl.Decimal(5, 1)),
+        (pa.array([["a"]], pa.large_list(pa.string_view())), pl.List(pl.String)),
+        (pa.array([[0], None, [1, 2]]).slice(1), pl.List(pl.Int64)),
+        (pa.array([[0], None, [1]], pa.list_(pa.int8(), 1)).slice(1), pl.Array(pl.Int8, 1)),
+    ],
+)
+def test_the_types_of_other_drivers_keep_their_values(values, expected):
+    converted = columns.as_frame(pa.record_batch({"a": values}))["a"]
+    assert (converted.dtype, converted.to_list()) == (expected, values.to_pylist())
+
+
+def test_a_decimal_that_is_too_wide_is_refused_by_column():
+    with pytest.raises(ReproError, match=r"'a'.*decimal256\(76, 38\)"):
+        columns.as_frame(pa.record_batch({"a": pa.array([1], pa.decimal256(76, 38))}))
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "hunter2",
+        "hunter2://x",
+        "hunter2:me@host/db",
+        "me:hunter2@host/db",
+        "acme://me:hunter2@[host/db",
+        "sqlite://me:hunter2@/shop.db",
+        "duckdb:///md:shop?token=hunter2",
+        "duckdb:///~hunter2/shop.duckdb",
+        "host=here password=hunter2",
+    ],
+)
+def test_no_part_of_a_url_that_cannot_be_used_is_shown(monkeypatch, url):
+    monkeypatch.setenv("WAREHOUSE_URL", url)
     with pytest.raises(ReproError, match="WAREHOUSE_URL") as caught:
         read("SELECT 1")
-    assert PASSWORD[:4] not in str(caught.value) and caught.value.__cause__ is None
+    assert "hunter2" not in str(caught.value)
+    assert caught.value.__cause__ is caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("url", "echo"),
+    [
+        ("acme://me:p%40ss%2fword@host/db", "p%40ss%2Fword"),
+        ("acme://me:p%40ss%2fword@host/db", "p@ss/word"),
+        ("acme://me:p@ss:word@host/db", "p@ss:word"),
+        ("acme://me:/word@host/db", "/word"),
+        ("acme:grpc://me:a b@host", "a+b"),
+        ("acme://0123456789abcdef@host", "0123456789abcdef"),
+        ("acme://host?sslmode=require&sslpassword=a+b", "a b"),
+        ("acme://host?Token=a1;b#c", "a1;b#c"),
+        ("acme:host;PWD=abc;UID=me", "abc"),
+        ("acme://host?t=0123456789abcdef", "0123456789abcdef"),
+        ("acme://#header=Bearer%200123456789abcdef", "0123456789abcdef"),
+        ("acme://#key=BEGIN%0A0123456789abcdef%0AEND", "BEGIN\\n0123456789abcdef\\nEND"),
+    ],
+)
+def test_a_secret_that_a_driver_echoes_is_hidden_however_it_is_spelled(url, echo):
+    message = f"host refuses '{echo}', as I require"
+    assert secrets.hidden(message, url) == "host refuses '***', as I require"
 
 
 def test_a_url_in_place_of_a_variables_name_is_refused_unrepeated():
     with pytest.raises(ReproError, match="not the URL itself") as caught:
         DatabaseSource("t", "SELECT 1", "postgresql://user:hunter2@localhost/db")
     assert "hunter2" not in str(caught.value)
-
-
-def test_the_cheap_query_tells_the_sensor(project, db):
-    project.declare(sources=f"""[{POINTS.format(', change_query="SELECT max(id) FROM points"')}]""")
-    project.materialize("snapshot", "folds", "model")
-    assert project.triggered(2) == []
-    db.execute("INSERT INTO points VALUES (101, 0, 0)")
-    assert project.triggered(2) == ["toy"]
-
-
-def test_sqlite_reads_too(tmp_path, monkeypatch):
-    with sqlite3.connect(tmp_path / "my.db") as connection:
-        connection.executescript(
-            "CREATE TABLE t (id INTEGER, name TEXT); INSERT INTO t VALUES (1, 'a'), (2, NULL)"
-        )
-    monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/my.db")
-    assert read("SELECT * FROM t")[0].equals(pl.DataFrame({"id": [1, 2], "name": ["a", None]}))

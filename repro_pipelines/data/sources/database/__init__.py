@@ -1,0 +1,8 @@
+"""SQL databases, through their ADBC drivers.
+
+A database's URL is a secret, and leaves this package in no form.
+"""
+
+from repro_pipelines.data.sources.database.source import DatabaseSource, read
+
+__all__ = ["DatabaseSource", "read"]
