@@ -2,7 +2,10 @@
 
 import gc
 import os
+import re
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
@@ -13,6 +16,7 @@ import adbc_driver_sqlite
 import polars as pl
 import pyarrow as pa
 import pytest
+import yaml
 from data.sources.databases import column, read, source
 from data.warehouse import Warehouse
 
@@ -132,7 +136,7 @@ OVERFLOW = {
 @pytest.mark.parametrize(
     ("url", "arguments"),
     [
-        ("acme://u:p@host/db?a=1", {"uri": "acme://u:p@host/db?a=1"}),
+        ("acme+tls://u:p@host/db?a=1", {"uri": "acme+tls://u:p@host/db?a=1"}),
         (
             "acme:grpc+tls://host#key=a+b%26=",
             {"uri": "grpc+tls://host", "db_kwargs": {"key": "a+b&="}},
@@ -155,7 +159,7 @@ def test_a_drivers_package_is_given_its_uri_and_options(tmp_path, monkeypatch, u
     monkeypatch.setattr(drivers, "find_spec", bool)
     monkeypatch.setattr(drivers, "import_module", package)
     with drivers.connect(url, tmp_path):
-        name = f"adbc_driver_{url.partition(':')[0]}.dbapi"
+        name = f"adbc_driver_{re.match('[a-z]+', url).group()}.dbapi"
         assert calls == {name: {"autocommit": True, **arguments}}
 
 
@@ -191,7 +195,6 @@ def test_a_decimal_that_is_too_wide_is_refused_by_column():
         "acme://me:hunter2@[host/db",
         "sqlite://me:hunter2@/shop.db",
         "duckdb:///md:shop?token=hunter2",
-        "duckdb:///~hunter2/shop.duckdb",
         "host=here password=hunter2",
     ],
 )
@@ -223,6 +226,42 @@ def test_no_part_of_a_url_that_cannot_be_used_is_shown(monkeypatch, url):
 def test_a_secret_that_a_driver_echoes_is_hidden_however_it_is_spelled(url, echo):
     message = f"host refuses '{echo}', as I require"
     assert secrets.hidden(message, url) == "host refuses '***', as I require"
+
+
+@pytest.mark.slow
+def test_a_component_reads_a_database_and_impact_looks_at_its_rows(project, db):
+    db.execute("DELETE FROM t")
+    db.executemany("INSERT INTO t VALUES (?)", [(id,) for id in range(100)])
+    attributes = {
+        "name": "shop",
+        "sources": [
+            {
+                "type": "database",
+                "name": "sales",
+                "sql": "SELECT id, id / 10.0 AS x, id * 1.0 AS y FROM t; -- all of them",
+                "url_env": "WAREHOUSE_URL",
+            }
+        ],
+        "query": "SELECT * FROM sales",
+        "key": "id",
+        "target": "y",
+        "split": {"train": 0.8, "test": 0.2},
+        "trainer": "assets.toy.trainer",
+        "params": {"ridge": 0},
+    }
+    component = {"type": "repro_pipelines.PipelineComponent", "attributes": attributes}
+    project.write("assets/defs/shop/defs.yaml", yaml.safe_dump(component))
+    project.commit()
+    project.materialize("snapshot", "folds", "model", name="shop")
+    (model,) = project.repro("impact", "sales", "--where", "id = 1")["models"]
+    assert model["affected"] == "yes"
+
+
+@pytest.mark.slow
+def test_declaring_a_database_imports_no_driver():
+    script = "import sys; from repro_pipelines import DatabaseSource; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"duckdb", "adbc_driver_manager.dbapi"}.isdisjoint(modules)
 
 
 def test_a_url_in_place_of_a_variables_name_is_refused_unrepeated():

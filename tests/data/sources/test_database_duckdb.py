@@ -142,8 +142,8 @@ def test_a_writers_lock_is_worth_another_try(db):
     assert read("FROM t")[0].height == 3
 
 
-def dbt_run(project, rows):
-    """Have dbt build the table `points`, and a view of it, in warehouse/shop.duckdb."""
+def dbt_run(project):
+    """Have dbt build the table `visits`, and the view `points` of it, in warehouse/shop.duckdb."""
     # Later releases of dbt-core download a part of themselves from outside the package index.
     dbt = [find_uv_bin(), "tool", "run", "--from", "dbt-core<1.11", "--with", "dbt-duckdb", "dbt"]
     folder = project.root / "warehouse"
@@ -154,7 +154,7 @@ def dbt_run(project, rows):
     )
     project.write(
         "warehouse/models/visits.sql",
-        f"{{{{ config(materialized='table') }}}} SELECT range AS id FROM range({rows})",
+        "{{ config(materialized='table') }} SELECT range AS id FROM range(100)",
     )
     project.write(
         "warehouse/models/points.sql",
@@ -166,8 +166,8 @@ def dbt_run(project, rows):
 
 
 @pytest.mark.slow
-def test_the_manuals_source_trains_on_what_dbt_built_and_the_sensor_sees_the_next_build(project):
-    dbt_run(project, rows=100)
+def test_the_manuals_source_trains_on_what_dbt_built_and_the_sensor_sees_a_new_row(project):
+    dbt_run(project)
     project.write(".env", "DBT_URL=duckdb:///warehouse/shop.duckdb\n")
     project.declare(above=examples("databases", "python")[1], sources="[points]")
     run = project.repro("run", "toy")
@@ -176,5 +176,6 @@ def test_the_manuals_source_trains_on_what_dbt_built_and_the_sensor_sees_the_nex
     matching = project.repro("impact", "points", "--where", "id = 1")
     assert [model["affected"] for model in matching["models"]] == ["yes"]
 
-    dbt_run(project, rows=101)
+    with duckdb.connect(project.root / "warehouse/shop.duckdb") as connection:
+        connection.execute("INSERT INTO visits VALUES (100)")
     assert project.triggered(2) == ["toy"]

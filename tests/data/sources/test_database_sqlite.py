@@ -1,4 +1,6 @@
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
@@ -8,6 +10,7 @@ import pytest
 from data.sources.databases import column, read, source
 
 from repro_pipelines import ReproError
+from repro_pipelines.data.sources.database.transaction import transaction
 from repro_pipelines.errors import TransientError
 
 LONGER_THAN_A_BATCH = 2000
@@ -73,6 +76,15 @@ def test_a_mix_that_no_type_holds_is_refused_by_column(db, first, last, cause, r
         read("SELECT * FROM t")
 
 
+def test_a_union_does_not_round_integers_to_the_type_of_its_first_part(db):
+    db.execute("CREATE TABLE prices (price REAL)")
+    sql = f"WITH p AS (SELECT * FROM prices) SELECT * FROM p UNION SELECT {2**53 + 1} ORDER BY 1"
+    assert column(sql).to_list() == [2**53 + 1]
+    db.execute("INSERT INTO prices VALUES (0.5)")
+    with pytest.raises(ReproError, match="would round"):
+        read(sql)
+
+
 def test_text_that_is_not_utf_8_is_refused_by_column(db):
     with pytest.raises(ReproError, match=r"'a'.*UTF-8"):
         read("SELECT CAST(x'ff' AS TEXT) AS a")
@@ -123,3 +135,15 @@ def test_a_writers_lock_is_worth_another_try(db):
     # Locks belong to processes, so the reader runs in another.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool, pytest.raises(TransientError):
         pool.submit(read, "SELECT * FROM t").result()
+
+
+def test_queries_see_one_moment_while_another_process_writes(db, tmp_path):
+    db.execute("PRAGMA journal_mode = WAL")
+    db.close()
+    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])"
+    writer = [sys.executable, "-c", script, tmp_path / "my shop.db", "INSERT INTO t VALUES (1, 1)"]
+    with transaction("s", "WAREHOUSE_URL", tmp_path) as database:
+        before = database.fetch("s", "SELECT * FROM t").fingerprint
+        subprocess.run(writer, check=True)
+        assert database.fetch("s", "SELECT * FROM t").fingerprint == before
+    assert read("SELECT * FROM t")[0].height == 1

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from repro_pipelines.errors import DataError
 
@@ -112,7 +111,7 @@ def _from_extension(column: str, type_name: str, storage: pa.Array) -> pa.Array:
         return storage.cast(pa.bool_())
     if type_name in ("hugeint", "uhugeint"):
         integers = storage.view(pa.decimal128(_DECIMAL_DIGITS))
-        if type_name == "uhugeint" and pc.any(pc.less(integers, 0)).as_py():
+        if type_name == "uhugeint" and (pl.Series(integers).to_physical() < 0).any():
             raise refusal(column, TOO_MANY_DIGITS)
         return _from_plain(column, integers)
     if storage.type in _TEXT or pa.types.is_temporal(storage.type):
@@ -172,6 +171,5 @@ def _validated(column: str, values: pa.Array, problem: str) -> pa.Array:
 
 def _require_within(column: str, ticks: pa.Array, farthest: int) -> None:
     """Refuse times this far from 1970, which is where drivers put infinity."""
-    extremes = pc.min_max(ticks).as_py().values()
-    if any(abs(extreme or 0) >= farthest for extreme in extremes):
+    if not pl.Series(ticks).is_between(-farthest, farthest, closed="none").all():
         raise refusal(column, _INFINITE_TIME)

@@ -10,14 +10,17 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-from adbc_driver_manager import dbapi
+import adbc_driver_manager as adbc
 
 from repro_pipelines.errors import SetupError
 
-_URL = re.compile(r"(?P<driver>[a-z]\w*)(\+\w+)?:(?P<rest>.+)", re.ASCII | re.DOTALL)
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Connection
+
+_URL = re.compile(r"(?P<scheme>(?P<driver>[a-z]\w*)(\+\w+)?):(?P<rest>.+)", re.ASCII | re.DOTALL)
 _DRIVER_NOT_FOUND = "[Driver Manager] Could not load"
 _SNOWFLAKE_OPTIONS = {
     # By default, a timestamp after the year 2262 silently overflows.
@@ -26,7 +29,7 @@ _SNOWFLAKE_OPTIONS = {
 
 
 @contextmanager
-def connect(url: str, root: Path) -> Iterator[dbapi.Connection]:
+def connect(url: str, root: Path) -> Iterator["Connection"]:
     """Open a connection in which no transaction has begun."""
     parts = _URL.fullmatch(url.strip())
     if parts is None:
@@ -44,7 +47,7 @@ def connect(url: str, root: Path) -> Iterator[dbapi.Connection]:
             scratch = resources.enter_context(tempfile.TemporaryDirectory(prefix="repro-"))
             connection = _open_duckdb(_existing_file(rest, root), scratch)
         else:
-            connection = _open(driver, *_uri_and_options(driver, rest))
+            connection = _open(driver, *_uri_and_options(parts["scheme"], rest))
         yield resources.enter_context(connection)
 
 
@@ -57,7 +60,7 @@ def _after_slashes(rest: str) -> str:
 def _existing_file(rest: str, root: Path) -> Path:
     """Return the file that a URL names: three slashes lead a relative path, and four any other."""
     path = unquote(_after_slashes(rest).removeprefix("/"))
-    file = root.absolute() / Path(path).expanduser()
+    file = root.absolute() / path
     if not file.is_file():
         raise SetupError(
             f"There is no file at its path. After three slashes, a path starts at {root}; "
@@ -66,7 +69,7 @@ def _existing_file(rest: str, root: Path) -> Path:
     return file
 
 
-def _uri_and_options(driver: str, rest: str) -> tuple[str | None, dict[str, str]]:
+def _uri_and_options(scheme: str, rest: str) -> tuple[str | None, dict[str, str]]:
     """Return what a driver is given: its own URI, if any, and the options that follow a `#`.
 
     As with ADBC's driver manager, `name://...` is the URI itself, and `name:...` is followed by it.
@@ -75,15 +78,17 @@ def _uri_and_options(driver: str, rest: str) -> tuple[str | None, dict[str, str]
     # A plus sign is no space here, since keys in base 64 have them.
     pairs = [pair.partition("=") for pair in fragment.split("&") if pair]
     options = {unquote(name): unquote(value) for name, _, value in pairs}
-    if driver == "snowflake":  # Its URIs have no scheme.
+    if scheme == "snowflake":  # Its URIs have no scheme.
         return address.removeprefix("//") or None, _SNOWFLAKE_OPTIONS | options
     if address in ("", "//"):
         return None, options
-    return f"{driver}:{address}" if address.startswith("//") else address, options
+    return f"{scheme}:{address}" if address.startswith("//") else address, options
 
 
-def _open(driver: str, uri: str | None, options: dict[str, str]) -> dbapi.Connection:
+def _open(driver: str, uri: str | None, options: dict[str, str]) -> "Connection":
     """Connect through the driver's Python package, or else through its manifest or library."""
+    from adbc_driver_manager import dbapi  # It is slow to import, as it brings in pandas.
+
     arguments: dict[str, Any] = {"autocommit": True}
     if uri:
         arguments["uri"] = uri
@@ -91,11 +96,11 @@ def _open(driver: str, uri: str | None, options: dict[str, str]) -> dbapi.Connec
         arguments["db_kwargs"] = options
     if find_spec(f"adbc_driver_{driver}"):
         package = import_module(f"adbc_driver_{driver}.dbapi")
-        connection: dbapi.Connection = package.connect(**arguments)
+        connection: Connection = package.connect(**arguments)
         return connection
     try:
         return dbapi.connect(driver, **arguments)
-    except dbapi.Error as error:
+    except adbc.Error as error:
         if _DRIVER_NOT_FOUND not in str(error):
             raise
     raise SetupError(
@@ -104,8 +109,10 @@ def _open(driver: str, uri: str | None, options: dict[str, str]) -> dbapi.Connec
     )
 
 
-def _open_duckdb(file: Path, scratch: str) -> dbapi.Connection:
+def _open_duckdb(file: Path, scratch: str) -> "Connection":
     """Open a DuckDB file for reading. The driver's own `connect` can only open it for writing."""
+    from adbc_driver_manager import dbapi
+
     package = import_module("adbc_driver_duckdb")
     options = {
         "path": str(file),

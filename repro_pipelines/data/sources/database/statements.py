@@ -40,13 +40,17 @@ def only_statement(sql: str, syntax: Syntax) -> str:
 
 def has_order_by(sql: str, syntax: Syntax) -> bool:
     """Tell whether a query has an ORDER BY of its own, and not only of a subquery or a window."""
-    words = [token.group().upper() for token in tokens(sql, syntax)]
+    words = [word for word, _ in outer_words(sql, syntax)]
+    return ("ORDER", "BY") in pairwise(words)
+
+
+def outer_words(sql: str, syntax: Syntax) -> Iterator[tuple[str, int]]:
+    """Yield each word that is outside all parentheses, in capitals, with its position."""
     depth = 0
-    for word, next_word in pairwise(words):
-        depth += {"(": 1, ")": -1}.get(word, 0)
-        if depth == 0 and (word, next_word) == ("ORDER", "BY"):
-            return True
-    return False
+    for token in tokens(sql, syntax):
+        depth += {"(": 1, ")": -1}.get(token.group(), 0)
+        if depth == 0:
+            yield token.group().upper(), token.start()
 
 
 def tokens(sql: str, syntax: Syntax) -> Iterator[re.Match[str]]:

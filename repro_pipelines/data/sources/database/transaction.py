@@ -8,15 +8,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import adbc_driver_manager as adbc
 import polars as pl
-from adbc_driver_manager import dbapi
 
 from repro_pipelines.data.sources.database import columns, drivers, secrets
 from repro_pipelines.data.sources.database.dialects import Dialect, dialect_of
 from repro_pipelines.data.sources.database.spool import SpooledRows
 from repro_pipelines.errors import DataError, ReproError, SetupError, TransientError, summary
 from repro_pipelines.project import setting
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Connection, Cursor
 
 _SQLITE_IS_LOCKED = "database is locked"
 _CAUSES = {
@@ -41,7 +45,7 @@ of them, so their own words are never shown.
 class Transaction:
     """A connection whose queries see one moment, as far as its database can promise that."""
 
-    connection: dbapi.Connection
+    connection: "Connection"
     dialect: Dialect
     url: str = field(repr=False)
 
@@ -59,7 +63,7 @@ class Transaction:
             failure = kind(f"The SQL of source {source_name} failed: {cause}")
         raise failure
 
-    def _frames(self, cursor: dbapi.Cursor, sql: str) -> Iterator[pl.DataFrame]:
+    def _frames(self, cursor: "Cursor", sql: str) -> Iterator[pl.DataFrame]:
         for batch in self.dialect.batches(cursor, self.dialect.statement(sql)):
             yield columns.as_frame(batch)
 
@@ -76,7 +80,7 @@ def transaction(source_name: str, variable: str, root: Path) -> Iterator[Transac
     try:
         yield _begin(source_name, variable, url, root, resources)
     finally:
-        with suppress(dbapi.Error):  # A connection that is lost has nothing left to undo.
+        with suppress(adbc.Error):  # A connection that is lost has nothing left to undo.
             resources.close()
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
+import adbc_driver_manager as adbc
 import pyarrow as pa
-from adbc_driver_manager import dbapi
 
 from repro_pipelines.data.sources.database import statements
 from repro_pipelines.data.sources.database.statements import Syntax
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Connection, Cursor
 
 _TRANSACTION_OPTIONS = {
     "adbc.connection.readonly": "true",
@@ -24,12 +27,12 @@ class Dialect:
     setup: ClassVar[tuple[str, ...]] = ()
     """The statements that each transaction starts with."""
 
-    def begin(self, connection: dbapi.Connection) -> None:
+    def begin(self, connection: "Connection") -> None:
         """Begin a transaction that only reads and sees one moment, as far as the driver can."""
         for name, value in _TRANSACTION_OPTIONS.items():
-            with suppress(dbapi.Error):  # Drivers differ in how they decline an option.
+            with suppress(adbc.Error):  # Drivers differ in how they decline an option.
                 connection.adbc_connection.set_options(**{name: value})
-        with suppress(dbapi.NotSupportedError):
+        with suppress(adbc.NotSupportedError):
             connection.adbc_connection.set_autocommit(False)
         for statement in self.setup:
             with connection.cursor() as cursor:
@@ -43,7 +46,7 @@ class Dialect:
         """Tell whether a user's SQL asks for its rows in an order."""
         return statements.has_order_by(sql, self.syntax or statements.COMMON)
 
-    def batches(self, cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, cursor: "Cursor", sql: str) -> Iterator[pa.RecordBatch]:
         """Yield a query's rows. The first batch is empty, so that every result has its columns."""
         cursor.execute(sql)
         reader = cursor.fetch_record_batch()

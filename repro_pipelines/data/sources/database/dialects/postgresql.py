@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from adbc_driver_manager import dbapi
 
 from repro_pipelines.data.sources.database import columns, statements
 from repro_pipelines.data.sources.database.dialects.base import Dialect
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Cursor
 
 _NOT_PLAIN_INTEGERS = """
 WITH RECURSIVE family (oid, name, base) AS (
@@ -48,7 +51,7 @@ class PostgreSQL(Dialect):
         "SET LOCAL client_encoding = 'UTF8'",
     )
 
-    def batches(self, cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, cursor: "Cursor", sql: str) -> Iterator[pa.RecordBatch]:
         schema = cursor.adbc_execute_schema(sql)
         columns.require_names(schema.names)
         cursor.execute(_NOT_PLAIN_INTEGERS)

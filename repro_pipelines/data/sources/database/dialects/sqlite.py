@@ -1,13 +1,16 @@
 """SQLite, where each value has a type of its own, and the driver guesses from the first rows."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from adbc_driver_manager import dbapi
 
 from repro_pipelines.data.sources.database import columns, statements
 from repro_pipelines.data.sources.database.dialects.base import Dialect
 from repro_pipelines.errors import DataError
+
+if TYPE_CHECKING:
+    from adbc_driver_manager.dbapi import Cursor
 
 _BATCH_ROWS = "adbc.sqlite.query.batch_rows"
 _ROWS_PER_BATCH = 4096
@@ -22,7 +25,7 @@ class SQLite(Dialect):
     syntax = statements.SQLITE
     setup = ("PRAGMA query_only = 1", "PRAGMA busy_timeout = 2000")
 
-    def batches(self, cursor: dbapi.Cursor, sql: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, cursor: "Cursor", sql: str) -> Iterator[pa.RecordBatch]:
         if next(statements.tokens(sql, statements.SQLITE)).group().upper() == "PRAGMA":
             yield from super().batches(cursor, sql)  # It cannot be a subquery.
             return
@@ -34,7 +37,8 @@ class SQLite(Dialect):
 
         # 2. Ask which types of value each column has.
         aliases = [f"c{position}" for position in range(len(names))]
-        result = f'WITH "the result" ({", ".join(aliases)}) AS ({sql})'
+        subquery = _without_affinity(sql, len(names))
+        result = f'WITH "the result" ({", ".join(aliases)}) AS ({subquery})'
         cursor.execute(f'{result} SELECT {", ".join(map(_types_of, aliases))} FROM "the result"')
         (value_types,) = cursor.fetchall()
         examples = map(_example, names, value_types)
@@ -47,6 +51,20 @@ class SQLite(Dialect):
             yield batch.slice(rows_to_skip).rename_columns(names)
             if batch.num_rows:
                 rows_to_skip = 0
+
+
+def _without_affinity(sql: str, column_count: int) -> str:
+    """Return a query whose values stay as they are when it is a subquery.
+
+    There, a UNION that starts with a REAL column rounds the integers of its other parts to reals,
+    unless some part may give text. So one is put first that has text, and no rows.
+    """
+    words = list(statements.outer_words(sql, statements.SQLITE))
+    if all(word != "UNION" for word, _ in words):
+        return sql
+    start = next(position for word, position in words if word in ("SELECT", "VALUES"))
+    texts = ", ".join(["''"] * column_count)
+    return f"{sql[:start]} SELECT {texts} WHERE 0 UNION ALL {sql[start:]}"
 
 
 def _types_of(column: str) -> str:
