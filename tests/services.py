@@ -1,6 +1,8 @@
 """Real PostgreSQL and S3 servers, on loopback, for as long as a test needs them."""
 
+import base64
 import io
+import json
 import os
 import platform
 import re
@@ -94,6 +96,24 @@ class Minio(Service):
         return False
 
 
+class BlobServer(Service):
+    def variables(self, scheme):
+        """Return what keeps a client on this server, and what else it needs to be served."""
+        url = f"http://127.0.0.1:{self.port}"
+        if scheme == "gs":
+            key = dict.fromkeys(["client_email", "private_key", "private_key_id"], "")
+            key |= {"gcs_base_url": url, "disable_oauth": True}
+            endpoints = {"GOOGLE_BASE_URL": url, "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key)}
+            return endpoints, {"GOOGLE_ALLOW_HTTP": "true", "GOOGLE_CLOUD_PROJECT": "unused"}
+        endpoints = {"AZURE_STORAGE_ENDPOINT": url, "AZURE_MSI_ENDPOINT": url}
+        return endpoints, {
+            "AZURE_STORAGE_ACCOUNT_NAME": "dummy",
+            "AZURE_STORAGE_ACCOUNT_KEY": base64.b64encode(b"dummy-key").decode(),
+            "AZURE_ALLOW_HTTP": "true",
+            "AZURE_SUBSCRIPTION_ID": "unused",
+        }
+
+
 @contextmanager
 def running(service):
     service.start()
@@ -154,6 +174,13 @@ def minio(program, folder):
         )
     ) as service:
         yield service
+
+
+def blob_server():
+    """A stand-in for gs:// and az://. As a thread, it would wait for the GIL that deltalake has."""
+    port = free_port()
+    script = Path(__file__).with_name("blob_server.py")
+    return running(BlobServer([sys.executable, script, str(port)], port))
 
 
 @contextmanager

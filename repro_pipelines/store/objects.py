@@ -1,4 +1,4 @@
-"""The store as paths and bytes, on disk or in S3."""
+"""The store as paths and bytes, on disk or in an object store."""
 
 import hashlib
 import os
@@ -20,8 +20,6 @@ from repro_pipelines.errors import (
     summary,
 )
 from repro_pipelines.store import layout, s3
-
-_REQUESTS_AT_ONCE = 32
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -61,10 +59,9 @@ class Store:
         self.location = str(location).rstrip("/") if is_remote else Path(location)
         self.project = project or Path.cwd()
         self.storage_options = s3.storage_options(location, self.project)
-        self.overlap = _REQUESTS_AT_ONCE if is_remote else 1
+        self.overlap = s3.REQUESTS_AT_ONCE if is_remote else 1
         if isinstance(self.location, str):
-            with self._explained("open", ""):
-                self._objects = s3.connect(self.location, self.storage_options)
+            self._objects = s3.connect(self.location, self.storage_options)
 
     @cached_property
     def _objects(self) -> ObjectStore:
