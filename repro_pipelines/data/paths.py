@@ -20,9 +20,10 @@ class PathFingerprint:
 
 
 def fingerprint_path(path: PathLike, csv: Mapping[str, Any]) -> PathFingerprint:
-    """Stream a Delta table, or a Parquet or CSV file, through the fingerprint."""
-    source = sources.source_at(location_of(path), csv)
-    resolved = sources.ResolvedSources.now([source], nearest_project(Path.cwd()) or Path.cwd())
+    """Stream a Delta table, or the files of a table, through the fingerprint."""
+    root = nearest_project(Path.cwd()) or Path.cwd()
+    source = sources.source_at(location_of(path), csv, root)
+    resolved = sources.ResolvedSources.now([source], root)
     result = query.Result.of(lambda input: input, resolved)
     whole = Fingerprinter(result.schema)
     whole.add_all(result.batches())

@@ -4,15 +4,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from repro_pipelines.data.sources import listing
 from repro_pipelines.data.sources.built_in import BuiltInSource
 from repro_pipelines.data.sources.database import DatabaseSource
 from repro_pipelines.data.sources.delta import DeltaSource
-from repro_pipelines.data.sources.files import FileSource
+from repro_pipelines.data.sources.files import FileSource, is_hidden_from_spark
 from repro_pipelines.data.sources.folder import FolderSource
 from repro_pipelines.data.sources.formats import Csv
 from repro_pipelines.data.sources.iceberg import IcebergSource
-from repro_pipelines.errors import DataError, listed
+from repro_pipelines.errors import DataError, listed, summary
 from repro_pipelines.pipeline import Source
+from repro_pipelines.store import s3
 from repro_pipelines.store.records.data import SourceVersion
 
 _BUILT_IN: list[type[BuiltInSource]] = [
@@ -23,6 +25,7 @@ _BUILT_IN: list[type[BuiltInSource]] = [
     IcebergSource,
 ]
 KINDS = {kind.connector: kind for kind in _BUILT_IN}
+_PARQUET = (".parquet", ".pq")
 
 
 def connector_of(source: Source) -> str:
@@ -54,11 +57,36 @@ def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:
     )
 
 
-def source_at(path: str, csv: Mapping[str, Any] | None = None) -> Source:
-    """Return a source named `input` for what is at a path. `csv` has fields of a Csv."""
+def source_at(
+    path: str,
+    csv: Mapping[str, Any] | None = None,
+    root: Path | None = None,
+    *,
+    takes_files: bool = False,
+) -> Source:
+    """Return a source named `input` for the Delta table, file, folder or glob at a path or URL.
+
+    Args:
+        path: An absolute path, or a URL.
+        csv: Fields of a Csv.
+        root: The project whose variables reach a URL. By default, the current folder.
+        takes_files: Whether the rows are for a model that reads files' content. Of tables, only
+            Delta and Parquet can hold that, so any other file is then a row itself.
+    """
     known = vars(Csv()).keys()
     if unknown := (csv or {}).keys() - known:
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
-    if "://" in path or Path(path, "_delta_log").is_dir():
-        return DeltaSource("input", path)
+    table = DeltaSource("input", path)  # It refuses a URL that has a password.
+    if "://" in path and not s3.is_object_store(path):
+        return table
+    root = root or Path.cwd()
+    try:
+        if listing.is_delta_table(listing.folder_at(path, root)):
+            return table
+        if takes_files:
+            files = listing.select(path, root, is_hidden_from_spark).files
+            if not files or not all(file.path.lower().endswith(_PARQUET) for file in files):
+                return FolderSource("input", path)
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {summary(error)}") from error
     return FileSource("input", path, csv=Csv(**csv or {}))
