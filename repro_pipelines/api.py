@@ -382,7 +382,7 @@ class Project:
         from repro_pipelines.data import sources
         from repro_pipelines.inference.scorings import scoring_of
 
-        source = sources.source_at(location_of(scores))
+        source = sources.source_at(location_of(scores), root=self.root)
         rows = sources.ResolvedSources.now([source], self.root).rows()
         with self._reading():
             return scoring_of(self.store, rows)

@@ -119,12 +119,18 @@ def rebatched(
     """
     pending: list[pl.DataFrame] = []
     pending_rows = 0
+    batch_rows = most_rows
     for frame in frames:
         if not frame.height:
             continue
+        rows_that_fit = _rows_per_batch(frame, most_rows, most_bytes)
+        is_much_wider = rows_that_fit < batch_rows // 2
+        if pending and is_much_wider and pending_rows % multiple_of == 0:
+            yield pl.concat(pending)
+            pending = []
+            pending_rows = 0
         if not pending:
-            batch_rows = _rows_per_batch(frame, most_rows, most_bytes)
-            batch_rows = max(batch_rows - batch_rows % multiple_of, multiple_of)
+            batch_rows = max(rows_that_fit - rows_that_fit % multiple_of, multiple_of)
         pending.append(frame)
         pending_rows += frame.height
         if pending_rows < batch_rows:

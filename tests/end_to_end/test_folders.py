@@ -73,16 +73,19 @@ def test_a_folder_is_watched_and_a_wrong_file_is_traced_and_recalled(project):
 
     assert project.repro("impact", "notes", "--where", "path = 'none.txt'")["models"] == []
     (affected,) = project.repro("impact", "notes", "--where", "path = '07.txt'")["models"]
-    assert (affected["model"], affected["certain"]) == (first, True)
+    assert (affected["model"], affected["affected"]) == (first, "yes")
+
+    project.write("warehouse/notes/30.txt", "one more")
+    assert project.triggered(2) == ["toy"]
+    second = project.repro("run", "toy")["model"]
 
     recall = ("recall", "notes", "--where", "path = '07.txt'", "--yes")
-    assert project.repro(*recall).code == 0
-    project.write("warehouse/notes/30.txt", "adding a file corrects nothing")
-    assert project.triggered(2) == ["toy"]
-    assert not project.repro("run", "toy").get("promoted")
+    assert {entry["model"] for entry in project.repro(*recall)["models"]} == {first, second}
+    project.write("warehouse/notes/31.txt", "adding a file corrects nothing")
+    assert project.repro(*recall)["waiting_for"] == ["notes"]
     (project.root / "warehouse/notes/07.txt").unlink()
-    assert project.repro(*recall).code == 0
-    assert project.production() not in (None, first)
+    assert project.repro(*recall)["waiting_for"] == []
+    assert project.production() not in (None, first, second)
 
 
 def test_a_component_declares_a_folder(project):

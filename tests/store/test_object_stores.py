@@ -74,6 +74,13 @@ def test_each_kind_of_source_reads(bucket, tmp_path):
     assert files.rows() == [("b.csv", 5, b"id\n2\n")]
 
 
+def test_an_empty_object_with_a_folders_name_is_no_file(bucket, tmp_path):
+    for name, content in {"photos": b"", "photos/a": b"", "photos/a/1.png": b"1"}.items():
+        Store(bucket, tmp_path).put(name, content)
+    files = ResolvedSources.now([FolderSource("f", f"{bucket}/photos")], tmp_path).rows()
+    assert files["path"].to_list() == ["a/1.png"]
+
+
 def test_a_missing_bucket_is_no_outage(bucket, tmp_path):
     missing = bucket.replace("://bucket", "://other")
     with pytest.raises(StoreAccessError, match="does not exist"):

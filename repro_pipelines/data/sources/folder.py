@@ -90,6 +90,9 @@ def _scan(selection: Selection, digests: Mapping[str, str]) -> pl.LazyFrame:
     ) -> Iterator[pl.DataFrame]:
         names = columns or _SCHEMA.names()
         files = selection.files[:limit]
+        if predicate is not None and "content" not in predicate.meta.root_names():
+            wanted = set(_paths_and_sizes(files).filter(predicate)["path"])
+            files = [file for file in files if file.path in wanted]
         if "content" not in names:
             parts: Iterator[pl.DataFrame] = iter([_paths_and_sizes(files)])
         else:

@@ -6,11 +6,12 @@ import dagster as dg
 from pydantic import Field
 
 from repro_pipelines.data import sources
+from repro_pipelines.data.sources.folder import has_file_content
 from repro_pipelines.inference.scorings import predict
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
-from repro_pipelines.registry import models
+from repro_pipelines.registry import bundles, models
 from repro_pipelines.store.records.model import Scoring
 
 
@@ -25,7 +26,10 @@ class PredictConfig(dg.Config):
 
 def _predict(step: StepContext, config: PredictConfig) -> Scoring:
     model = models.resolve(step.ledger, config.model)
-    declared = sources.source_at(config.input, config.csv)
+    snapshot = bundles.open_bundle(step.ledger, model).provenance.snapshot
+    declared = sources.source_at(
+        config.input, config.csv, step.store.project, takes_files=has_file_content(snapshot)
+    )
     source = sources.ResolvedSources.now([declared], step.store.project)
     rows = source.rows()
     source.confirm()

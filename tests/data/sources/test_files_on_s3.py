@@ -104,3 +104,11 @@ def test_a_url_may_be_a_delta_table_or_files_but_not_a_delta_tables_files(put, t
     for path in ("delta", "delta/*/*.parquet", "delta/k=1/*.parquet"):
         with pytest.raises(DataError, match="Declare it as a DeltaSource"):
             read(FileSource("t", f"s3://bucket/{path}"), tmp_path)
+
+
+def test_wrong_credentials_are_not_taken_for_missing_files(put, tmp_path, monkeypatch):
+    put({"t/a.csv": b"id\n1\n"})
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    for path in ("t", "t/a.csv", "t/*.csv"):
+        with pytest.raises(DataError, match="Check AWS_SECRET_ACCESS_KEY"):
+            read(FileSource("t", f"s3://bucket/{path}"), tmp_path)

@@ -89,6 +89,15 @@ def test_paths_and_sizes_are_had_without_reading_a_file(tmp_path, monkeypatch):
     assert frame.select(pl.len()).collect().item() == 3
 
 
+def test_a_file_that_a_filter_on_paths_leaves_out_is_not_read(tmp_path):
+    write(tmp_path, {"a": b"1", "b": b"22", "c": b"333"})
+    frame = ResolvedSources.now([PHOTOS], tmp_path).frames()["photos"]
+    assert frame.filter(pl.col("content") == b"22").select("size").collect().item() == 2
+    (tmp_path / "photos/c").unlink()
+    assert frame.filter(pl.col("path") < "c").collect()["content"].to_list() == [b"1", b"22"]
+    assert frame.filter(pl.col("path") == "d").collect().is_empty()
+
+
 def test_rows_are_those_of_the_version_or_an_error(tmp_path, monkeypatch):
     # Even where a write leaves a file's times as they were.
     monkeypatch.setattr(disk, "_stamp", lambda status: "")
@@ -159,9 +168,9 @@ print(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 @pytest.mark.slow
 def test_a_folder_is_snapshotted_in_less_memory_than_it_fills(tmp_path):
     write(tmp_path, {f"icons/{n}": b"icon" for n in range(2000)})
-    for n in range(500):
+    for n in range(300):
         with (tmp_path / f"photos/scan-{n}").open("wb") as sparse:
             sparse.truncate(4 * 2**20)
     environment = os.environ | {"POLARS_MAX_THREADS": "2"}
     peak_kb = subprocess.check_output([sys.executable, "-c", SNAPSHOT, tmp_path], env=environment)
-    assert int(peak_kb) < 1_200_000
+    assert int(peak_kb) < 1_000_000

@@ -2,12 +2,12 @@
 
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Self
 
-from obstore.exceptions import BaseError
+from obstore.exceptions import BaseError, PermissionDeniedError
 from obstore.store import ObjectStore
 
 from repro_pipelines.data.sources.listing.folders import (
@@ -64,11 +64,12 @@ class BucketFolder(Folder):
             return bool(next(iter(self.objects.list(self.prefix or None, chunk_size=1)), None))
 
     def file(self, path: str) -> File | None:
-        with self._explained():
-            try:
-                return _as_file(path, self.objects.head(self._key(path)))
-            except FileNotFoundError:
-                return None
+        # A policy that allows only `visits/*` denies the key `visits`, though there is no such key.
+        with self._explained(), suppress(PermissionDeniedError):
+            file = self._head(path)
+            if file and (file.size or not self.at(path).exists()):
+                return file
+        return None
 
     def search(self, pattern: Pattern) -> Listing:
         with self._explained():
@@ -83,8 +84,23 @@ class BucketFolder(Folder):
         for parent in {posixpath.dirname(file.path) for file in files} - {""}:
             folders.update([parent, *map(str, PurePosixPath(parent).parents[:-1])])
         matching = [file for file in files if file.path and pattern.matches(file.path)]
-        # Consoles mark a folder with an empty object `name/`, which obstore lists as `name`.
-        return Listing([file for file in matching if file.size or self.file(file.path)], folders)
+        return Listing([file for file in matching if not self._is_marker(file, folders)], folders)
+
+    def _is_marker(self, file: File, folders: set[str]) -> bool:
+        """Tell whether a listed object only stands for a folder.
+
+        Tools write an empty object for one, as `name` or as `name/`. obstore lists both as `name`.
+        """
+        if file.size:
+            return False
+        with self._explained():
+            return file.path in folders or self._head(file.path) is None
+
+    def _head(self, path: str) -> File | None:
+        try:
+            return _as_file(path, self.objects.head(self._key(path)))
+        except FileNotFoundError:
+            return None
 
     def chunks(self, file: File) -> Iterator[bytes]:
         with self._explained():
