@@ -357,7 +357,7 @@ class Project:
 
         Args:
             model: The model.
-            input: The path of a Delta table, or of a Parquet or CSV file.
+            input: The path or URL of a Delta table, a file, a folder or a glob.
             out: The Delta table to write.
             csv: What a source would declare in `Csv(...)`, such as {"nulls": ["NA"]}.
         """

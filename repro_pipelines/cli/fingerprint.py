@@ -17,7 +17,7 @@ from repro_pipelines.cli.output import (
 @options.CSV
 @reporting
 def fingerprint(path: str, csv: dict[str, Any]) -> Report:
-    """Fingerprint a Delta table, or a Parquet or CSV file."""
+    """Fingerprint a Delta table, or Parquet, CSV or JSON Lines files."""
     from repro_pipelines.data.paths import fingerprint_path  # It imports Polars.
 
     with options.pointing_to_csv_option():

@@ -16,7 +16,7 @@ from repro_pipelines.reprs import short
 @click.command()
 @click.argument("model")
 @click.option(
-    "--input", required=True, metavar="PATH", help="A Delta table, or a Parquet or CSV file."
+    "--input", required=True, metavar="PATH", help="A Delta table, a file, a folder or a glob."
 )
 @click.option(
     "--out",

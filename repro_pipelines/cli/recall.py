@@ -23,10 +23,10 @@ from repro_pipelines.results import RecallResult
 _FAULT_OPTIONS = (
     click.argument("source"),
     click.option(
-        "--from-version", type=click.IntRange(0), help="The first Delta version that was wrong."
+        "--from-version", type=click.IntRange(0), help="The first version that was wrong."
     ),
     click.option(
-        "--to-version", type=click.IntRange(0), help="The last Delta version that was wrong."
+        "--to-version", type=click.IntRange(0), help="The last version that was wrong."
     ),
     click.option("--since", metavar="TIME", help="It was wrong from this date or time."),
     click.option(

@@ -19,7 +19,7 @@ class PredictConfig(dg.Config):
     """Says which model scores which table, and where the scores go."""
 
     model: str
-    input: str = Field(description="A Delta table, or a Parquet or CSV file.")
+    input: str = Field(description="A Delta table, a file, a folder or a glob.")
     csv: dict[str, Any] = Field(default={}, description="What a source would declare in Csv(...).")
     out: str = Field(description="The Delta table to write.")
 
