@@ -255,10 +255,11 @@ class Project:
         second = self.bundle(b)
         crossed_bundles = None
         if attribute:
-            from repro_pipelines.orchestration.jobs.attribution import CROSS, CrossConfig
+            from repro_pipelines.orchestration.jobs.attribution import CrossConfig, cross_job
 
             with self._launcher() as launcher:
-                crossed = launcher.run_job(CROSS, CrossConfig(a=first.id, b=second.id))
+                job = cross_job(launcher.sources)
+                crossed = launcher.run_job(job, CrossConfig(a=first.id, b=second.id))
             crossed_bundles = self.bundle(crossed.a_on_b), self.bundle(crossed.b_on_a)
         return compare(self._ledger(), self._runner(), first, second, crossed_bundles)
 

@@ -25,9 +25,7 @@ _FAULT_OPTIONS = (
     click.option(
         "--from-version", type=click.IntRange(0), help="The first version that was wrong."
     ),
-    click.option(
-        "--to-version", type=click.IntRange(0), help="The last version that was wrong."
-    ),
+    click.option("--to-version", type=click.IntRange(0), help="The last version that was wrong."),
     click.option("--since", metavar="TIME", help="It was wrong from this date or time."),
     click.option(
         "--until", metavar="TIME", help="It was wrong up to this ISO date or time (UTC by default)."

@@ -15,7 +15,7 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.registry import verify
 from repro_pipelines.reprs import short
-from repro_pipelines.store import index, s3
+from repro_pipelines.store import buckets, index
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import SourceVersion
@@ -98,7 +98,7 @@ class _ScoresTable:
         self._out = out
         self._location = out if "://" in out else str(store.project / Path(out).expanduser())
         store.require_outside(self._location)
-        self._options = s3.storage_options(self._location, store.project)
+        self._options = buckets.storage_options(self._location, store.project)
 
     def require_replaceable(self) -> None:
         """Refuse a table that is there already and holds something other than scores."""

@@ -30,7 +30,8 @@ class PipelineComponent(dg.Component, dg.Resolvable):
     Its attributes are the fields of `repro_pipelines.Pipeline`, and a nested declaration is a
     mapping of its own fields. These few are written differently:
 
-    - A source has a `type`: delta, which is the default, file or database.
+    - A source has a `type`: delta, which is the default, iceberg, file, folder, database, or the
+      dotted name of your own class.
     - A `trainer` that is a command is a list.
     - `schema` is `rows_schema`, a dotted name.
     - Dates and durations are in ISO 8601, such as 2026-01-31 and P30D.

@@ -20,7 +20,7 @@ from repro_pipelines.orchestration.assets.replay import replay_asset
 from repro_pipelines.orchestration.assets.snapshot import snapshot_asset
 from repro_pipelines.orchestration.assets.sources import source_spec
 from repro_pipelines.orchestration.assets.stage import Condition
-from repro_pipelines.orchestration.jobs.attribution import CROSS
+from repro_pipelines.orchestration.jobs.attribution import cross_job
 from repro_pipelines.orchestration.jobs.image import image_job
 from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, RESTORE
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
@@ -148,11 +148,12 @@ class _CodeLocation:
             jobs.append(job)
             if pipeline.schedule:
                 schedules.append(_schedule(pipeline.schedule, job))
+        cross = cross_job(_distinct_sources(self.pipelines))
         return dg.Definitions(
             assets=assets,
             schedules=schedules,
             sensors=[source_sensor(f"{self.prefix}_sources", self.pipelines, jobs)],
-            jobs=[*jobs, self._job(CROSS), self._job(image_job(self.pipelines))],
+            jobs=[*jobs, self._job(cross), self._job(image_job(self.pipelines))],
         )
 
     def for_verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:

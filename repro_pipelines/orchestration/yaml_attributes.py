@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, fields, is_dataclass, replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
@@ -92,13 +93,13 @@ _DOCUMENTED_ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE
 
 def pipeline_json_schema() -> JsonSchema:
     """Return the JSON schema of the attributes, which `dg` shows and checks files against."""
-    return _pipeline_record().json_schema()
+    return _pipeline_record(Path()).json_schema()
 
 
 def read_pipeline(attributes: Mapping[str, Any], file: Path, root: Path) -> Pipeline:
     """Return the Pipeline that the rendered attributes of `file` declare, in the project `root`."""
     try:
-        arguments = _pipeline_record().read(attributes, "attributes")
+        arguments = _pipeline_record(root).read(attributes, "attributes")
         if schema_name := arguments.pop("rows_schema", None):
             arguments["schema"] = _import_schema(schema_name, root)
         return Pipeline(**arguments, declared_in=file.resolve())
@@ -106,29 +107,29 @@ def read_pipeline(attributes: Mapping[str, Any], file: Path, root: Path) -> Pipe
         raise DeclarationError(f"{file}: {error}") from None
 
 
-def form_of(hint: Any) -> Form:
-    """Return the form in which YAML gives a value of the type `hint`."""
+def form_of(hint: Any, root: Path) -> Form:
+    """Return the form in which the YAML of the project `root` gives a value of the type `hint`."""
     origin = get_origin(hint) or hint
     arguments = get_args(hint)
     if origin in _FORMS_BY_TYPE:
         return _FORMS_BY_TYPE[origin]
     if origin in (Union, UnionType):
-        return AnyOf([form_of(alternative) for alternative in arguments])
+        return AnyOf([form_of(alternative, root) for alternative in arguments])
     if origin is Literal:
         return choice(arguments)
-    if origin is Sequence:
-        return ListOf(form_of(arguments[0]))
-    if origin is Mapping:
-        return MappingOf(form_of(arguments[1]))
+    if origin in (Sequence, list) and arguments:
+        return ListOf(form_of(arguments[0], root))
+    if origin in (Mapping, dict) and arguments:
+        return MappingOf(form_of(arguments[1], root))
     if origin is Source:
-        records = {name: _record_of(source_type) for name, source_type in KINDS.items()}
-        return TaggedRecords(records, default_type="delta")
+        records = {name: _record_of(source_type, root) for name, source_type in KINDS.items()}
+        return TaggedRecords(records, "delta", partial(_record_of_own_source, root=root))
     if is_dataclass(origin):
-        return _record_of(origin)
-    raise TypeError(f"{hint} has no form in YAML. Add one to _FORMS_BY_TYPE.")
+        return _record_of(origin, root)
+    raise DeclarationError(f"A field of the type {hint} has no form in YAML.")
 
 
-def _record_of(declaration: Any) -> Record:
+def _record_of(declaration: Any, root: Path) -> Record:
     """Return a record with one attribute for each field of a dataclass."""
     hints = get_type_hints(declaration)
     descriptions = dict(_DOCUMENTED_ARGUMENT.findall(inspect.getdoc(declaration) or ""))
@@ -137,16 +138,16 @@ def _record_of(declaration: Any) -> Record:
         if not field.init:
             continue
         attributes[field.name] = Attribute(
-            form=_FORMS_BY_FIELD_NAME.get(field.name) or form_of(hints[field.name]),
+            form=_FORMS_BY_FIELD_NAME.get(field.name) or form_of(hints[field.name], root),
             required=field.default is MISSING and field.default_factory is MISSING,
             description=" ".join(descriptions.get(field.name, "").split()),
         )
     return Record(declaration.__name__, attributes, build=declaration)
 
 
-def _pipeline_record() -> Record:
+def _pipeline_record(root: Path) -> Record:
     """Return the record of a Pipeline's attributes, which reads them into a dict."""
-    record = _record_of(Pipeline)
+    record = _record_of(Pipeline, root)
     attributes = dict(record.attributes)
     del attributes["declared_in"]
     del attributes["schema"]
@@ -156,14 +157,30 @@ def _pipeline_record() -> Record:
     return replace(record, attributes=attributes, build=dict)
 
 
+def _record_of_own_source(dotted_name: str, root: Path) -> Record:
+    """Return the record of a kind of source that the user wrote."""
+    kind = _import(dotted_name, root)
+    if not (isinstance(kind, type) and issubclass(kind, Source)) or inspect.isabstract(kind):
+        raise DeclarationError(f"{dotted_name} must be a Source with a location, version and rows.")
+    return _record_of(kind, root)
+
+
 def _import_schema(dotted_name: str, root: Path) -> Any:
     """Return the object that `rows_schema` names."""
-    module_name, _, name = dotted_name.rpartition(".")
-    if not module_name:
+    if "." not in dotted_name.lstrip("."):
         raise DeclarationError(
             f"attributes.rows_schema must be package.module.Name; found {dotted_name!r}."
         )
     try:
-        return getattr(import_from(root, module_name), name)
-    except (AttributeError, DeclarationError) as error:
+        return _import(dotted_name, root)
+    except DeclarationError as error:
         raise DeclarationError(f"attributes.rows_schema: {error}") from None
+
+
+def _import(dotted_name: str, root: Path) -> Any:
+    """Return the object that has a name such as package.module.Name."""
+    module_name, _, name = dotted_name.rpartition(".")
+    try:
+        return getattr(import_from(root, module_name), name)
+    except AttributeError as error:
+        raise DeclarationError(str(error)) from None

@@ -170,10 +170,14 @@ class Record(Form):
 
 @dataclass(frozen=True)
 class TaggedRecords(Form):
-    """TaggedRecords is a choice of records, among which the attribute `type` chooses."""
+    """TaggedRecords is a choice of records, among which the attribute `type` chooses.
+
+    A `type` with a dot names a class of the user's, whose record `import_record` gives.
+    """
 
     records: Mapping[str, Record]
     default_type: str
+    import_record: Callable[[str], Record]
     expected = "a mapping"
 
     def fits(self, value: Any) -> bool:
@@ -186,11 +190,15 @@ class TaggedRecords(Form):
             tag_schema = _any_of({"type": "string", "const": tag}, _TEXT_SCHEMA)
             schema["properties"] = {"type": tag_schema, **schema["properties"]}
             schemas.append(schema)
-        return _any_of(*schemas)
+        dotted_name = {"type": "string", "pattern": r"^\w+(\.\w+)+$"}
+        imported = {"type": "object", "properties": {"type": dotted_name}, "required": ["type"]}
+        return _any_of(*schemas, imported)
 
     def convert(self, value: Any, path: str) -> Any:
         attributes = dict(value)
         tag = attributes.pop("type", self.default_type)
+        if isinstance(tag, str) and "." in tag:
+            return _build(f"{path}.type", self.import_record, tag).read(attributes, path)
         choice(list(self.records)).read(tag, f"{path}.type")
         return self.records[tag].read(attributes, path)
 

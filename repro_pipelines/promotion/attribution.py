@@ -1,12 +1,14 @@
 """Training one model's recipe on another's data, as an experiment."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from repro_pipelines.data import ids, query, tables, types
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.errors import DataError
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.pipeline import FOLD_COLUMN
+from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.bundles import Bundle
@@ -24,10 +26,18 @@ _DATA_FACTORS = {"data", "split"}
 """Every other factor belongs to the recipe."""
 
 
-def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run) -> Bundle:
+def cross(
+    ledger: Ledger,
+    runner: Runner,
+    recipe: Bundle,
+    data: Bundle,
+    run: Run,
+    declared: Sequence[Source],
+) -> Bundle:
     """Return the model that one model's recipe gives on another's data, training it if need be.
 
-    The query belongs to the recipe. Source versions and folds belong to the data.
+    The query belongs to the recipe. Source versions and folds belong to the data. `declared`
+    are the project's sources, by which the kinds that it wrote itself are read.
     """
     factors = set(differences(ledger.store, recipe.provenance, data.provenance))
     if factors.isdisjoint(_DATA_FACTORS):
@@ -36,7 +46,7 @@ def cross(ledger: Ledger, runner: Runner, recipe: Bundle, data: Bundle, run: Run
         return data
     _require_crossable(recipe.provenance, data.provenance)
     snapshot, folds = _crossed_rows(
-        ledger, recipe.provenance, data.provenance, same_query="query" not in factors
+        ledger, recipe.provenance, data.provenance, declared, same_query="query" not in factors
     )
     return _train_experiment(ledger, runner, recipe.provenance, snapshot, folds, run)
 
@@ -50,11 +60,16 @@ def _require_crossable(recipe: Provenance, data: Provenance) -> None:
 
 
 def _crossed_rows(
-    ledger: Ledger, recipe: Provenance, data: Provenance, *, same_query: bool
+    ledger: Ledger,
+    recipe: Provenance,
+    data: Provenance,
+    declared: Sequence[Source],
+    *,
+    same_query: bool,
 ) -> tuple[Snapshot, Folds]:
     """Record a snapshot of the recipe's query on the data's sources, and return it with folds."""
     store = ledger.store
-    snapshot = data.snapshot if same_query else _query_again(store, recipe, data)
+    snapshot = data.snapshot if same_query else _query_again(store, recipe, data, declared)
     snapshot = snapshot.model_copy(update={"pipeline": recipe.spec.pipeline, "pinned_by": "run"})
     Incidents.read(ledger).require_clear(snapshot)
 
@@ -85,7 +100,9 @@ def _train_experiment(
     return bundle
 
 
-def _query_again(store: Store, recipe: Provenance, data: Provenance) -> Snapshot:
+def _query_again(
+    store: Store, recipe: Provenance, data: Provenance, declared: Sequence[Source]
+) -> Snapshot:
     """Run the recipe's query on the source versions that the data was read at.
 
     A source that only the recipe reads stays at the recipe's version.
@@ -99,7 +116,7 @@ def _query_again(store: Store, recipe: Provenance, data: Provenance) -> Snapshot
     data_versions = {source.name: source for source in data.snapshot.sources}
     versions = tuple(data_versions.get(source.name, source) for source in recipe.snapshot.sources)
     try:
-        sources = ResolvedSources.at_versions(versions, store.project)
+        sources = ResolvedSources.at_versions(versions, store.project, declared)
         result = query.Result.of_stored(recipe.snapshot.query, sources)
         path = layout.attribution_table(recipe.spec.pipeline)
         key = recipe.snapshot.key
@@ -112,6 +129,7 @@ def _query_again(store: Store, recipe: Provenance, data: Provenance) -> Snapshot
     return recipe.snapshot.model_copy(
         update={
             "sources": versions,
+            "as_of": data.snapshot.as_of,
             "table": table_id,
             "validation": None,
             "columns": types.describe(result.schema),

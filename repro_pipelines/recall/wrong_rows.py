@@ -9,8 +9,7 @@ import polars as pl
 from repro_pipelines.data import ids, query, rows, types
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.spill import rebatched
-from repro_pipelines.data.sql import syntax
-from repro_pipelines.data.sql.connection import SqlError
+from repro_pipelines.data.sql import SqlError
 from repro_pipelines.errors import DataError, IntegrityError, ReproError
 from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.recall.findings import Affected, Finding
@@ -29,6 +28,8 @@ class _MisfitError(DataError):
 
 def require_condition(where: str) -> None:
     """Refuse a `--where` that is not one SQL condition."""
+    from repro_pipelines.data.sql import syntax  # Only `--where` needs DuckDB.
+
     try:
         syntax.require_condition(where)
     except SqlError as error:

@@ -19,7 +19,7 @@ from repro_pipelines.errors import (
     TransientError,
     summary,
 )
-from repro_pipelines.store import layout, s3
+from repro_pipelines.store import buckets, layout
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -58,10 +58,10 @@ class Store:
         is_remote = "://" in str(location)
         self.location = str(location).rstrip("/") if is_remote else Path(location)
         self.project = project or Path.cwd()
-        self.storage_options = s3.storage_options(location, self.project)
-        self.overlap = s3.REQUESTS_AT_ONCE if is_remote else 1
+        self.storage_options = buckets.storage_options(location, self.project)
+        self.overlap = buckets.REQUESTS_AT_ONCE if is_remote else 1
         if isinstance(self.location, str):
-            self._objects = s3.connect(self.location, self.storage_options)
+            self._objects = buckets.connect(self.location, self.storage_options)
 
     @cached_property
     def _objects(self) -> ObjectStore:
@@ -198,7 +198,7 @@ class Store:
         try:
             yield
         except (BaseError, OSError, ValueError) as error:
-            if isinstance(self.location, str) and (cause := s3.lasting_cause(error)):
+            if isinstance(self.location, str) and (cause := buckets.lasting_cause(error)):
                 raise StoreAccessError(f"Cannot {action} {self.url(path)}: {cause}") from None
             is_missing = isinstance(
                 error, FileNotFoundError | IsADirectoryError | NotADirectoryError

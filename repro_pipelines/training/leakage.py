@@ -29,6 +29,7 @@ class FoldSelection:
     split: dict[str, Any]
     folds: frozenset[str]
     cutoffs: dict[str, datetime] = field(default_factory=dict)
+    as_of: datetime | None = None
 
     @classmethod
     def of(cls, spec: TrainingSpec, snapshot: Snapshot, folds: Folds, names: Iterable[str]) -> Self:
@@ -36,7 +37,9 @@ class FoldSelection:
         source_names = {source.name for source in snapshot.sources}
         source_ids = {source.source_id for source in snapshot.sources}
         sources = frozenset(source_names | source_ids)
-        return cls(spec.pipeline, sources, folds.split, frozenset(names), folds.cutoffs)
+        return cls(
+            spec.pipeline, sources, folds.split, frozenset(names), folds.cutoffs, snapshot.as_of
+        )
 
 
 def may_overlap(trained_on: FoldSelection, held_out: FoldSelection) -> bool:
@@ -44,7 +47,7 @@ def may_overlap(trained_on: FoldSelection, held_out: FoldSelection) -> bool:
     if trained_on.pipeline != held_out.pipeline:
         # The ids of a model from other tables say nothing about these rows.
         return not trained_on.sources.isdisjoint(held_out.sources)
-    if trained_on.split != held_out.split:
+    if (trained_on.split, trained_on.as_of) != (held_out.split, held_out.as_of):
         return True
     if any(start > held_out.cutoffs[fold] for fold, start in trained_on.cutoffs.items()):
         return True

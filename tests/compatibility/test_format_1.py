@@ -124,7 +124,9 @@ def test_every_model_replays_and_predicts_as_it_did(upgraded):
 
 
 def test_a_fail_stays_though_the_trainer_would_now_pass(upgraded):
-    # Its parent may be trained anew too, under another id.
+    # Its parent is trained anew too, under another id. The pin keeps that one's rows as they were.
+    assert upgraded.repro("pin", "reference").code == 0
+    upgraded.commit()
     assert upgraded.repro("run", "reference")["promoted"]
     for name in ("unlucky", "unlucky_child"):
         assert upgraded.repro("run", name).failed(1)["verdict"] == "FAIL"
@@ -180,3 +182,19 @@ def test_every_pipeline_takes_a_new_run(upgraded):
     assert upgraded.production("warm") == NAMED["warm start"]
     assert upgraded.repro("gc", "--delete", "--older-than", 0, "--promoted-too").code == 0
     assert upgraded.repro("audit")["problems"] == []
+
+
+def test_a_model_of_format_1_is_scored_on_the_sql_that_it_learnt_from(upgraded):
+    declaration = upgraded.root / "assets/main/pipeline.py"
+    truncating = "SELECT id, CAST(x + 0.6 AS INTEGER) AS x FROM"
+    declaration.write_text(declaration.read_text().replace("SELECT id, x FROM", truncating))
+    upgraded.commit()
+
+    def scores():
+        assert upgraded.materialize("predictions", name="main").success
+        return pl.read_delta(upgraded.root / "warehouse/scores").sort("id")["prediction"]
+
+    assert scores()[0] == 0
+    upgraded.write_source(upgraded.some_rows(range(50, 60)), mode="append")
+    assert upgraded.repro("run", "main")["promoted"]
+    assert scores()[0] > 0

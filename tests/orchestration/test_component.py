@@ -91,6 +91,7 @@ gate:
 code: [assets/churn, shared]
 inputs: {encoder: warehouse/encoder}
 compute: {threads: 2, workers: 3, gpu: true, memory_gb: 4, timeout_s: 60.0}
+query_memory_gb: 8
 pin: copy
 replay: {metrics: {auc: 0.01}, predictions: 1, differing_rows: 0.1}
 warm_start: {path: weights/base}
@@ -198,6 +199,7 @@ def test_a_yaml_with_every_field_gives_the_pipeline_that_python_does(load, tmp_p
         code=["assets/churn", "shared"],
         inputs={"encoder": "warehouse/encoder"},
         compute=Compute(threads=2, workers=3, gpu=True, memory_gb=4, timeout_s=60.0),
+        query_memory_gb=8,
         replay=Tolerance(metrics={"auc": 0.01}, predictions=1, differing_rows=0.1),
         warm_start=Path("weights/base"),
         predictions=Predictions(
@@ -376,7 +378,7 @@ def test_a_new_field_needs_no_mapping():
     class LaterGate(Gate):
         later_columns: Sequence[str] = ()
 
-    form = form_of(LaterGate)
+    form = form_of(LaterGate, Path())
     assert form.read({"later_columns": ["city"]}, "gate") == LaterGate(later_columns=["city"])
     assert form.json_schema()["properties"]["later_columns"]["anyOf"][0]["type"] == "array"
 

@@ -70,10 +70,10 @@ def test_a_source_that_is_missing_or_hangs_stops_no_other(project, monkeypatch):
     monkeypatch.setattr(watching, "_ANSWER_WITHIN_S", 2)
     project.declare("lost", sources='[DeltaSource("gone", "nowhere")]')
     project.declare("stuck", sources='[FileSource("slow", "slow.csv")]')
-    version, (waiting, release) = watching.sources.version, os.pipe()
+    version, (waiting, release) = watching.sources.current_version, os.pipe()
     monkeypatch.setattr(
         watching.sources,
-        "version",
+        "current_version",
         lambda s, root: os.read(waiting, 1) if s.name == "slow" else version(s, root),
     )
     sensor = Sensor(project)

@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 
 import repro_pipelines
+from repro_pipelines.data.sources import source_of
 from repro_pipelines.errors import IntegrityError, NewerFormatError
 from repro_pipelines.store import format_1, layout
 from repro_pipelines.store.objects import sha256
@@ -56,9 +57,11 @@ def test_a_new_field_that_is_set_changes_the_key_and_this_release_asks_for_an_up
 def test_a_newer_format_or_kind_of_source_asks_for_an_upgrade_and_damage_does_not(trained):
     snapshot = json.loads(trained.stored("records/snapshots/*")[0].read_bytes())
     newer_source = snapshot["sources"][0] | {"connector": "later"}
-    for change in ({"format": 3, "rows": "many"}, {"sources": [newer_source]}):
-        with pytest.raises(NewerFormatError, match="Upgrade"):
-            Snapshot.parse(canonical(snapshot | change), "snapshot")
+    with pytest.raises(NewerFormatError, match="Upgrade"):
+        Snapshot.parse(canonical(snapshot | {"format": 3, "rows": "many"}), "snapshot")
+    newer = Snapshot.parse(canonical(snapshot | {"sources": [newer_source]}), "snapshot")
+    with pytest.raises(NewerFormatError, match="Upgrade"):
+        source_of(*newer.sources)
     for damaged in (canonical(snapshot).replace(b'"rows"', b'"rovs"'), b"[1]", b"{"):
         with pytest.raises(IntegrityError):
             Snapshot.parse(damaged, "snapshot")

@@ -14,7 +14,7 @@ from repro_pipelines.data import tables
 from repro_pipelines.data.sources import ResolvedSources, source_at
 from repro_pipelines.data.tables import delta_log
 from repro_pipelines.errors import DataError, ReproError, SetupError
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 from repro_pipelines.store.objects import Store, StoreAccessError
 
 pytestmark = pytest.mark.slow
@@ -63,7 +63,9 @@ def test_a_store_keeps_objects_and_tables(bucket, tmp_path):
 
 
 def test_each_kind_of_source_reads(bucket, tmp_path):
-    write_deltalake(f"{bucket}/delta", ROWS, storage_options=s3.storage_options(bucket, tmp_path))
+    write_deltalake(
+        f"{bucket}/delta", ROWS, storage_options=buckets.storage_options(bucket, tmp_path)
+    )
     for name, content in {"a.csv": b"id\n1\n", "b.csv": b"id\n2\n", "_SUCCESS": b""}.items():
         Store(f"{bucket}/csv", tmp_path).put(name, content)
     for path, kind in {"delta": DeltaSource, "csv": FileSource, "csv/*.csv": FileSource}.items():
@@ -92,7 +94,7 @@ def test_a_missing_bucket_is_no_outage(bucket, tmp_path):
 def test_a_url_gets_only_its_own_providers_variables(tmp_path):
     (tmp_path / ".env").write_text("AWS_X=1\nGOOGLE_X=2\nAZURE_X=3\nOTHER=4\n")
     urls = ("s3://b", "gs://b", "az://b", "abfss://b@a.dfs.core.windows.net", tmp_path)
-    options = [s3.storage_options(url, tmp_path) for url in urls]
+    options = [buckets.storage_options(url, tmp_path) for url in urls]
     assert options == [{"AWS_X": "1"}, {"GOOGLE_X": "2"}, {"AZURE_X": "3"}, {"AZURE_X": "3"}, {}]
 
 

@@ -4,8 +4,8 @@ import pytest
 from obstore.exceptions import GenericError
 
 from repro_pipelines.errors import SetupError, TransientError
+from repro_pipelines.store.buckets import lasting_cause
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.s3 import lasting_cause
 
 
 def assert_refused(cause, request, *arguments):

@@ -27,6 +27,7 @@ HELD_OUT = FoldSelection(
         pytest.param({"folds": {"train", "val"}}, True, id="a refit"),
         pytest.param({"cutoffs": {"test": datetime(2025, 1, 1)}}, False, id="earlier windows"),
         pytest.param({"cutoffs": {"test": datetime(2062, 1, 1)}}, True, id="later windows"),
+        pytest.param({"as_of": datetime(2025, 1, 1)}, True, id="an earlier time"),
         pytest.param({"split": {"lineage": 2}}, True, id="another lineage"),
         pytest.param({"split": {"lineage": 2}, "sources": {"old"}}, True, id="a moved source"),
         pytest.param({"pipeline": "other"}, True, id="another pipeline"),

@@ -1,6 +1,7 @@
 """Delta tables, on disk or in an object store."""
 
 from datetime import datetime
+from itertools import dropwhile
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +13,7 @@ from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.data.sources.delta_commits import Commits
 from repro_pipelines.errors import DataError, TransientError, summary
 from repro_pipelines.pipeline import Changes, Version
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 
 
 class DeltaSource(PathSource):
@@ -20,8 +21,7 @@ class DeltaSource(PathSource):
 
     Args:
         name: The table's name in queries. Pipelines share a source by giving it the same name.
-        path: A folder or an s3:// URL. A relative path starts at the project root. Credentials
-            come from the `AWS_*` variables.
+        path: A folder, or an s3://, gs:// or az:// URL. A relative path starts at the project root.
         upstream: The key of your own Dagster asset that writes this table, such as "marts/orders".
 
     Example:
@@ -44,16 +44,20 @@ class DeltaSource(PathSource):
         return delta_files.scan(table, root)
 
     def version_at(self, root: Path, time: datetime) -> Version:
-        oldest = None
-        for commit in Commits(self._open(root), root).newest_first():
-            if commit.at <= time:
-                return _version_of(self._open(root, commit.number), root)
-            oldest = commit
-        since = f" It starts at {oldest.at.isoformat(' ', 'seconds')}." if oldest else ""
-        raise DataError(
-            f"The history of source {self.name} does not reach back to "
-            f"{time.isoformat(' ', 'seconds')}.{since}"
-        )
+        commits = list(Commits(self._open(root), root).newest_first())
+        earlier = list(dropwhile(lambda commit: commit.at > time, commits))
+        if not earlier:
+            since = f" It starts at {_shown(commits[-1].at)}." if commits else ""
+            raise DataError(
+                f"The history of source {self.name} does not reach back to {_shown(time)}.{since}"
+            )
+        if misdated := [commit for commit in earlier if commit.at > time]:
+            raise DataError(
+                f"Source {self.name} has no one version at {_shown(time)}: version "
+                f"{misdated[0].number} is dated {_shown(misdated[0].at)}, but version "
+                f"{earlier[0].number} {_shown(earlier[0].at)}. A writer's clock was wrong."
+            )
+        return _version_of(self._open(root, earlier[0].number), root)
 
     def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         assert earlier.number is not None and later.number is not None
@@ -70,7 +74,7 @@ class DeltaSource(PathSource):
         if isinstance(location, Path) and not location.exists():
             raise missing
         try:
-            options = s3.storage_options(location, root)
+            options = buckets.storage_options(location, root)
             return DeltaTable(location, version=number, storage_options=options)
         except TableNotFoundError:
             raise missing from None
@@ -80,6 +84,10 @@ class DeltaSource(PathSource):
             raise kind(
                 f"Source {self.name} at {location} does not open: {summary(error)}"
             ) from error
+
+
+def _shown(time: datetime) -> str:
+    return time.isoformat(" ", "seconds")
 
 
 def _version_of(table: DeltaTable, root: Path) -> Version:

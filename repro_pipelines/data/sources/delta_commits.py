@@ -16,7 +16,7 @@ from obstore.exceptions import BaseError
 
 from repro_pipelines.errors import TransientError, summary
 from repro_pipelines.pipeline import Version
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 from repro_pipelines.store.objects import sha256
 
 _YEAR_10000_MS = 253_402_300_800_000
@@ -38,7 +38,9 @@ class Commits:
 
     def __init__(self, table: DeltaTable, root: Path) -> None:
         self._table = table
-        self._files = s3.connect(table.table_uri, s3.storage_options(table.table_uri, root))
+        self._files = buckets.connect(
+            table.table_uri, buckets.storage_options(table.table_uri, root)
+        )
 
     def get(self, number: int) -> Commit | None:
         """Return a commit, or None if the log no longer reaches back so far."""

@@ -20,7 +20,7 @@ from pyarrow import parquet
 from repro_pipelines.data import parallel
 from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.errors import DataError
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 
 _ROWS_PER_BATCH = 32_768
 _FILES_OPENED_AHEAD = 8
@@ -58,7 +58,7 @@ class _Reader:
         self._schema = pa.schema(table.schema().to_arrow(as_large_types=True))
         self._mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
         self._table = table
-        self._bucket = cache(lambda url: s3.connect(url, s3.storage_options(url, root)))
+        self._bucket = cache(lambda url: buckets.connect(url, buckets.storage_options(url, root)))
 
     def batches(self, columns: Sequence[str]) -> Iterator[pl.DataFrame]:
         """Yield these columns of every row."""
@@ -72,6 +72,15 @@ class _Reader:
                 position += rows.height
 
     def _open(self, file: _DataFile) -> parquet.ParquetFile:
+        try:
+            return self._open_parquet(file)
+        except FileNotFoundError:
+            raise DataError(
+                f"Version {self._table.version()} of the table at {self._table.table_uri} needs "
+                f"{file.url.rpartition('/')[2]}, which is gone. A VACUUM removes such files."
+            ) from None
+
+    def _open_parquet(self, file: _DataFile) -> parquet.ParquetFile:
         url = urlsplit(file.url)
         path = unquote(url.path)
         content: Any = path

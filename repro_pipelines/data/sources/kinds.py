@@ -12,9 +12,9 @@ from repro_pipelines.data.sources.files import FileSource, is_hidden_from_spark
 from repro_pipelines.data.sources.folder import FolderSource
 from repro_pipelines.data.sources.formats import Csv
 from repro_pipelines.data.sources.iceberg import IcebergSource
-from repro_pipelines.errors import DataError, listed, summary
+from repro_pipelines.errors import DataError, NewerFormatError, listed, summary
 from repro_pipelines.pipeline import Source
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 from repro_pipelines.store.records.data import SourceVersion
 
 _BUILT_IN: list[type[BuiltInSource]] = [
@@ -47,6 +47,11 @@ def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:
     if record.connector in KINDS:
         kind = KINDS[record.connector]
         return kind.from_record(record.name, record.location, record.options or {})
+    if not record.is_custom:
+        raise NewerFormatError(
+            f"Source {record.name} is of the kind {record.connector!r}, which a later release "
+            "added. Upgrade repro_pipelines to read it."
+        )
     for source in declared:
         description = source.name, connector_of(source), source.location
         if description == (record.name, record.connector, record.location):
@@ -77,7 +82,7 @@ def source_at(
     if unknown := (csv or {}).keys() - known:
         raise DataError(f"A CSV file has no setting {listed(unknown)}. It has: {listed(known)}.")
     table = DeltaSource("input", path)  # It refuses a URL that has a password.
-    if "://" in path and not s3.is_object_store(path):
+    if "://" in path and not buckets.is_object_store(path):
         return table
     root = root or Path.cwd()
     try:

@@ -131,6 +131,8 @@ def was_rewritten(
     """Tell whether rows changed or went between two versions, or None if the source cannot say."""
     if earlier.source_id != later.source_id:
         return True
+    if later.has_rows_of(earlier):
+        return False
     with _reading(later):
         changes = source.changes(root, from_record(earlier), from_record(later))
     return None if changes is None else not changes.only_added

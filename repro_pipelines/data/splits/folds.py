@@ -42,6 +42,11 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
         elif is_pinned_time_split and (earlier := finding.in_history(store, history, snapshot)):
             # The cut-offs have rolled on since, and would leave this snapshot nothing to test on.
             return earlier.model_copy(update={"snapshot": snapshot_id}).save(store)
+        elif is_pinned_time_split and snapshot.as_of:
+            # The windows of an earlier time neither follow those of other runs nor move them.
+            _, cutoffs = _starting_point(store, pipeline, snapshot, history, None)
+            writer = FoldsWriter(store, pipeline, snapshot, None, start_from, cutoffs)
+            return writer.write(snapshot_id).save(store)
         else:
             previous, cutoffs = _starting_point(store, pipeline, snapshot, history, previous)
             if previous:

@@ -10,7 +10,7 @@ import polars as pl
 from repro_pipelines.data import ids, rows, spill, tables, types
 from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
-from repro_pipelines.data.splits import assign, groups, imported
+from repro_pipelines.data.splits import assign, finding, groups, imported
 from repro_pipelines.data.splits.frames import KEY, FrameLayout
 from repro_pipelines.data.splits.lineage import new_lineage_needed
 from repro_pipelines.errors import DataError, listed
@@ -42,6 +42,8 @@ class FoldsWriter:
         self._previous_table = Table.load(store, previous.table) if previous else None
         self._start_from = start_from
         self._cutoffs = cutoffs
+        # An experiment on an earlier time must not fix the held-out rows of the runs after it.
+        self._is_first_draw = not (start_from or finding.newest_folds(store, pipeline))
 
         snapshot_schema = types.schema_of(snapshot.columns)
         self._frames = FrameLayout(snapshot.key, pipeline.split, snapshot_schema)
@@ -171,7 +173,7 @@ class FoldsWriter:
 
     def _place_new_ids(self, current: pl.DataFrame, split: Split) -> pl.DataFrame:
         """Apply the split's rule to the ids that still have no fold. A first draw assigns all."""
-        rule = split.new_ids if self._previous or self._start_from else "assign"
+        rule = "assign" if self._is_first_draw else split.new_ids
         if rule == "train":
             return current.with_columns(pl.col("fold").fill_null("train"))
         if rule == "refuse" and current["fold"].has_nulls():

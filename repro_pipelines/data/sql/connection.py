@@ -7,6 +7,7 @@ from typing import Any
 
 import duckdb
 
+from repro_pipelines.data.sql import SqlError
 from repro_pipelines.errors import summary
 
 Connection = duckdb.DuckDBPyConnection
@@ -17,10 +18,6 @@ _SEALED = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
-
-
-class SqlError(Exception):
-    """SQL cannot run. The caller says which SQL that is."""
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from typing import Any
 import polars as pl
 
 from repro_pipelines.data import types
-from repro_pipelines.data.sql.connection import SqlError, identifier, literal
+from repro_pipelines.data.sql import SqlError
+from repro_pipelines.data.sql.connection import identifier, literal
 from repro_pipelines.data.types import DataType
 
 _MICROSECONDS_PER_DAY = 86_400_000_000

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from repro_pipelines.data.sql.connection import Connection, Json, SqlError, as_json, nodes
+from repro_pipelines.data.sql import SqlError
+from repro_pipelines.data.sql.connection import Connection, Json, as_json, nodes
 
 _ORDER_FREE_OPERATORS = frozenset(
     {

@@ -9,8 +9,8 @@ from typing import Self
 import duckdb
 import polars as pl
 
-from repro_pipelines.data.sql import conversions, syntax
-from repro_pipelines.data.sql.connection import SqlError, connect
+from repro_pipelines.data.sql import SqlError, conversions, syntax
+from repro_pipelines.data.sql.connection import connect
 from repro_pipelines.data.sql.inputs import Input, create_empty_table
 from repro_pipelines.data.sql.plan import Origins, Plan, plan_of
 from repro_pipelines.data.sql.syntax import Syntax

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import duckdb
 
-from repro_pipelines.data.sql.connection import Connection, Json, SqlError, as_json, connect, nodes
+from repro_pipelines.data.sql import SqlError
+from repro_pipelines.data.sql.connection import Connection, Json, as_json, connect, nodes
 from repro_pipelines.errors import listed
 
 _CLOCK_KEYWORDS = frozenset(

@@ -180,9 +180,15 @@ def _code_paths(pipeline: Pipeline) -> list[str]:
 
 
 def _declaration_files(pipeline: Pipeline) -> list[str]:
-    """Return the project's files that declare the pipeline and define its query and schema."""
+    """Return the project's files that declare the pipeline, its query, schema and sources."""
     files = {pipeline.declared_in}
-    for definition in (pipeline.query, pipeline.schema):
+    own_kinds = [
+        kind
+        for source in pipeline.sources
+        for kind in type(source).__mro__
+        if not kind.__module__.startswith("repro_pipelines.")
+    ]
+    for definition in (pipeline.query, pipeline.schema, *own_kinds):
         file = _defining_file(definition)
         if file and file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
             files.add(file)

@@ -1,11 +1,13 @@
 """The job that trains what `repro compare --attribute` needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dagster as dg
 
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
+from repro_pipelines.pipeline import Source
 from repro_pipelines.promotion.attribution import cross
 from repro_pipelines.registry import models
 from repro_pipelines.store.records.base import now
@@ -27,19 +29,21 @@ class CrossedModels:
     b_on_a: str
 
 
-def _cross(step: StepContext, config: CrossConfig) -> CrossedModels:
-    run = Run(id=step.run_id, began=now())
-    a = models.open_model(step.ledger, config.a)
-    b = models.open_model(step.ledger, config.b)
-    with step.leased(a.pipeline), step.leased(b.pipeline):
-        a_on_b = cross(step.ledger, step.runner, a, b, run)
-        b_on_a = cross(step.ledger, step.runner, b, a, run)
-    return CrossedModels(a_on_b.id, b_on_a.id)
+def cross_job(declared: Sequence[Source]) -> OneStepJob[CrossConfig, CrossedModels]:
+    """Return the job for a project with these sources."""
 
+    def cross_both_ways(step: StepContext, config: CrossConfig) -> CrossedModels:
+        run = Run(id=step.run_id, began=now())
+        a = models.open_model(step.ledger, config.a)
+        b = models.open_model(step.ledger, config.b)
+        with step.leased(a.pipeline), step.leased(b.pipeline):
+            a_on_b = cross(step.ledger, step.runner, a, b, run, declared)
+            b_on_a = cross(step.ledger, step.runner, b, a, run, declared)
+        return CrossedModels(a_on_b.id, b_on_a.id)
 
-CROSS = OneStepJob(
-    "cross",
-    "Trains each of two models' recipes on the other's data, as experiments.",
-    CrossConfig,
-    _cross,
-)
+    return OneStepJob(
+        "cross",
+        "Trains each of two models' recipes on the other's data, as experiments.",
+        CrossConfig,
+        cross_both_ways,
+    )

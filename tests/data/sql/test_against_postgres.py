@@ -82,7 +82,10 @@ def as_ours(theirs, ours):
         return None
     if isinstance(ours, float):
         return pytest.approx(float(theirs), rel=1e-9)
-    if isinstance(ours, date | time | timedelta):
+    if isinstance(ours, timedelta):  # DuckDB rounds a mean of intervals more coarsely.
+        duration = pydantic.TypeAdapter(timedelta).validate_python(theirs)
+        return pytest.approx(duration, abs=timedelta(microseconds=50))
+    if isinstance(ours, date | time):
         return pydantic.TypeAdapter(type(ours)).validate_python(theirs)
     return theirs
 

@@ -8,8 +8,7 @@ import polars as pl
 import pytest
 
 from repro_pipelines import fingerprint
-from repro_pipelines.data.sql import syntax
-from repro_pipelines.data.sql.connection import SqlError
+from repro_pipelines.data.sql import SqlError, syntax
 from repro_pipelines.errors import DataError
 
 T = pl.DataFrame({"id": [1, 2], "arm": ["random", "now"], "now": [1, 2]})

@@ -19,7 +19,7 @@ from repro_pipelines.data.sources.listing.folders import (
 )
 from repro_pipelines.data.sources.listing.patterns import Pattern
 from repro_pipelines.errors import DataError, TransientError, listed, summary
-from repro_pipelines.store import s3
+from repro_pipelines.store import buckets
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class BucketFolder(Folder):
     """The objects under a prefix. Keys are taken as they are written, with no percent-decoding."""
 
-    overlap = s3.REQUESTS_AT_ONCE
+    overlap = buckets.REQUESTS_AT_ONCE
 
     bucket_url: str
     objects: ObjectStore
@@ -38,12 +38,14 @@ class BucketFolder(Folder):
     @classmethod
     def top(cls, bucket_url: str, root: Path) -> Self:
         """Return a whole bucket, reached with the variables of the project at `root`."""
-        if not s3.is_object_store(bucket_url):
+        if not buckets.is_object_store(bucket_url):
             raise DataError(
-                f"Expected a path, or a URL that starts with {listed(s3.USUAL_SCHEMES)}; "
+                f"Expected a path, or a URL that starts with {listed(buckets.USUAL_SCHEMES)}; "
                 f"found {bucket_url}."
             )
-        return cls(bucket_url, s3.connect(bucket_url, s3.storage_options(bucket_url, root)))
+        return cls(
+            bucket_url, buckets.connect(bucket_url, buckets.storage_options(bucket_url, root))
+        )
 
     def __str__(self) -> str:
         return f"{self.bucket_url}/{self.prefix}".removesuffix("/")
@@ -125,7 +127,7 @@ class BucketFolder(Folder):
         try:
             yield
         except (BaseError, OSError) as error:
-            if cause := s3.lasting_cause(error):
+            if cause := buckets.lasting_cause(error):
                 raise DataError(f"Cannot read {self}: {cause}") from None
             raise TransientError(f"Cannot read {self}: {summary(error)}") from error
 
