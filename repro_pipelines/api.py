@@ -1,6 +1,6 @@
 """`Project`: every use case of this package, from Python. The command line only calls it.
 
-Dagster and Polars take a second to import, so each method imports them only if it needs them.
+Dagster and Polars take a second to import, so each method imports only what it needs.
 """
 
 import logging
@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from repro_pipelines.errors import DataError, NotFoundError, ReproError, SetupError
 from repro_pipelines.integrations import mlflow_mirror
-from repro_pipelines.maintenance import copies
-from repro_pipelines.maintenance.audit import Audit, audit
 from repro_pipelines.pipeline import PathLike, is_json, nearest_project, with_plain_numbers
 from repro_pipelines.project import (
     Settings,
@@ -23,7 +21,6 @@ from repro_pipelines.project import (
     setting,
 )
 from repro_pipelines.recall.findings import Affected
-from repro_pipelines.recall.impact import impact, needs_project
 from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, Moment, parse_scope
 from repro_pipelines.registry import models, status, verify
 from repro_pipelines.registry.bundles import Bundle
@@ -42,6 +39,8 @@ if TYPE_CHECKING:
     from repro_pipelines.data.diff import Diff
     from repro_pipelines.execution.runners.runner import Runner
     from repro_pipelines.inference.loading import LoadedModel
+    from repro_pipelines.maintenance.audit import Audit
+    from repro_pipelines.maintenance.copies import Restoration
     from repro_pipelines.maintenance.gc import GcResult
     from repro_pipelines.orchestration.launch import Launcher
     from repro_pipelines.promotion.compare import ModelComparison
@@ -299,6 +298,8 @@ class Project:
             until: When it was last wrong.
             where: A SQL condition. Only versions that had such rows count.
         """
+        from repro_pipelines.recall.impact import impact, needs_project
+
         fault = Fault(source, parse_scope(from_version, to_version, since, until), where)
         if not needs_project(self.store, fault):
             return impact(self._ledger(), fault).models
@@ -390,6 +391,8 @@ class Project:
 
     def export(self, model: str, folder: PathLike) -> Bundle:
         """Copy a model's bundle into a new folder, with its manifest beside that."""
+        from repro_pipelines.maintenance import copies
+
         bundle = self.bundle(model)
         copies.export(self._ledger(), bundle, absolute_path(folder))
         return bundle
@@ -410,11 +413,13 @@ class Project:
         with self._reading() as ledger:
             return verify.verify(ledger, models.resolve(ledger, model))
 
-    def audit(self) -> Audit:
+    def audit(self) -> "Audit":
         """Read back the whole store, and return all that is missing, altered or orphaned."""
+        from repro_pipelines.maintenance.audit import audit
+
         return audit(self._ledger())
 
-    def restore(self, folder: PathLike) -> copies.Restoration:
+    def restore(self, folder: PathLike) -> "Restoration":
         """Repair a stored bundle to its signed bytes, from a copy that `export` made."""
         from repro_pipelines.orchestration.jobs.maintenance import RESTORE, RestoreConfig
 

@@ -48,8 +48,6 @@ def _broken_reference(snapshot: Snapshot, cause: DataError) -> IntegrityError:
     """Return the error for a snapshot whose sources no longer give its rows."""
     versions = listed(f"{source.name} at version {source.version}" for source in snapshot.sources)
     message = f"Snapshot {short(snapshot.fingerprint)} is only a reference to {versions}."
-    if "not found" in str(cause).lower() or "No such file" in str(cause):
-        message += " It has been vacuumed."
     return IntegrityError(f"{message} {cause}")
 
 

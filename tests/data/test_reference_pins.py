@@ -64,7 +64,7 @@ def edit_in_place(warehouse):
 
 
 @pytest.mark.parametrize(
-    ("harm", "cause"), [(vacuum, "vacuumed"), (recreate, "recreated"), (edit_in_place, "differ")]
+    ("harm", "cause"), [(vacuum, "VACUUM"), (recreate, "recreated"), (edit_in_place, "differ")]
 )
 def test_rows_that_are_not_to_be_had_again_are_an_error_with_the_cause(warehouse, harm, cause):
     snapshot = warehouse.snapshot(pin="reference")
