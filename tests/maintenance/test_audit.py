@@ -65,7 +65,7 @@ def test_a_pinned_reference_needs_its_source_version_and_an_unneeded_one_does_no
     assert project.repro("audit")["ok"]
 
     vacuum(project)
-    project.repro("audit").failed(1, "pin file", "reference to points at version 0", "vacuumed")
+    project.repro("audit").failed(1, "pin file", "reference to points at version 0", "VACUUM")
     (project.root / "pins/toy.json").unlink()
     assert project.repro("audit")["ok"]
 
@@ -84,7 +84,7 @@ def test_a_models_reference_is_read_once_and_fails_the_audit_when_it_is_gone(pro
     assert (project.repro("audit")["ok"], len(reads)) == (True, 1)
 
     vacuum(project)
-    answer = project.repro("audit").failed(1, "vacuumed", first["model"][:12], second["model"][:12])
+    answer = project.repro("audit").failed(1, "VACUUM", first["model"][:12], second["model"][:12])
     assert len(answer["problems"]) == 1
     shutil.rmtree(project.root / "warehouse/points")
     project.repro("audit").failed(1, "points is missing")
