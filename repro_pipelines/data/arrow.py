@@ -68,3 +68,9 @@ def is_known_zone(zone: str) -> bool:
     except pl.exceptions.ComputeError:
         return False
     return True
+
+
+def uuids_as_text(array: pa.Array) -> pa.Array:
+    """Return UUIDs of 16 bytes in their usual written form."""
+    digits = pl.Series(array.cast(pa.binary(16))).bin.encode("hex")
+    return digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()

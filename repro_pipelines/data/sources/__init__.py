@@ -1,4 +1,4 @@
-"""The built-in kinds of source, each in a file of its own, and reading sources of any kind."""
+"""The built-in kinds of source, each in a module of its own, and reading sources of any kind."""
 
 from repro_pipelines.data.sources.kinds import KINDS, connector_of, source_at, source_of
 from repro_pipelines.data.sources.resolved import ResolvedSources, was_rewritten

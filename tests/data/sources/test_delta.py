@@ -12,7 +12,8 @@ from projects import Project
 from pyarrow import parquet
 
 from repro_pipelines import DeltaSource, fingerprint
-from repro_pipelines.data.sources import ResolvedSources, delta_files
+from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources.delta import files as delta_files
 from repro_pipelines.errors import DataError
 
 some_rows = Project.some_rows

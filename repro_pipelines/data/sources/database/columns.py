@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 import pyarrow as pa
 
+from repro_pipelines.data.arrow import uuids_as_text
 from repro_pipelines.errors import DataError
 
 _DECIMAL_DIGITS = 38
@@ -105,8 +106,7 @@ def _from_nested(column: str, values: pa.Array) -> pa.Array:
 def _from_extension(column: str, type_name: str, storage: pa.Array) -> pa.Array:
     """Convert a type that Arrow lacks, which a driver gives as text or bytes under its name."""
     if type_name == "arrow.uuid":
-        digits = pl.Series(storage).bin.encode("hex")
-        return digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()
+        return uuids_as_text(storage)
     if type_name == "arrow.bool8":
         return storage.cast(pa.bool_())
     if type_name in ("hugeint", "uhugeint"):

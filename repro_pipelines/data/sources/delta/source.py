@@ -1,4 +1,4 @@
-"""Delta tables, on disk or in an object store."""
+"""The source that is a Delta table."""
 
 from datetime import datetime
 from itertools import dropwhile
@@ -8,9 +8,9 @@ import polars as pl
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 
-from repro_pipelines.data.sources import delta_files
 from repro_pipelines.data.sources.built_in import PathSource
-from repro_pipelines.data.sources.delta_commits import Commits
+from repro_pipelines.data.sources.delta import files
+from repro_pipelines.data.sources.delta.commits import Commits
 from repro_pipelines.errors import DataError, TransientError, summary
 from repro_pipelines.pipeline import Changes, Version
 from repro_pipelines.store import buckets
@@ -41,7 +41,7 @@ class DeltaSource(PathSource):
                 f"Source {self.name} has another version {version.number} than the one that was "
                 "read. It may have been restored from a backup."
             )
-        return delta_files.scan(table, root)
+        return files.scan(table, root)
 
     def version_at(self, root: Path, time: datetime) -> Version:
         commits = list(Commits(self._open(root), root).newest_first())

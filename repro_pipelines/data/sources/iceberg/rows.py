@@ -4,7 +4,7 @@ pyiceberg's own scan holds whole files in memory, turns a null list of structs i
 and wraps Spark's INT96 timestamps after 2262. So it finds the files, and Arrow reads them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-from polars.io.plugins import register_io_source
 from pyarrow import orc
 from pyiceberg.io import FileIO, InputStream
 from pyiceberg.io.pyarrow import pyarrow_to_schema
@@ -27,8 +26,9 @@ from pyiceberg.transforms import IdentityTransform
 from pyiceberg.types import StructType
 from pyiceberg.utils.concurrent import ExecutorFactory
 
-from repro_pipelines.data.sources.iceberg_columns import Projection, polars_schema
-from repro_pipelines.data.sources.iceberg_history import TableState
+from repro_pipelines.data.sources.batches import lazy_frame
+from repro_pipelines.data.sources.iceberg.columns import Projection, polars_schema
+from repro_pipelines.data.sources.iceberg.history import TableState
 from repro_pipelines.errors import DataError
 
 _BATCH_ROWS = 32_768
@@ -40,20 +40,12 @@ def scan(source: str, table: Table, state: TableState) -> pl.LazyFrame:
     tasks = _plan(source, table.io, state.snapshot) if state.snapshot else []
     all_fields = {field.name: field for field in state.schema.fields}
 
-    def batches(
-        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
-        wanted = StructType(*(all_fields[name] for name in columns or all_fields))
+    def batches(columns: Sequence[str]) -> Iterator[pl.DataFrame]:
+        wanted = StructType(*(all_fields[name] for name in columns))
         for task in tasks:
-            for rows in _rows_of(table, state, task, wanted):
-                if limit is not None:
-                    rows = rows.head(limit)
-                    limit -= rows.height
-                yield rows if predicate is None else rows.filter(predicate)
-                if limit == 0:
-                    return
+            yield from _rows_of(table, state, task, wanted)
 
-    return register_io_source(batches, schema=polars_schema(state.schema.as_struct()))
+    return lazy_frame(polars_schema(state.schema.as_struct()), batches)
 
 
 def _plan(source: str, io: FileIO, snapshot: Snapshot) -> list[FileScanTask]:

@@ -12,6 +12,8 @@ import pyarrow as pa
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.types import IcebergType, ListType, MapType, NestedField, StructType, UUIDType
 
+from repro_pipelines.data.arrow import uuids_as_text
+
 
 def polars_schema(columns: StructType) -> pl.Schema:
     """Return the types in which a table's columns arrive."""
@@ -70,15 +72,10 @@ class Projection:
                 values = self._converted(maps.items, stored.value_type, wanted.value_type)
                 return pa.MapArray.from_arrays(maps.offsets, keys, values, mask=maps.is_null())
             case UUIDType():
-                return _uuids_as_text(array)
+                return uuids_as_text(array)
         return array.cast(schema_to_pyarrow(wanted))
 
 
 def _unsliced(array: pa.Array) -> pa.Array:
     """Return a copy that starts at its own first value, as Arrow needs to rebuild it with nulls."""
     return pa.concat_arrays([array])
-
-
-def _uuids_as_text(array: pa.Array) -> pa.Array:
-    digits = pl.Series(array.cast(pa.binary(16))).bin.encode("hex")
-    return digits.str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-").to_arrow()

@@ -1,7 +1,4 @@
-"""Iceberg tables, through pyiceberg.
-
-pyiceberg is an extra, so the modules that need it are imported only when a table is read.
-"""
+"""The source that is an Iceberg table."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from repro_pipelines.data.sources import iceberg_catalogs
 from repro_pipelines.data.sources.built_in import BuiltInSource
+from repro_pipelines.data.sources.iceberg import catalogs
 from repro_pipelines.errors import SetupError
 from repro_pipelines.pipeline import Changes, Version
 from repro_pipelines.pipeline.checks import require
 
 if TYPE_CHECKING:
-    from repro_pipelines.data.sources.iceberg_history import TableHistory
+    from repro_pipelines.data.sources.iceberg.history import TableHistory
 
 
 @dataclass(frozen=True)
@@ -74,9 +71,9 @@ class IcebergSource(BuiltInSource):
 
     def rows(self, root: Path, version: Version) -> pl.LazyFrame:
         history = self._history(root)
-        from repro_pipelines.data.sources import iceberg_rows
+        from repro_pipelines.data.sources.iceberg.rows import scan
 
-        return iceberg_rows.scan(self.name, history.table, history.state_of(version))
+        return scan(self.name, history.table, history.state_of(version))
 
     def _history(self, root: Path) -> "TableHistory":
         """Load the table as it is now."""
@@ -85,8 +82,8 @@ class IcebergSource(BuiltInSource):
                 f"Source {self.name} needs pyiceberg, which is not installed. "
                 "Add the extra to your project: repro-pipelines[iceberg]."
             )
-        table = iceberg_catalogs.load_table(self.name, self.table, self.catalog, root)
-        from repro_pipelines.data.sources.iceberg_history import TableHistory
+        table = catalogs.load_table(self.name, self.table, self.catalog, root)
+        from repro_pipelines.data.sources.iceberg.history import TableHistory
 
         return TableHistory(self.name, table)
 
