@@ -19,6 +19,11 @@ from repro_pipelines.errors import DataError
 some_rows = Project.some_rows
 
 
+@pytest.fixture(autouse=True, params=[1, 10_000], ids=["as large files", "as small files"])
+def _either_reader(request, monkeypatch):
+    monkeypatch.setattr(delta_files, "_FEWEST_ROWS_FOR_POLARS", request.param)
+
+
 def read(table, root=None):
     return ResolvedSources.now([DeltaSource("t", table)], root or table).rows()
 
@@ -79,6 +84,8 @@ def test_partitions_nested_types_and_later_columns_read_as_in_deltalake(tmp_path
     assert frame.select(pl.len()).collect().item() == 4
     assert frame.select("day").collect()["day"].null_count() == 2
     assert frame.select("a.b").head(3).collect().height == 3
+    flat = frame.select("id", "place", "bytes", "a.b", "later").collect()
+    assert flat.equals(read(table).select(flat.columns))
 
 
 def test_tables_from_other_writers_read_as_in_deltalake(outside_data):

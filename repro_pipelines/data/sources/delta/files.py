@@ -23,9 +23,12 @@ from repro_pipelines.errors import DataError
 from repro_pipelines.store import buckets
 
 _ROWS_PER_BATCH = 32_768
+_FEWEST_ROWS_FOR_POLARS = 10_000
 _FILES_OPENED_AHEAD = 8
 _LARGEST_DOWNLOAD = 16 * 2**20
 """A smaller file is fetched in one request, and a larger one piece by piece."""
+
+_LARGE_TYPES = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 _PHYSICAL_NAME = b"delta.columnMapping.physicalName"
 _COLUMN_ID = b"delta.columnMapping.id"
@@ -41,6 +44,12 @@ class _DataFile:
     partition_values: Mapping[str, pa.Scalar]
     is_kept: pl.Series | None
     """Whether each row is still in the table, if any is deleted. Rows past its end are kept."""
+
+    @property
+    def local_path(self) -> str | None:
+        """Return the file's path if it is on disk."""
+        url = urlsplit(self.url)
+        return unquote(url.path) if url.scheme == "file" else None
 
 
 def scan(table: DeltaTable, root: Path) -> pl.LazyFrame:
@@ -112,18 +121,32 @@ class _Reader:
             for name, stored in as_stored.items()
             if stored.name.lower() in in_file and name not in file.partition_values
         }
-        for batch in content.iter_batches(_ROWS_PER_BATCH, columns=list(names_in_file.values())):
-            columns = []
-            for field in fields:
-                if field.name in names_in_file:
-                    values = batch[names_in_file[field.name]]
-                    values = _renamed(values, as_stored[field.name].type, field.type)
-                elif field.name in file.partition_values:
-                    values = pa.repeat(file.partition_values[field.name], batch.num_rows)
-                else:  # The column was added after this file was written.
-                    values = pa.nulls(batch.num_rows, field.type)
-                columns.append(pl.Series(field.name, values).cast(self.polars_schema[field.name]))
-            yield pl.DataFrame(columns)
+        stored_fields = [field for field in fields if field.name in names_in_file]
+        if _suits_polars(file, content, stored_fields, names_in_file):
+            frames = _read_with_polars(file, content, names_in_file)
+        else:
+            frames = _read_with_arrow(content, stored_fields, as_stored, names_in_file)
+        wanted = pl.Schema((field.name, self.polars_schema[field.name]) for field in fields)
+        for rows in frames:
+            yield rows if rows.schema == wanted else self._with_every_field(rows, file, fields)
+
+    def _with_every_field(
+        self, rows: pl.DataFrame, file: _DataFile, fields: Sequence[pa.Field]
+    ) -> pl.DataFrame:
+        """Add the partition's columns, and nulls for those that are newer than the file."""
+        present = set(rows.columns)
+        columns = []
+        for field in fields:
+            if field.name in present:
+                values = rows.get_column(field.name)
+            elif field.name in file.partition_values:
+                values = pl.Series(
+                    field.name, pa.repeat(file.partition_values[field.name], rows.height)
+                )
+            else:
+                values = pl.Series(field.name, pa.nulls(rows.height, field.type))
+            columns.append(values.cast(self.polars_schema[field.name]))
+        return pl.DataFrame(columns)
 
     def _as_stored(self, field: pa.Field, names_by_id: Mapping[bytes, str] | None) -> pa.Field:
         """Return a field under the names that a file has for it, and for those within it."""
@@ -184,6 +207,54 @@ def _data_files(table: DeltaTable) -> list[_DataFile]:
     if kept_rows:
         raise DataError(f"{next(iter(kept_rows))} has deleted rows, but is no file of its table.")
     return files
+
+
+def _suits_polars(
+    file: _DataFile,
+    content: parquet.ParquetFile,
+    fields: Sequence[pa.Field],
+    names_in_file: Mapping[str, str],
+) -> bool:
+    """Tell whether Polars can read some columns of a file, which takes half the time of Arrow.
+
+    That is so for a large local file whose columns are flat, and have the table's very types.
+    """
+    if not (file.local_path and fields and content.metadata.num_rows >= _FEWEST_ROWS_FOR_POLARS):
+        return False
+    schema = content.schema_arrow
+    stored_types = [schema.field(names_in_file[field.name]).type for field in fields]
+    return all(
+        not pa.types.is_nested(stored) and _LARGE_TYPES.get(stored, stored) == field.type
+        for field, stored in zip(fields, stored_types, strict=True)
+    )
+
+
+def _read_with_polars(
+    file: _DataFile, content: parquet.ParquetFile, names_in_file: Mapping[str, str]
+) -> Iterator[pl.DataFrame]:
+    """Yield some flat columns of a local file under the table's names."""
+    assert file.local_path
+    all_names = content.schema_arrow.names
+    # By position, since a name might read as a pattern.
+    columns = [pl.nth(all_names.index(old)).alias(new) for new, old in names_in_file.items()]
+    rows = pl.scan_parquet(file.local_path, glob=False, hive_partitioning=False)
+    yield from rows.select(columns).collect_batches()
+
+
+def _read_with_arrow(
+    content: parquet.ParquetFile,
+    fields: Sequence[pa.Field],
+    as_stored: Mapping[str, pa.Field],
+    names_in_file: Mapping[str, str],
+) -> Iterator[pl.DataFrame]:
+    """Yield some columns of a file under the table's names, at every depth."""
+    for batch in content.iter_batches(_ROWS_PER_BATCH, columns=list(names_in_file.values())):
+        columns = []
+        for field in fields:
+            values = batch[names_in_file[field.name]]
+            values = _renamed(values, as_stored[field.name].type, field.type)
+            columns.append(pl.Series(field.name, values))
+        yield pl.DataFrame(columns) if columns else pl.DataFrame(height=batch.num_rows)
 
 
 def _without_deleted(rows: pl.DataFrame, is_kept: pl.Series | None, position: int) -> pl.DataFrame:
