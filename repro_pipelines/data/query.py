@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from typing import Any, Self
@@ -112,6 +112,8 @@ class Result:
         from repro_pipelines.data.sql.statement import Statement
 
         statement = Statement.prepare(sql, frames)
+        if statement.plan.is_order_free:
+            statement = replace(statement, frames={**frames, **sources.unsorted_frames()})
         syntax = statement.syntax
         return cls(
             sources,

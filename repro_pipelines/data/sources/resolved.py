@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 
 from repro_pipelines.data.sources import database
-from repro_pipelines.data.sources.database import DatabaseSource
+from repro_pipelines.data.sources.database import DatabaseSource, SpooledRows
 from repro_pipelines.data.sources.kinds import source_of
 from repro_pipelines.data.sources.versions import (
     as_record,
@@ -32,7 +32,7 @@ class ResolvedSources:
     root: Path
     sources: tuple[Source, ...]
     versions: tuple[SourceVersion, ...]
-    fetched: Mapping[str, pl.LazyFrame] = field(default_factory=dict)
+    fetched: Mapping[str, SpooledRows] = field(default_factory=dict)
     """A database cannot be asked for a version again, so its rows are read at once."""
 
     @classmethod
@@ -46,7 +46,7 @@ class ResolvedSources:
             if source.name in results:
                 version, rows = results[source.name]
                 versions.append(as_record(source, version))
-                fetched[source.name] = rows.lazy()
+                fetched[source.name] = rows
             else:
                 versions.append(current_version(source, root))
         return cls(root, tuple(sources), tuple(versions), fetched)
@@ -83,9 +83,13 @@ class ResolvedSources:
             for source, version in zip(self.sources, self.versions, strict=True)
         }
 
+    def unsorted_frames(self) -> dict[str, pl.LazyFrame]:
+        """Return the rows of those sources that are quicker to read in no fixed order."""
+        return {name: rows.scan_as_fetched() for name, rows in self.fetched.items()}
+
     def _scan(self, source: Source, version: SourceVersion) -> pl.LazyFrame:
         if source.name in self.fetched:
-            return self.fetched[source.name]
+            return self.fetched[source.name].scan()
         with _reading(version):
             return source.rows(self.root, from_record(version)).lazy()
 

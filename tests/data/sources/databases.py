@@ -14,7 +14,7 @@ def read(*queries, root=None):
     """Read the queries together, and return the rows of each."""
     sources = [source(sql, f"s{number}") for number, sql in enumerate(queries)]
     results = database.read(sources, root or Path.cwd())
-    return [rows.lazy().collect() for _, rows in results.values()]
+    return [rows.scan().collect() for _, rows in results.values()]
 
 
 def column(sql):

@@ -87,7 +87,11 @@ def test_the_rows_can_be_scanned_again_and_their_scratch_goes_with_them(db, tmp_
 
     read("SELECT 1")  # Libraries open some files of their own, once.
     before = open_files()
-    rows = database.read([source("SELECT id FROM t")], tmp_path)["s"][1].filter(pl.col("id") > 1)
+    rows = (
+        database.read([source("SELECT id FROM t")], tmp_path)["s"][1]
+        .scan()
+        .filter(pl.col("id") > 1)
+    )
     db.execute("DELETE FROM t")
     assert open_files() == before + 1
     assert pl.concat([rows, rows]).collect()["id"].to_list() == [2, 3, 2, 3]
@@ -268,3 +272,9 @@ def test_a_url_in_place_of_a_variables_name_is_refused_unrepeated():
     with pytest.raises(ReproError, match="not the URL itself") as caught:
         DatabaseSource("t", "SELECT 1", "postgresql://user:hunter2@localhost/db")
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_query_that_depends_on_order_gets_the_rows_sorted(db, warehouse):
+    sources = [source("SELECT * FROM (SELECT id FROM t ORDER BY id DESC LIMIT 3)")]
+    numbered = warehouse.snapshot(sources=sources, query="SELECT id, row_number() OVER () n FROM s")
+    assert numbered.fingerprint == fingerprint(pl.DataFrame({"id": [1, 2, 3], "n": [1, 2, 3]}))

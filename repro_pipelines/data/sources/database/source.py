@@ -82,10 +82,10 @@ class DatabaseSource(BuiltInSource):
         current, rows = read([self], root)[self.name]
         if version.digest not in (current.digest, current.details.get("marker")):
             raise TransientError(f"Source {self.name} changed while it was being read. Run again.")
-        return rows
+        return rows.scan()
 
 
-def read(sources: Sequence[DatabaseSource], root: Path) -> dict[str, tuple[Version, pl.LazyFrame]]:
+def read(sources: Sequence[DatabaseSource], root: Path) -> dict[str, tuple[Version, SpooledRows]]:
     """Return each source's version and rows by its name.
 
     The sources of one database are read in one transaction, so that they agree with each other.
@@ -100,7 +100,7 @@ def read(sources: Sequence[DatabaseSource], root: Path) -> dict[str, tuple[Versi
                 marker = _marker(source, database)
                 fetched.append((source, marker, database.fetch(source.name, source.sql)))
     return {
-        source.name: (_version(source, rows.fingerprint, marker), rows.scan())
+        source.name: (_version(source, rows.fingerprint, marker), rows)
         for source, marker, rows in fetched
     }
 

@@ -6,13 +6,15 @@ The files have no names, so the system frees them even if the process is killed.
 import math
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import polars as pl
-import pyarrow as pa
 
 from repro_pipelines.data.fingerprint import Fingerprinter
+from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.data.sources.database import columns
 from repro_pipelines.data.spill import rebatched
 
@@ -60,15 +62,18 @@ class SpooledRows:
         self._keep_order = keep_order
         self._scratch = _Scratch()
         self._extents: list[_Extent] = []
+        self._sorted_extents: list[_Extent] | None = None
+        self._sorting = threading.Lock()
         self._empty = pl.DataFrame()
         self._rows = 0
         self._bytes = 0
-        for frame in frames:
-            self._extents.append(self._scratch.write(frame))
-            self._rows += frame.height
-            self._bytes += int(frame.estimated_size())
-            if frame.schema != self._empty.schema:
-                self._empty = pl.concat([self._empty, frame.clear()], how="diagonal_relaxed")
+        for schema, alike in groupby(frames, lambda frame: frame.schema):
+            no_rows = pl.DataFrame(schema=schema)
+            self._empty = pl.concat([self._empty, no_rows], how="diagonal_relaxed")
+            for frame in rebatched(alike, _ROWS_PER_BATCH, _BYTES_PER_BATCH):
+                self._extents.append(self._scratch.write(frame))
+                self._rows += frame.height
+                self._bytes += int(frame.estimated_size())
 
         hasher = Fingerprinter(self._empty.schema)
         hasher.add_all(self._frames())
@@ -80,14 +85,21 @@ class SpooledRows:
         A database returns rows in any order, so unless the query chose one, they are sorted by
         their columns from left to right.
         """
-        frames = self._frames() if self._keep_order else self._sorted_frames()
-        options = pa.ipc.IpcWriteOptions(compression="lz4")
-        with tempfile.TemporaryFile() as file:
-            with pa.ipc.new_file(file, self._empty.to_arrow().schema, options=options) as writer:
-                for frame in rebatched(frames, _ROWS_PER_BATCH, _BYTES_PER_BATCH):
-                    writer.write_table(frame.rechunk().to_arrow())
-            file.seek(0)
-            return pl.scan_ipc(file)  # Polars keeps a descriptor of its own.
+        if self._keep_order:
+            return self.scan_as_fetched()
+        return lazy_frame(self._empty.schema, lambda _columns: self._frames_in_order())
+
+    def scan_as_fetched(self) -> pl.LazyFrame:
+        """Return the rows in the order in which they came, which spares the sort."""
+        return lazy_frame(self._empty.schema, lambda _columns: self._frames())
+
+    def _frames_in_order(self) -> Iterator[pl.DataFrame]:
+        """Yield the sorted rows. They are sorted once, when they are first asked for."""
+        with self._sorting:
+            if self._sorted_extents is None:
+                frames = rebatched(self._sorted_frames(), _ROWS_PER_BATCH, _BYTES_PER_BATCH)
+                self._sorted_extents = [self._scratch.write(frame) for frame in frames]
+        return map(self._scratch.read, self._sorted_extents)
 
     def _frames(self) -> Iterator[pl.DataFrame]:
         """Yield the rows as they came, in the types that hold all of them."""
@@ -101,7 +113,7 @@ class SpooledRows:
         """Yield the rows in order: deal them into ranges that fit in memory, and sort each."""
         range_count = math.ceil(self._bytes / BYTES_SORTED_AT_ONCE)
         if range_count <= 1:
-            yield _sorted(pl.concat(self._frames()))
+            yield _sorted(pl.concat([self._empty, *self._frames()]))
             return
 
         bounds = self._bounds(range_count).with_columns(pl.lit(True).alias(_IS_BOUND))

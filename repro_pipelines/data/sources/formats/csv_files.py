@@ -6,13 +6,13 @@ from functools import partial
 import polars as pl
 
 from repro_pipelines.data import parallel
+from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.data.sources.formats import csv_types, parsers
 from repro_pipelines.data.sources.formats.csv_cells import CsvCells
 from repro_pipelines.data.sources.formats.csv_settings import Csv
 from repro_pipelines.data.sources.formats.csv_types import ColumnProfile
 from repro_pipelines.data.sources.formats.file import BLOCK_SIZE, File
 from repro_pipelines.data.sources.formats.parsers import Parser
-from repro_pipelines.data.sources.formats.streams import lazy_frame
 from repro_pipelines.data.sources.formats.union import require_same_table
 from repro_pipelines.data.spill import rebatched
 
@@ -75,7 +75,9 @@ def _cells(tables: list[CsvCells], name: str) -> Iterator[tuple[File, pl.Series]
             yield from ((table.file, _column(batch, name)) for batch in table.batches())
 
 
-def _rows(table: CsvCells, column_parsers: Mapping[str, Parser]) -> Iterator[pl.DataFrame]:
+def _rows(
+    table: CsvCells, column_parsers: Mapping[str, Parser], _columns: object
+) -> Iterator[pl.DataFrame]:
     """Yield a file's typed rows, without the blank ones that spreadsheets leave."""
     for batch in table.batches():
         columns = [

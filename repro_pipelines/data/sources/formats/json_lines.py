@@ -9,9 +9,9 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from repro_pipelines.data import arrow, parallel
+from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.data.sources.formats import parsers
 from repro_pipelines.data.sources.formats.file import BLOCK_SIZE, File, count_lines, read_lines
-from repro_pipelines.data.sources.formats.streams import lazy_frame
 from repro_pipelines.errors import DataError, summary
 
 _LONG_INTEGER = r"[:,\[]\s*-?\d{16,}(\.\d+)?[eE]?"
@@ -55,7 +55,7 @@ def _parse(text: str, schema: pa.Schema | None = None) -> pa.Table:
     )
 
 
-def _rows(file: File, schema: pa.Schema) -> Iterator[pl.DataFrame]:
+def _rows(file: File, schema: pa.Schema, _columns: object) -> Iterator[pl.DataFrame]:
     texts = (text for _line, text in _blocks(file))
     return parallel.streamed(lambda text: pl.DataFrame(_parse(text, schema)), texts)
 

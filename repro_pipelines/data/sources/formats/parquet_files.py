@@ -13,8 +13,8 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from repro_pipelines.data import arrow
+from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.data.sources.formats.file import File
-from repro_pipelines.data.sources.formats.streams import lazy_frame
 from repro_pipelines.errors import DataError, listed, summary
 
 _INTERVAL = np.dtype([("months", "<u4"), ("days", "<u4"), ("milliseconds", "<u4")])
@@ -145,7 +145,7 @@ def _scan_with_arrow(reader: _ArrowReader, intervals: list[str]) -> pl.LazyFrame
 
     return lazy_frame(
         converted(no_rows).schema,
-        lambda: (converted(pa.table(batch)) for batch in reader.batches()),
+        lambda _columns: (converted(pa.table(batch)) for batch in reader.batches()),
     )
 
 
