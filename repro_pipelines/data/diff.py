@@ -146,11 +146,11 @@ def _add_partition(
 
     added = positions.filter(pl.col("old").is_null())["new"]
     changes.added += len(added)
-    _add_samples(changes, "added", after[added.head(_MOST_SAMPLES)].to_dicts())
+    _add_samples(changes, "added", _as_dicts(after[added.head(_MOST_SAMPLES)]))
 
     removed = positions.filter(pl.col("new").is_null())["old"]
     changes.removed += len(removed)
-    _add_samples(changes, "removed", before[removed.head(_MOST_SAMPLES)].to_dicts())
+    _add_samples(changes, "removed", _as_dicts(before[removed.head(_MOST_SAMPLES)]))
 
     in_both = positions.drop_nulls(["old", "new"])
     _add_changed_rows(changes, before[in_both["old"]], after[in_both["new"]], key)
@@ -164,15 +164,31 @@ def _add_changed_rows(
     differs = pl.DataFrame([_differs(before[name], after[name]).alias(name) for name in columns])
     if differs.is_empty():
         return
-    changed = differs.select(pl.any_horizontal(pl.all())).to_series().arg_true()
+    changed = differs.select(changed=pl.any_horizontal(pl.all())).to_series().arg_true()
     changes.changed += len(changed)
     changes.columns += Counter({column.name: int(column.sum()) for column in differs})
     for row in changed.head(_MOST_SAMPLES):
         id = ids.as_text(after[list(key)].row(row))
         values = {
-            name: [before[name][row], after[name][row]] for name in columns if differs[name][row]
+            name: [_value(before[name], row), _value(after[name], row)]
+            for name in columns
+            if differs[name][row]
         }
         _add_samples(changes, "changed", [{"key": id, "values": values}])
+
+
+def _as_dicts(samples: pl.DataFrame) -> list[dict[str, Any]]:
+    columns = samples.get_columns()
+    return [{each.name: _value(each, row) for each in columns} for row in range(samples.height)]
+
+
+def _value(column: pl.Series, row: int) -> Any:
+    """Return a cell as a Python value. Python has none for a date such as DuckDB's infinity."""
+    try:
+        (value,) = column.slice(row, 1).to_list()
+    except (ValueError, OverflowError, pl.exceptions.PanicException):
+        return "outside the years 1 to 9999"
+    return value
 
 
 def _add_samples(changes: Diff, kind: str, samples: Iterable[dict[str, Any]]) -> None:
@@ -182,7 +198,8 @@ def _add_samples(changes: Diff, kind: str, samples: Iterable[dict[str, Any]]) ->
 def _differs(before: pl.Series, after: pl.Series) -> pl.Series:
     """Tell, for each position, whether two columns differ there."""
     if before.dtype == after.dtype:
-        return types.storage(before).ne_missing(types.storage(after))
+        # Without its name, which might read as a pattern.
+        return types.storage(before.alias("")).ne_missing(types.storage(after.alias("")))
     # Values compare as the fingerprint sees them: 1 is the same value in any integer type.
     return pl.Series(
         row_digests(before.to_frame()) != row_digests(after.to_frame()), dtype=pl.Boolean

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -12,9 +12,10 @@ from typing import Any, Self
 
 import polars as pl
 
-from repro_pipelines.data import parallel, types
+from repro_pipelines.data import parallel, spill, types
 from repro_pipelines.data.fingerprint import Fingerprinter
 from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.errors import DataError, ReproError, listed, summary
 from repro_pipelines.pipeline import DEFAULT_QUERY_MEMORY_GB, FOLD_COLUMN, Pipeline
 from repro_pipelines.project import blamed_line
@@ -136,7 +137,13 @@ class Result:
 
 
 def _backwards(frame: pl.LazyFrame) -> pl.LazyFrame:
-    return frame.map_batches(pl.DataFrame.reverse, streamable=True, slice_pushdown=False)
+    schema = frame.collect_schema()
+
+    def read(names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        columns = pl.nth([schema.names().index(name) for name in names])
+        return spill.backwards(frame.select(columns).collect_batches())
+
+    return lazy_frame(schema, read)
 
 
 def _polars_sql(sql: str, frames: Frames) -> pl.LazyFrame:

@@ -107,6 +107,17 @@ def partitions(
             yield pl.concat([empty, *(pl.read_ipc(file.read_bytes()) for file in files)])
 
 
+def backwards(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Yield the same rows from the last to the first."""
+    with tempfile.TemporaryDirectory(prefix="repro-") as folder:
+        files = []
+        for number, frame in enumerate(frames):
+            files.append(Path(folder, str(number)))
+            frame.reverse().write_ipc(files[-1], compression="lz4")
+        for file in reversed(files):
+            yield pl.read_ipc(file.read_bytes())
+
+
 def rebatched(
     frames: Iterable[pl.DataFrame],
     most_rows: int,

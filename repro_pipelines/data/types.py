@@ -60,10 +60,10 @@ def _describe_type(column: str, dtype: DataType) -> Any:
             arguments = [_describe_type(column, dtype.inner), dtype.size]
         case pl.Map():
             arguments = [_describe_type(column, dtype.key), _describe_type(column, dtype.value)]
-        case pl.Struct():
+        case pl.Struct() if dtype.fields:
             fields = [[field.name, _describe_type(column, field.dtype)] for field in dtype.fields]
             arguments = [fields]
-        case pl.Object() | pl.BaseExtension():
+        case pl.Object() | pl.BaseExtension() | pl.Struct():
             raise DataError(
                 f"Column {column!r} has type {dtype}, which cannot be stored. Cast it or drop it."
             )

@@ -167,6 +167,12 @@ class Pipeline:
             is_list_of(Source, self.sources),
             "a list of sources",
         )
+        for source in self.sources:
+            # Whatever it is in place of text might show a secret.
+            self._refuse_if(
+                not isinstance(source.location, str),
+                f"the location of source {source.name} must be a property that gives text",
+            )
         self._expect(
             "query", isinstance(self.query, str) or callable(self.query), "SQL text or a function"
         )
@@ -257,10 +263,7 @@ class Pipeline:
             without_history, f"a reference needs history, which {without_history} do not have"
         )
         self._refuse_if(
-            any(
-                not type(source).__module__.startswith("repro_pipelines.")
-                for source in self.sources
-            ),
+            any(source.own_classes() for source in self.sources),
             "a reference needs Delta or Iceberg sources, which a replay can read by itself",
         )
         self._refuse_if(

@@ -46,6 +46,13 @@ class Version:
     changed_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     details: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        require(isinstance(self.digest, str), "A Version's digest must be text.")
+        require(
+            isinstance(self.changed_at, datetime) and self.changed_at.utcoffset() is not None,
+            "A Version's changed_at must be a datetime with a time zone, as in datetime.now(UTC).",
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Changes:
@@ -86,6 +93,12 @@ class Source(ABC):
         )
         require_name("source", self.name)
 
+    @classmethod
+    def own_classes(cls) -> list[type]:
+        """Return the classes of this kind of source that a user wrote. A built-in kind has none."""
+        kinds = [kind for kind in cls.__mro__ if kind not in (ABC, object)]
+        return [kind for kind in kinds if not kind.__module__.startswith("repro_pipelines.")]
+
     @property
     @abstractmethod
     def location(self) -> str:
@@ -106,9 +119,8 @@ class Source(ABC):
 
     def version_at(self, root: Path, time: datetime) -> Version:
         """Return the version that the source was at, at a time in the past."""
-        raise DataError(
-            f"Source {self.name} keeps no history, so it cannot be read as of an earlier time."
-        )
+        lack = "has no version_at" if self.has_history else "keeps no history"
+        raise DataError(f"Source {self.name} {lack}, so it cannot be read as of an earlier time.")
 
     def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         """Return what happened between two versions, or None if the source cannot tell."""

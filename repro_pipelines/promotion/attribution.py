@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from repro_pipelines.data import ids, query, tables, types
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data import ids, tables, types
 from repro_pipelines.errors import DataError
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.promotion.factors import differences
+from repro_pipelines.promotion.features import run_on_sources_of
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
@@ -103,32 +103,22 @@ def _train_experiment(
 def _query_again(
     store: Store, recipe: Provenance, data: Provenance, declared: Sequence[Source]
 ) -> Snapshot:
-    """Run the recipe's query on the source versions that the data was read at.
-
-    A source that only the recipe reads stays at the recipe's version.
-    """
+    """Run the recipe's query on the source versions that the data was read at."""
     cannot_run = (
         f"The query of model {short(recipe.model)} cannot be run on "
         f"the sources of model {short(data.model)}"
     )
-    if recipe.snapshot.query.language != "sql":
-        raise DataError(f"{cannot_run}: it is a function, and the store keeps only SQL.")
-    data_versions = {source.name: source for source in data.snapshot.sources}
-    versions = tuple(data_versions.get(source.name, source) for source in recipe.snapshot.sources)
     try:
-        sources = ResolvedSources.at_versions(versions, store.project, declared)
-        result = query.Result.of_stored(recipe.snapshot.query, sources)
+        result = run_on_sources_of(store, recipe.snapshot, data.snapshot, declared)
         path = layout.attribution_table(recipe.spec.pipeline)
         key = recipe.snapshot.key
         table_id = tables.write(store, path, result.batches(), result.schema, key, None)
         table = Table.load(store, table_id)
     except DataError as error:
-        raise DataError(
-            f"{cannot_run}, as those versions are gone or do not fit it. {error}"
-        ) from error
+        raise DataError(f"{cannot_run}. {error}") from error
     return recipe.snapshot.model_copy(
         update={
-            "sources": versions,
+            "sources": result.sources.versions,
             "as_of": data.snapshot.as_of,
             "table": table_id,
             "validation": None,

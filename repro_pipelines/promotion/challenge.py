@@ -8,11 +8,13 @@ import polars as pl
 from repro_pipelines.data import ids
 from repro_pipelines.data.fingerprint import fingerprint
 from repro_pipelines.data.rows import ids_with_folds, with_folds
-from repro_pipelines.errors import CheckError, DataError, TrainerError
+from repro_pipelines.errors import DataError, TrainerError
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
+from repro_pipelines.promotion.decision import NotComparableError
+from repro_pipelines.promotion.features import PairedRows, paired_rows
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
@@ -31,16 +33,22 @@ def challenge(
     challenger = bundles.open_bundle(ledger, candidate.model)
     incumbent = bundles.open_bundle(ledger, production)
     try:
-        rows = unseen_rows(ledger, challenger, [incumbent])
+        unseen = unseen_rows(ledger, challenger, [incumbent])
+        snapshots = incumbent.provenance.snapshot, challenger.provenance.snapshot
+        paired = paired_rows(ledger.store, *snapshots, unseen)
+        rows = paired.for_b
         log.info(
             "Scoring %s and production on %s rows that neither trained on.",
             short(challenger.id),
             f"{rows.height:,}",
         )
-        production_metrics, metrics = _score_both(ledger.store, runner, incumbent, challenger, rows)
+        production_metrics, metrics = _score_both(
+            ledger.store, runner, incumbent, challenger, paired
+        )
     except (DataError, TrainerError) as error:
-        raise CheckError(
-            f"It cannot be compared with production, model {short(production)}. {error}"
+        raise NotComparableError(
+            f"It cannot be compared with production, model {short(production)}. {error} "
+            f"A person can still promote it: `repro promote {short(challenger.id)} --reason ...`."
         ) from None
     reason = f"Scored against {short(production)} on {rows.height:,} rows that neither trained on."
     comparison = Comparison(
@@ -56,7 +64,7 @@ def challenge(
 
 
 def _score_both(
-    store: Store, runner: Runner, incumbent: Bundle, challenger: Bundle, rows: pl.DataFrame
+    store: Store, runner: Runner, incumbent: Bundle, challenger: Bundle, rows: PairedRows
 ) -> list[Metrics]:
     """Return the incumbent's metrics on these rows, and then the challenger's.
 
@@ -66,8 +74,8 @@ def _score_both(
         open_scorer(store, runner, incumbent.provenance, incumbent.weight_files) as old_scorer,
         open_scorer(store, runner, challenger.provenance, challenger.weight_files) as new_scorer,
     ):
-        predictions = [old_scorer.predict(rows), new_scorer.predict(rows)]
-        (metrics,) = new_scorer.evaluate(rows, predictions)
+        predictions = [old_scorer.predict(rows.for_a), new_scorer.predict(rows.for_b)]
+        (metrics,) = new_scorer.evaluate(rows.for_b, predictions)
     return metrics
 
 

@@ -5,16 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import quantiles
 
-import polars as pl
-
-from repro_pipelines.data import ids
-from repro_pipelines.data import rows as stored_rows
 from repro_pipelines.errors import DataError, TrainerError, listed
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.promotion.challenge import unseen_rows
 from repro_pipelines.promotion.factors import differences
+from repro_pipelines.promotion.features import PairedRows, paired_rows
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store.objects import Store
@@ -102,14 +99,6 @@ class ModelComparison:
         return short_repr(self, "a", "b", "statement", "rows")
 
 
-@dataclass(frozen=True)
-class _ScoringRows:
-    """The same unseen ids, with the features of each model's query."""
-
-    for_a: pl.DataFrame
-    for_b: pl.DataFrame
-
-
 def compare(
     ledger: Ledger,
     runner: Runner,
@@ -154,20 +143,13 @@ def _statement(factors: Collection[str]) -> str:
 
 def _scoring_rows(
     ledger: Ledger, a: Bundle, b: Bundle, crossings: tuple[Bundle, Bundle] | None
-) -> _ScoringRows:
+) -> PairedRows:
     """Return B's held-out rows that none of the models trained on."""
     for_b = unseen_rows(ledger, b, [a, *(crossings or ())])
-    if a.provenance.snapshot.query.meaning == b.provenance.snapshot.query.meaning:
-        return _ScoringRows(for_b, for_b)
-
-    # A's recipe needs the features of A's query, for the same ids.
     with_query_of_a = crossings[0] if crossings else a
-    for_a = stored_rows.of_snapshot(ledger.store, with_query_of_a.provenance.snapshot)
-    key = b.provenance.snapshot.key
-    rows = _ScoringRows(ids.among(for_a, for_b, key), ids.among(for_b, for_a, key))
-    if rows.for_b.is_empty():
-        raise DataError("The two queries have no held-out id in common.")
-    return rows
+    return paired_rows(
+        ledger.store, with_query_of_a.provenance.snapshot, b.provenance.snapshot, for_b
+    )
 
 
 def _score(
@@ -176,7 +158,7 @@ def _score(
     a: Bundle,
     b: Bundle,
     crossings: tuple[Bundle, Bundle] | None,
-    rows: _ScoringRows,
+    rows: PairedRows,
 ) -> Sequence[Draw]:
     """Judge every model with B's `evaluate`: on the rows, and then on each resample of them."""
     inputs = [(a, rows.for_a), (b, rows.for_b)]

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from repro_pipelines.errors import CheckError
 from repro_pipelines.registry.bundles import Bundle
+
+
+class NotComparableError(CheckError):
+    """A candidate and the production model cannot be scored on the same ids."""
 
 
 @dataclass(frozen=True)

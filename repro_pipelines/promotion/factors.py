@@ -14,7 +14,7 @@ def differences(store: Store, a: Provenance, b: Provenance) -> dict[str, str]:
     """Say what differs in how two models were made, for each factor that does."""
     details_by_factor = {
         "code": _code(store, a, b),
-        "query": [] if _have_same_query(a, b) else ["its text differs"],
+        "query": _query(a, b),
         "parameters": _changes(_parameters(a.spec), _parameters(b.spec)),
         "data": _data(a, b),
         "split": _split(a, b),
@@ -45,6 +45,15 @@ def _as_json(settings: Mapping[str, object], name: str) -> str:
 
 def _have_same_query(a: Provenance, b: Provenance) -> bool:
     return a.snapshot.query.meaning == b.snapshot.query.meaning
+
+
+def _query(a: Provenance, b: Provenance) -> list[str]:
+    if _have_same_query(a, b):
+        return []
+    first, second = a.snapshot.query, b.snapshot.query
+    if first.text != second.text:
+        return ["its text differs"]
+    return [f"engine {first.engine} -> {second.engine}"]
 
 
 def _code(store: Store, a: Provenance, b: Provenance) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from repro_pipelines.errors import CheckError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.promotion import bounds, eligibility, precedence
-from repro_pipelines.promotion.decision import Decision, unchanged
+from repro_pipelines.promotion.decision import Decision, NotComparableError, unchanged
 from repro_pipelines.promotion.reinstatement import next_to_reinstate
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
@@ -105,16 +105,23 @@ def _try_to_decide(
     # 4. It is good enough by itself.
     _refuse_if_any(bounds.missed_bounds(gate, held_out_metrics(bundle.provenance.metrics)))
 
-    # 5. It is good enough beside production. A recalled model is no yardstick.
+    # 5. It is good enough beside production. A recalled model is no yardstick, and where the two
+    # cannot be compared, a person decides.
     if gate.compares_with_production:
         _require_no_void_miss(log, model, gate)
     is_rival = production != model and production not in log.recalled
     if gate.compares_with_production and production and is_rival:
         comparison = _first_comparison(log, model, production)
-        if comparison is None:
-            compare_with(production)
-            return None
-        _refuse_if_any(bounds.missed_margins(gate, comparison))
+        if comparison:
+            _refuse_if_any(bounds.missed_margins(gate, comparison))
+        else:
+            try:
+                compare_with(production)
+            except NotComparableError:
+                if is_automatic:
+                    raise
+            else:
+                return None
 
     # 6. It replaces production, unless it has to wait for a person.
     if model == production:

@@ -15,9 +15,9 @@ from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.registry import bundles
 from repro_pipelines.reprs import short
-from repro_pipelines.store import index
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.base import canonical
 from repro_pipelines.store.records.data import Snapshot, SourceVersion, SqlEngine
 from repro_pipelines.trust.ledger import Ledger
 
@@ -60,26 +60,29 @@ def locate(
 ) -> dict[SourceRead, Finding]:
     """A finding for each read, unless the version that it read is known to have had no such row."""
     require_condition(where)
-    newest = {seen.content: seen for seen in sorted(source_reads, key=lambda s: s.read_at)}
-    matching: dict[str, pl.DataFrame | ReproError] = {}
-    for state, seen in newest.items():
-        try:
-            matching[state] = matching_rows(
-                index.version_read(store, seen), store.project, declared, where
-            )
-        except ReproError as error:
-            matching[state] = error
-    if matching and all(isinstance(found, _MisfitError) for found in matching.values()):
-        raise DataError(f"--where fits no version that was read. {next(iter(matching.values()))}")
+    matching: dict[tuple[str, bytes], pl.DataFrame | ReproError] = {}
 
     @cache
-    def finding(state: str, snapshot: str) -> Finding | None:
+    def finding(content: str, snapshot_id: str, source: str) -> Finding | None:
+        snapshot = Snapshot.load(store, snapshot_id)
+        version = next(version for version in snapshot.sources if version.name == source)
+        # The same bytes give other rows under other settings.
+        state = content, canonical(version.options)
+        if state not in matching:
+            try:
+                matching[state] = matching_rows(version, store.project, declared, where)
+            except ReproError as error:
+                matching[state] = error
         wrong = matching[state]
         if isinstance(wrong, ReproError):
             return Finding(False, f"Its rows cannot be looked up. {wrong}")
-        return _placed(store, wrong, Snapshot.load(store, snapshot)) if wrong.height else None
+        return _placed(store, wrong, snapshot) if wrong.height else None
 
-    return {seen: found for seen in source_reads if (found := finding(seen.content, seen.snapshot))}
+    newest_first = sorted(source_reads, key=lambda read: read.read_at, reverse=True)
+    findings = {read: finding(read.content, read.snapshot, read.source) for read in newest_first}
+    if matching and all(isinstance(found, _MisfitError) for found in matching.values()):
+        raise DataError(f"--where fits no version that was read. {next(iter(matching.values()))}")
+    return {read: found for read in source_reads if (found := findings[read])}
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:

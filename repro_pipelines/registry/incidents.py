@@ -96,7 +96,8 @@ def in_scope(scope: Scope, seen: SourceRead) -> bool:
     if scope.from_version is not None or scope.to_version is not None:
         if not seen.is_numbered:
             raise DataError(
-                f"Source {seen.source} has no version numbers. Narrow it with --since and --until."
+                f"Source {seen.source} was read at a version that has no number. "
+                "Narrow it with --since and --until."
             )
         last = int(seen.changed_in) if scope.to_version is None else scope.to_version
         if int(seen.version) < (scope.from_version or 0) or int(seen.changed_in) > last:

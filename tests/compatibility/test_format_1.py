@@ -10,6 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from projects import Project as Workspace
+from projects import failure
 
 from repro_pipelines import Project, ReproError
 from repro_pipelines.execution.environments.virtualenv import interpreter_for
@@ -198,3 +199,8 @@ def test_a_model_of_format_1_is_scored_on_the_sql_that_it_learnt_from(upgraded):
     upgraded.write_source(upgraded.some_rows(range(50, 60)), mode="append")
     assert upgraded.repro("run", "main")["promoted"]
     assert scores()[0] > 0
+
+    declaration.write_text(declaration.read_text().replace("SELECT * FROM", "SELECT  * FROM"))
+    upgraded.commit()
+    old_model = {"predictions": {"model": NAMED["first"]}}
+    assert "Polars" in failure(upgraded.materialize("predictions", name="main", config=old_model))

@@ -102,3 +102,11 @@ def test_a_rolling_window_shows_as_moves_towards_train(warehouse):
     old = warehouse.folds_of(rows.head(10), split=split)
     new = warehouse.folds_of(rows.head(12), split=split)
     assert fold_moves(warehouse.store, old, new) == [{"from": "test", "to": "train", "rows": 2}]
+
+
+def test_odd_names_and_dates_beyond_pythons_calendar_are_compared(warehouse):
+    far = pl.Series([2**31 - 1, 3_000_000, 0], dtype=pl.Int32).cast(pl.Date)
+    before = pl.DataFrame({"id": [1, 2, 3], "^a.*$": 1, "*": 2, "ab": 3, "until": far})
+    after = pl.DataFrame({"id": [1, 3], "^a.*$": 1, "*": 2, "ab": 3, "until": date(1970, 1, 1)})
+    changes = diff(warehouse.store, warehouse.snapshot_of(before), warehouse.snapshot_of(after))
+    assert (changes.removed, changes.changed, dict(changes.columns)) == (1, 1, {"until": 1})

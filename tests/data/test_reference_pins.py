@@ -90,3 +90,30 @@ def test_what_could_not_be_had_again_is_refused(warehouse, change, cause):
     with pytest.raises(ReproError, match=cause) as refusal:
         warehouse.snapshot(pin="reference", **change)
     assert refusal.value.exit_code == 2
+
+
+def test_ties_between_files_are_found_too(warehouse):
+    warehouse.write_source(some_rows().with_columns(x=0.0), mode="append")
+    query = "SELECT * FROM points QUALIFY row_number() OVER (PARTITION BY id) = 1"
+    with pytest.raises(ReproError, match="depends on the order"):
+        warehouse.snapshot(query=query, pin="reference")
+
+
+def test_a_compacted_version_is_read_in_its_own_order_while_its_files_last(warehouse):
+    for start in range(100, 105):
+        warehouse.write_source(some_rows([start]), mode="append")
+    query = "SELECT id, row_number() OVER () AS n FROM points"
+    first = warehouse.snapshot(query=query)
+    DeltaTable(warehouse.points).optimize.z_order(["y"])
+
+    assert warehouse.snapshot(query=query).sources == first.sources
+    as_reference = first.model_copy(update={"table": None})
+    assert fingerprint(rows.of_snapshot(warehouse.store, as_reference)) == first.fingerprint
+
+
+def test_a_new_reference_is_to_the_version_that_a_compaction_made(warehouse):
+    warehouse.write_source(some_rows([100]), mode="append")
+    first = warehouse.snapshot(pin="reference")
+    DeltaTable(warehouse.points).optimize.compact()
+    second = warehouse.snapshot(pin="reference")
+    assert (second.identity, second.sources[0].version) == (first.identity, "2")

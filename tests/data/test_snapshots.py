@@ -152,3 +152,10 @@ def test_a_snapshot_of_an_earlier_declaration_is_usable_only_in_an_experiment(wa
         snapshots.require_usable(warehouse.store, snapshot, pipeline)
     experiment = snapshot.model_copy(update={"pinned_by": "run"})
     snapshots.require_usable(warehouse.store, experiment, pipeline)
+
+
+def test_an_object_without_keys_is_refused_by_name(warehouse):
+    file = warehouse.folder / "points.jsonl"
+    file.write_text('{"id": 1, "extra": {}}')
+    with pytest.raises(ReproError, match="'extra' has type"):
+        warehouse.snapshot(sources=[FileSource("points", file)])

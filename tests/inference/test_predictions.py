@@ -139,3 +139,14 @@ def test_unknown_fields_survive_a_copy_and_a_newer_format_says_so(project, tmp_p
 
     copied.write_text(json.dumps(json.loads(copied.read_text()) | {"format": 3}))
     project.repro("show", tmp_path / "copy").failed(2, "newer format", "Upgrade")
+
+
+def test_a_csv_file_to_score_needs_settings_if_the_training_rows_did(project):
+    project.some_rows().write_csv(project.root / "t.csv", separator=";", decimal_comma=True)
+    project.declare(sources='[FileSource("points", "t.csv", csv=Csv(decimal=",", nulls="-999"))]')
+    project.repro("run", "toy")
+    project.write("new.csv", "id,x\n1,-999\n2,5\n")
+    predict = ("predict", "toy@latest", "--input", "new.csv", "--out", "scores")
+    project.repro(*predict).failed(2, "nulls=('-999',)", "--csv")
+    assert project.repro(*predict, "--csv", "nulls=-999").code == 0
+    assert pl.read_delta(project.root / "scores")["prediction"].null_count() == 1

@@ -124,7 +124,8 @@ def test_a_checkout_while_a_run_loads_trains_nothing(project):
     project.git("checkout", "--quiet", "-b", "idea")
     project.declare(fit="model['slope'] += 100", gate="Gate(approval=True)")
     project.git("checkout", "--quiet", "-")
-    checkout = "import subprocess\nsubprocess.run(['git', 'checkout', '--quiet', 'idea'])"
+    # The clock that dates files lags by some milliseconds.
+    checkout = "import os\nos.system('sleep 0.1 && git checkout --quiet idea')"
     project.declare(above=checkout)
     project.repro("run", "toy").failed(2, "commit changed", "assets/toy/trainer.py")
     assert project.models() == []

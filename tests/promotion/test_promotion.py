@@ -130,13 +130,26 @@ def test_a_candidate_must_be_no_worse_than_production_on_rows_that_neither_train
     assert trained.repro("run", "toy")["promoted"]
 
 
+def test_production_is_scored_on_the_features_of_its_own_query(trained):
+    trained.write_source(trained.some_rows(range(100, 200)))
+    gate = 'Gate(max_rise={"mae": 0})'
+    rescaled = '"SELECT id, x * 100 AS x, y FROM points"'
+    trained.declare(gate=gate, query=rescaled, predict="predictions += 5")
+    trained.repro("run", "toy").failed(1, "misses the gate")
+    (comparison,) = trained.log().of(Comparison)
+    assert comparison.rows == 20
+    assert comparison.production_metrics["mae"] < 3
+
+
 @pytest.mark.slow
-def test_a_candidate_is_refused_if_production_cannot_score_its_rows(project):
+def test_a_candidate_that_cannot_be_compared_waits_for_a_person(project):
     project.write_source(project.some_rows().with_columns(extra=pl.lit(1)))
     project.declare(predict="rows['extra']")
     project.repro("run", "toy")
-    project.declare(gate='Gate(max_rise={"mae": 0})', query='"SELECT id, x, y FROM points"')
-    project.repro("run", "toy").failed(1, "cannot be compared with production", "extra")
+    project.write_source(project.some_rows())
+    project.declare(gate='Gate(max_rise={"mae": 0})')
+    project.repro("run", "toy").failed(1, "cannot be compared", "extra", "repro promote")
+    assert project.repro("promote", "toy@latest", "--reason", "The column is gone")["promoted"]
 
 
 def test_a_command_cannot_have_a_gate_that_scores_rows(project):

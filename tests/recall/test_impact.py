@@ -142,3 +142,13 @@ def test_a_question_that_cannot_be_answered_is_not_answered_with_no_models(
     trained, arguments, cause
 ):
     trained.repro("impact", *arguments).failed(2, cause)
+
+
+def test_each_model_is_looked_up_with_the_settings_that_it_read_with(project):
+    project.write("t.csv", "id;x;y\n" + "".join(f"{id};1.100;{id}\n" for id in range(50)))
+    project.declare(sources='[FileSource("points", "t.csv")]')
+    misread = project.repro("run", "toy")["model"]
+    project.declare(sources='[FileSource("points", "t.csv", csv=Csv(decimal=",", thousands="."))]')
+    project.repro("run", "toy")
+    reached = project.repro("impact", "points", "--where", "x < 2")["models"]
+    assert [(entry["model"], entry["affected"]) for entry in reached] == [(misread, "yes")]

@@ -94,7 +94,8 @@ def _current_snapshot(
     if previous is None or not _has_same_inputs(previous, pipeline, versions):
         return _run_query(store, pipeline, sources, previous)
 
-    unchanged = previous.model_copy(update={"sources": versions, "pinned_by": None, "as_of": None})
+    as_read = tuple(map(_as_read, previous.sources, versions))
+    unchanged = previous.model_copy(update={"sources": as_read, "pinned_by": None, "as_of": None})
     if _must_give_same_rows(previous, pipeline, sources):
         log.info("No source has changed: snapshot %s stands.", short(previous.fingerprint))
         return unchanged
@@ -111,6 +112,13 @@ def _current_snapshot(
     return _run_query(store, pipeline, sources, previous)
 
 
+def _as_read(then: SourceVersion, now: SourceVersion) -> SourceVersion:
+    """Return the version that reused rows are from. A compaction since may have reordered them."""
+    if then.version == now.version:
+        return now
+    return then.model_copy(update={"upstream": now.upstream})
+
+
 def _has_same_inputs(
     snapshot: Snapshot, pipeline: Pipeline, versions: tuple[SourceVersion, ...]
 ) -> bool:
@@ -123,8 +131,12 @@ def _has_same_inputs(
 
 def _must_give_same_rows(snapshot: Snapshot, pipeline: Pipeline, sources: ResolvedSources) -> bool:
     """Tell whether the same inputs must give a snapshot's rows and validation again."""
+    versions = zip(snapshot.sources, sources.versions, strict=True)
+    has_new_versions = any(then.version != now.version for then, now in versions)
     return (
         snapshot.is_repeatable
+        # A reference must be to versions whose files are not about to be vacuumed.
+        and not (snapshot.table is None and has_new_versions)
         and snapshot.query == query.describe(pipeline)
         and validation.is_repeatable(pipeline)
         # A database's version says nothing of its columns' types.

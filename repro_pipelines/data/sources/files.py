@@ -20,6 +20,7 @@ from repro_pipelines.data.sources import formats, listing
 from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.data.sources.formats import Csv
 from repro_pipelines.data.sources.listing import DiskFolder, File, Selection
+from repro_pipelines.data.sources.listing.patterns import Pattern
 from repro_pipelines.errors import DataError
 from repro_pipelines.pipeline import Changes, Version
 from repro_pipelines.pipeline.checks import require
@@ -88,6 +89,8 @@ class FileSource(PathSource):
         selection = listing.select(self.location, root, is_hidden_from_spark)
         if selection.kind != "file":
             listing.require_no_table(self.name, selection)
+        if selection.kind == "glob":
+            _require_no_matching_folder(self.name, selection)
         if selection.kind == "folder":  # Hive leaves an empty file for a task without rows.
             selection = replace(selection, files=[file for file in selection.files if file.size])
         if not selection.files:
@@ -146,6 +149,20 @@ def is_hidden_from_spark(name: str) -> bool:
     """Tell whether Spark passes over a name, as it does `_SUCCESS`, `_temporary` and `.x.crc`."""
     is_bookkeeping = name.startswith("_") and "=" not in name
     return is_bookkeeping or name.startswith(".") or name.endswith("._COPYING_")
+
+
+def _require_no_matching_folder(source: str, selection: Selection) -> None:
+    """Refuse to pass over a folder such as Spark's `feb.parquet/`, which `*.parquet` matches."""
+    parts = tuple(selection.glob.split("/"))
+    if "." not in parts[-1]:
+        return
+    pattern = Pattern(parts, is_hidden_from_spark)
+    for folder in sorted(filter(pattern.matches, selection.folders)):
+        if not any(file.path.startswith(f"{folder}/") for file in selection.files):
+            raise DataError(
+                f"Source {source}: its glob matches the folder {selection.prefix}{folder}, but "
+                f"none of the files in it. To read those too, write **/{parts[-1]}."
+            )
 
 
 def _contents(digests: Mapping[str, str]) -> list[str]:

@@ -33,10 +33,9 @@ def connector_of(source: Source) -> str:
 
     A user's subclass of a built-in kind may read other rows, so it is a kind of its own.
     """
-    kind = type(source)
-    if issubclass(kind, BuiltInSource) and kind in _BUILT_IN:
-        return kind.connector
-    return f"custom:{kind.__qualname__}"
+    if isinstance(source, BuiltInSource) and not source.own_classes():
+        return source.connector
+    return f"custom:{type(source).__qualname__}"
 
 
 def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -60,7 +61,7 @@ class ResolvedSources:
         for source in sources:
             with explained(f"The history of {source.name}, at {source.location},"):
                 then = as_record(source, source.version_at(root, time))
-            versions.append(_readable_version(source, then, current_version(source, root)))
+            versions.append(_readable_version(source, then, current_version(source, root), root))
         return cls(root, tuple(sources), tuple(versions))
 
     @classmethod
@@ -73,7 +74,7 @@ class ResolvedSources:
         """
         sources = [source_of(version, declared) for version in versions]
         present = cls.now(sources, root)
-        readable = map(_readable_version, sources, versions, present.versions)
+        readable = map(partial(_readable_version, root=root), sources, versions, present.versions)
         return cls(root, present.sources, tuple(readable), present.fetched)
 
     def frames(self) -> dict[str, pl.LazyFrame]:
@@ -91,7 +92,7 @@ class ResolvedSources:
         if source.name in self.fetched:
             return self.fetched[source.name].scan()
         with _reading(version):
-            return source.rows(self.root, from_record(version)).lazy()
+            return _rows_of(source, version, self.root)
 
     def rows(self) -> pl.DataFrame:
         """Return all the rows of the only source."""
@@ -114,15 +115,43 @@ class ResolvedSources:
                 )
 
 
-def _readable_version(source: Source, then: SourceVersion, current: SourceVersion) -> SourceVersion:
+def _readable_version(
+    source: Source, then: SourceVersion, current: SourceVersion, root: Path
+) -> SourceVersion:
     """Return the version to read in order to get the rows of an earlier one."""
+    if then.is_custom and then.options != current.options:
+        raise DataError(
+            f"The code or the fields of source {then.name} have changed since version "
+            f"{short(then.version)} was read, so it may now give other rows for that version."
+        )
     if current.has_rows_of(then):
-        # After OPTIMIZE and VACUUM, only the newer version still has files for these rows.
-        return current
+        # A compaction reorders rows, but after a VACUUM only the newer version has files for them.
+        is_compacted = source.has_history and current.version != then.version
+        return then if is_compacted and _still_reads(source, then, root) else current
     if source.has_history and current.source_id == then.source_id:
         return then
     fate = "been dropped and recreated" if source.has_history else "no history, and has changed"
     raise DataError(f"Source {then.name} has {fate} since version {short(then.version)} was read.")
+
+
+def _still_reads(source: Source, version: SourceVersion, root: Path) -> bool:
+    """Tell whether all of a version's files are there, by counting its rows."""
+    try:
+        with _reading(version):
+            _rows_of(source, version, root).select(pl.len()).collect()
+    except DataError:
+        return False
+    return True
+
+
+def _rows_of(source: Source, version: SourceVersion, root: Path) -> pl.LazyFrame:
+    rows = source.rows(root, from_record(version))
+    if not isinstance(rows, pl.LazyFrame | pl.DataFrame):
+        raise DataError(
+            f"Source {source.name}: rows() must return a Polars frame; found a "
+            f"{type(rows).__name__}. pl.DataFrame(table) converts one of pandas or Arrow."
+        )
+    return rows.lazy()
 
 
 def _reading(version: SourceVersion) -> AbstractContextManager[None]:

@@ -1,14 +1,17 @@
 """A source's version as its kind gives it, and as it is recorded."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from repro_pipelines.data.sources.built_in import BuiltInSource
 from repro_pipelines.data.sources.kinds import connector_of
 from repro_pipelines.errors import DataError, ReproError, summary
 from repro_pipelines.pipeline import Source, Version
+from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import SourceVersion
 
@@ -23,6 +26,10 @@ def current_version(source: Source, root: Path) -> SourceVersion:
 
 def as_record(source: Source, version: Version) -> SourceVersion:
     """Return the record of a source's version."""
+    if not isinstance(version, Version):
+        raise DataError(
+            f"Source {source.name} must give a Version; found a {type(version).__name__}."
+        )
     details = dict(version.details)
     digest = version.digest
     if not _SHA256.fullmatch(digest):  # It becomes part of paths, and is shortened there.
@@ -50,8 +57,22 @@ def as_record(source: Source, version: Version) -> SourceVersion:
         table_id=version.identity,
         files=files,
         details=details,
-        options=source.options if isinstance(source, BuiltInSource) else None,
+        options=_options_of(source),
     )
+
+
+def _options_of(source: Source) -> dict[str, Any] | None:
+    """Return what decides a source's rows, beside its version.
+
+    For a user's own kind, that is a digest of its fields and of the files that define it.
+    """
+    if not source.own_classes():
+        assert isinstance(source, BuiltInSource)
+        return source.options
+    modules = [sys.modules.get(kind.__module__) for kind in source.own_classes()]
+    files = [getattr(module, "__file__", None) for module in modules]
+    code = [sha256(Path(file).read_bytes()) for file in files if file]
+    return {"definition": digest_of(repr(source), code)}
 
 
 def _version_kind(source: Source, version: Version) -> str:

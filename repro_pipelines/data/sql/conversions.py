@@ -66,6 +66,8 @@ def result_type(column: str, sql_type: Any) -> DataType:
             return pl.Array(result_type(column, parts["child"]), parts["size"])
         case "map":
             return pl.Map(result_type(column, parts["key"]), result_type(column, parts["value"]))
+    if {name: part.id for name, part in parts.items()} == {"nanoseconds": "bigint"}:
+        return pl.Duration("ns")
     return pl.Struct({name: result_type(column, part) for name, part in parts.items()})
 
 
@@ -152,7 +154,9 @@ def outgoing(column: str, name: str, dtype: DataType, *, is_computed: bool) -> s
                 problem = "an integer that overflows 64 bits. Cast it to DOUBLE or DECIMAL(38)."
                 return refusing(overflows, problem, f"{value}::BIGINT")
             case pl.Date() | pl.Datetime() if is_computed:
-                return refusing(f"isinf({value})", "an infinite date. Use NULL or a date.", value)
+                has_zone = getattr(dtype, "time_zone", None)  # isinf takes no such nanoseconds.
+                is_infinite = f"isinf({value}::TIMESTAMPTZ)" if has_zone else f"isinf({value})"
+                return refusing(is_infinite, "an infinite date. Use NULL or a date.", value)
             case pl.Time() if is_computed:
                 return refusing(f"hour({value}) = 24", "the time 24:00. Use 00:00.", value)
         return value

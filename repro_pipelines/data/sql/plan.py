@@ -28,7 +28,7 @@ _ORDER_FREE_OPERATORS = frozenset(
         "UNNEST",
     }
 )
-_COMPARES_ORDER = frozenset({"<", "<=", ">", ">=", "__between", "greatest", "least"})
+_COMPARES_ORDER = frozenset({"<", "<=", ">", ">=", "__between", "greatest", "least", "max", "min"})
 
 
 class SourceColumn(NamedTuple):
@@ -116,6 +116,12 @@ def _require_enums_in_their_order(root: Json) -> None:
 
 
 def _is_enum_as_text(expression: Json) -> bool:
+    """Tell whether an expression is an Enum that DuckDB has cast to text, as it does beside one."""
+    if expression["type"] == "OPERATOR_COALESCE":
+        return any(map(_is_enum_as_text, expression["children"]))
+    if expression["type"] == "CASE_EXPR":
+        branches = [check["then_expr"] for check in expression["case_checks"]]
+        return any(map(_is_enum_as_text, [*branches, expression["else_expr"]]))
     return bool(
         expression["type"] == "OPERATOR_CAST"
         and expression["return_type"]["id"] == "VARCHAR"

@@ -182,13 +182,8 @@ def _code_paths(pipeline: Pipeline) -> list[str]:
 def _declaration_files(pipeline: Pipeline) -> list[str]:
     """Return the project's files that declare the pipeline, its query, schema and sources."""
     files = {pipeline.declared_in}
-    own_kinds = [
-        kind
-        for source in pipeline.sources
-        for kind in type(source).__mro__
-        if not kind.__module__.startswith("repro_pipelines.")
-    ]
-    for definition in (pipeline.query, pipeline.schema, *own_kinds):
+    own_classes = [kind for source in pipeline.sources for kind in source.own_classes()]
+    for definition in (pipeline.query, pipeline.schema, *own_classes):
         file = _defining_file(definition)
         if file and file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
             files.add(file)

@@ -3,8 +3,8 @@
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.data import query
 from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.inference.queries import rows_to_score
 from repro_pipelines.inference.scorings import predict
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.sources import source_key
@@ -32,12 +32,8 @@ def predictions_asset(pipeline: Pipeline, predictions: Predictions) -> dg.Assets
     def body(step: StageContext, config: PredictionsConfig) -> Results:
         model = models.resolve(step.ledger, config.model or f"{pipeline.name}@production")
         resolved = ResolvedSources.now(sources, pipeline.root)
-        # The same SQL must compute the features as it did for the model's training.
-        engine = models.open_model(step.ledger, model).provenance.snapshot.query.engine
-        result = query.Result.of(
-            predictions.query, resolved, engine=engine, memory_gb=pipeline.query_memory_gb
-        )
-        rows = result.collect()
+        trained_on = models.open_model(step.ledger, model).provenance.snapshot.query
+        rows = rows_to_score(pipeline, resolved, trained_on)
         out = str(predictions.to)
         scoring = predict(
             step.ledger, step.runner, model, rows, resolved.versions, out, step.run_id

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from repro_pipelines.data import sources
 from repro_pipelines.data.sources.folder import has_file_content
+from repro_pipelines.inference.queries import require_no_csv_settings
 from repro_pipelines.inference.scorings import predict
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.context import StepContext
@@ -31,6 +32,8 @@ def _predict(step: StepContext, config: PredictConfig) -> Scoring:
         config.input, config.csv, step.store.project, takes_files=has_file_content(snapshot)
     )
     source = sources.ResolvedSources.now([declared], step.store.project)
+    if not config.csv:
+        require_no_csv_settings(snapshot, *source.versions)
     rows = source.rows()
     source.confirm()
     return predict(step.ledger, step.runner, model, rows, source.versions, config.out, step.run_id)

@@ -22,7 +22,14 @@ from data.warehouse import Warehouse
 
 from repro_pipelines import DatabaseSource, ReproError, fingerprint
 from repro_pipelines.data.sources import database
-from repro_pipelines.data.sources.database import columns, dialects, drivers, secrets, spool
+from repro_pipelines.data.sources.database import (
+    columns,
+    dialects,
+    drivers,
+    secrets,
+    spool,
+    statements,
+)
 
 
 @pytest.fixture
@@ -278,3 +285,11 @@ def test_a_query_that_depends_on_order_gets_the_rows_sorted(db, warehouse):
     sources = [source("SELECT * FROM (SELECT id FROM t ORDER BY id DESC LIMIT 3)")]
     numbered = warehouse.snapshot(sources=sources, query="SELECT id, row_number() OVER () n FROM s")
     assert numbered.fingerprint == fingerprint(pl.DataFrame({"id": [1, 2, 3], "n": [1, 2, 3]}))
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_ordered"),
+    [("((SELECT 1 ORDER BY 1));", True), ("(SELECT 1 ORDER BY 1) UNION (SELECT 2)", False)],
+)
+def test_a_query_in_parentheses_keeps_its_order(sql, is_ordered):
+    assert statements.has_order_by(sql, statements.POSTGRESQL) == is_ordered

@@ -170,3 +170,22 @@ def test_a_path_is_a_delta_table_or_files_or_for_a_model_of_files_rows_of_files(
 def test_a_url_of_no_object_store_is_refused(tmp_path):
     with pytest.raises(DataError, match="a URL that starts with s3://, gs://, az://; found s4://"):
         ids("s4://lake/t", tmp_path)
+
+
+def test_a_folder_that_a_glob_names_is_not_passed_over(tmp_path):
+    write(tmp_path / "t/jan.parquet", 1)
+    write(tmp_path / "t/feb.parquet/part-0.parquet", 2)
+    with pytest.raises(DataError, match=r"feb\.parquet.*\*\*/\*\.parquet"):
+        ids("t/*.parquet", tmp_path)
+    assert ids("t/**/*.parquet", tmp_path) == [2, 1]
+
+
+def test_a_file_that_databricks_has_marked_as_removed_is_refused(tmp_path):
+    write(tmp_path / "t/part-0-tid-1-a.parquet", 1)
+    write(tmp_path / "t/part-0-tid-2-b.parquet", 2)
+    commit = '{"added": ["part-0-tid-2-b.parquet"], "removed": ["part-0-tid-1-a.parquet"]}'
+    (tmp_path / "t/_committed_2").write_text(commit)
+    with pytest.raises(DataError, match=r"tid-1-a\.parquet as removed"):
+        ids("t", tmp_path)
+    (tmp_path / "t/part-0-tid-1-a.parquet").unlink()
+    assert ids("t", tmp_path) == [2]

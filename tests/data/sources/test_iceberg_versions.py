@@ -93,7 +93,8 @@ def test_a_branch_counts_once_it_is_published_and_a_rollback_gives_the_earlier_v
     assert (published.version, lake.rows().height) == ("2", 4)
     lake.roll_back(lake.first)
     assert lake.record() == first
-    assert was_rewritten(lake.source, published, first, lake.root)
+    # The version that it returns to may be wrong too, so a rollback alone ends no recall.
+    assert was_rewritten(lake.source, published, first, lake.root) is None
 
     lake.append(some_rows([9]))
     assert (lake.record().version, lake.rows()["id"].to_list()) == ("3", [0, 1, 2, 9])

@@ -83,3 +83,31 @@ def test_a_component_names_its_class(nightly):
     component["attributes"]["sources"][0]["type"] = "assets.exports.Version"
     nightly.write("assets/defs/churn/defs.yaml", yaml.safe_dump(component))
     nightly.repro("snapshot", "churn").failed(2, "sources[0].type", "must be a Source")
+
+
+def test_rows_that_its_earlier_code_read_are_never_cleared_by_the_new_code(nightly):
+    file = nightly.root / "assets/exports.py"
+    right = file.read_text()
+    file.write_text(right.rstrip() + '.with_columns(pl.col("x") * 1000)\n')
+    nightly.commit()
+    wrong = nightly.repro("run", "toy")["model"]
+    file.write_text(right)
+    nightly.commit()
+    reached = nightly.repro("impact", "points", "--where", "x > 100")["models"]
+    assert [(entry["model"], entry["affected"]) for entry in reached] == [(wrong, "possibly")]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("    @property\n", "", "must be a property"),
+        ("st_mtime, UTC)", "st_mtime, UTC).replace(tzinfo=None); time = written", "time zone"),
+        ("return Version(", "return dict(", "must give a Version"),
+        ("read_parquet(content)", "read_parquet(content).to_arrow()", "Polars frame"),
+    ],
+)
+def test_a_mistake_in_it_is_named_and_shows_no_field(nightly, right, wrong, cause):
+    file = nightly.root / "assets/exports.py"
+    with_token = file.read_text().replace("folder: str", 'folder: str\n    token: str = "s3cret"')
+    file.write_text(with_token.replace(right, wrong))
+    assert "s3cret" not in repr(nightly.repro("snapshot", "toy").failed(2, cause))

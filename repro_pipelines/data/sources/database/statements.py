@@ -41,6 +41,9 @@ def only_statement(sql: str, syntax: Syntax) -> str:
 def has_order_by(sql: str, syntax: Syntax) -> bool:
     """Tell whether a query has an ORDER BY of its own, and not only of a subquery or a window."""
     words = [word for word, _ in outer_words(sql, syntax)]
+    if words in ([")"], [")", ";"]):  # All of it is in parentheses.
+        first, *_, last = (token for token in tokens(sql, syntax) if token.group() != ";")
+        return has_order_by(sql[first.end() : last.start()], syntax)
     return ("ORDER", "BY") in pairwise(words)
 
 

@@ -10,7 +10,7 @@ from repro_pipelines.data.sources.formats.file import File
 from repro_pipelines.data.sources.formats.union import union_by_name
 from repro_pipelines.errors import DataError
 
-__all__ = ["Csv", "scan"]
+__all__ = ["Csv", "is_csv", "scan"]
 
 _PARQUET_MAGIC = b"PAR1"
 _FORMATS = {
@@ -42,6 +42,11 @@ def scan(source: str, files: Mapping[str, Path], csv: Csv) -> pl.LazyFrame:
         return union_by_name(parts, partitions.constants(parts))
     except DataError as error:
         raise DataError(f"Source {source}: {error}") from error
+
+
+def is_csv(name: str) -> bool:
+    """Tell whether a file's name says that it is CSV."""
+    return _FORMATS.get(File(name, Path(name)).suffix) == "CSV"
 
 
 def _scan_each(files: list[File], csv: Csv) -> dict[File, pl.LazyFrame]:

@@ -185,9 +185,12 @@ def _is_spaced(fields: list[str]) -> bool:
 def _best_separator(file: File, samples: dict[str, list[list[str]]]) -> str:
     """Return the separator that gives the first records as many fields as the header."""
 
-    def fit(separator: str) -> tuple[bool, bool, int]:
+    def fit(separator: str) -> tuple[bool, bool, bool, bool, int]:
         header, *rows = samples[separator]
-        return len(header) > 1, all(len(row) == len(header) for row in rows), len(header)
+        is_even = all(len(row) == len(header) for row in rows)
+        is_named = separator == "\t" and file.suffix == ".tsv"
+        is_usual = separator != "|"
+        return len(header) > 1, is_even, is_named, is_usual, len(header)
 
     best = max(SEPARATORS, key=fit)
     has_columns, *_ = fit(best)

@@ -15,6 +15,7 @@ from repro_pipelines.data.sources.formats.file import BLOCK_SIZE, File
 from repro_pipelines.data.sources.formats.parsers import Parser
 from repro_pipelines.data.sources.formats.union import require_same_table
 from repro_pipelines.data.spill import rebatched
+from repro_pipelines.errors import DataError, listed
 
 _ROWS_PER_BATCH = 2**17
 
@@ -39,6 +40,10 @@ def _choose_parsers(tables: list[CsvCells], csv: Csv) -> dict[str, Parser]:
     """Return the parser of each column, but for those that have neither a name nor a value."""
     names = dict.fromkeys(name for table in tables for name in table.columns)
     as_text = {name.strip() for name in csv.text}
+    if unknown := sorted(as_text - names.keys()):
+        raise DataError(
+            f"Csv(text=...) names {listed(unknown)}, but the columns are {listed(names, 30)}."
+        )
     candidates = parsers.for_csv(csv)
     profiles = {name: ColumnProfile(name, csv, candidates) for name in names if name not in as_text}
 

@@ -1,6 +1,7 @@
 """What a user declares about a CSV file."""
 
 import codecs
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -60,6 +61,11 @@ class Csv:
             self.date_format is None or _is_date_format(self.date_format),
             'Csv\'s date_format has a day, a month and a year, as in "%d/%m/%Y"; '
             f"found {self.date_format!r}.",
+        )
+        require(
+            not re.fullmatch(r"(%[dmYy]){3}", self.date_format or ""),
+            f"Csv's date_format {self.date_format!r} gives dates that cannot be told from numbers. "
+            "Leave it out, and convert the column in the query, with strptime.",
         )
         require(
             self.separator is None or _is_separator(self.separator),

@@ -86,7 +86,7 @@ class ColumnProfile:
         if is_missing.any():
             missing = set(cells.filter(is_missing).unique())
             self.has_empty_text |= "" in missing
-            self.null_words |= missing - {"", *(self.csv.nulls or ())}
+            self.null_words |= missing - {""} if self.csv.nulls is None else set()
             values = cells.filter(~is_missing)
         if values.is_empty():
             return
@@ -146,7 +146,11 @@ def convert(cells: pl.Series, parser: Parser, csv: Csv) -> pl.Series:
 
 def _missing_words(csv: Csv) -> list[str]:
     """Return the cells that are null in any column but one of text, with or without quotes."""
-    return ["", *(_MAYBE_NULL if csv.nulls is None else csv.nulls)]
+    if csv.nulls is None:
+        return ["", *_MAYBE_NULL]
+    # pandas writes -999 as -999.0 in a column of floats.
+    as_floats = [f"{word}{csv.decimal}0" for word in csv.nulls if word.lstrip("-").isdecimal()]
+    return ["", *csv.nulls, *as_floats]
 
 
 def _values(cells: pl.Series, csv: Csv) -> pl.Series:

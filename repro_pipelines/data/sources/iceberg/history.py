@@ -113,7 +113,9 @@ class TableHistory:
             if str(snapshot.snapshot_id) == start_id:
                 return Changes(only_added=True) if is_certain else None
             is_rolled_back = (snapshot.sequence_number or 0, snapshot.timestamp_ms) < start
-            if is_rolled_back or _removes_rows(snapshot):
+            if is_rolled_back:
+                return None  # The version that it returned to may be just as wrong.
+            if _removes_rows(snapshot):
                 return Changes(only_added=False)
             is_certain &= _operation(snapshot) in (Operation.APPEND, Operation.REPLACE)
         return None

@@ -1,5 +1,6 @@
 """Telling plain files from those of a table whose log says which of its files count."""
 
+import json
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
@@ -40,6 +41,23 @@ def require_no_table(source: str, selection: Selection) -> None:
             f"Source {source}: expected plain files; found those of the {name} table at {folder}, "
             f"which may hold deleted or uncommitted rows. {advice}"
         )
+    if removed := sorted(_removed_by_databricks(selection)):
+        raise DataError(
+            f"Source {source}: Databricks has marked {selection.prefix}{removed[0]} as removed, "
+            "but it is still there. VACUUM the folder, or delete the file."
+        )
+
+
+def _removed_by_databricks(selection: Selection) -> set[str]:
+    """Return the selected files that an overwrite has removed only in a `_committed_` file."""
+    paths = {file.path for file in selection.files if "-tid-" in file.path}
+    removed = set()
+    for parent in set(map(posixpath.dirname, paths)):
+        folder = selection.folder.at(parent)
+        for marker in folder.search(Pattern(("_committed_*",))).files:
+            commit = json.loads(b"".join(folder.chunks(marker)) or "{}")
+            removed |= {posixpath.join(parent, name) for name in commit.get("removed", [])}
+    return paths & removed
 
 
 def _tables_around(selection: Selection) -> Iterator[tuple[Folder, str]]:

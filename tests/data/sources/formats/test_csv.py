@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from repro_pipelines import Csv, FileSource, ReproError
-from repro_pipelines.errors import DataError
+from repro_pipelines.errors import DataError, ReproError
 
 CLEAN = 'id,zip,price,day,name\n1,00501,1.5,2024-01-02,Zoë\n2,10001,,2024-02-01,"a, b"\n'
 ROWS = pl.DataFrame(
@@ -328,3 +328,19 @@ def test_a_backslash_that_spark_may_have_doubled_needs_declaring(read):
 def test_a_header_may_be_long_or_have_line_ends_of_its_own(read):
     assert read("a" * 100_000 + ',b\n1,""\n').rows() == [(1, "")]
     assert read('"a\nb",c\r1,2\r').rows(named=True) == [{"a\nb": 1, "c": 2}]
+
+
+def test_a_tsv_is_split_on_tabs_and_bars_yield_to_commas(read):
+    assert read({"f.tsv": "id\tlat,lon,alt\n1\ta,b,c\n"}).columns == ["id", "lat,lon,alt"]
+    assert read("a|b|c,label\nx|y|z,1\n").columns == ["a|b|c", "label"]
+
+
+def test_a_declared_null_is_one_also_as_pandas_writes_it_among_floats(read):
+    assert read("id,t\n1,-999.0\n2,1.5\n", nulls=["-999"])["t"].to_list() == [None, 1.5]
+
+
+def test_a_setting_that_would_do_nothing_is_refused(read):
+    with pytest.raises(ReproError, match=r"names Code, but the columns are id, code"):
+        read("id,code\n1,1.10\n", text=["Code"])
+    with pytest.raises(ReproError, match="strptime"):
+        read("day\n20260105\n", date_format="%Y%m%d")
