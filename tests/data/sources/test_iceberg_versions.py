@@ -98,7 +98,7 @@ def test_a_branch_counts_once_it_is_published_and_a_rollback_gives_the_earlier_v
 
     lake.append(some_rows([9]))
     assert (lake.record().version, lake.rows()["id"].to_list()) == ("3", [0, 1, 2, 9])
-    assert was_rewritten(lake.source, published, lake.record(), lake.root)
+    assert was_rewritten(lake.source, published, lake.record(), lake.root) is None
     assert was_rewritten(lake.source, first, lake.record(), lake.root) is False
 
 

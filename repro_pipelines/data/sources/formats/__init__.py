@@ -60,7 +60,7 @@ def _scan_each(files: list[File], csv: Csv) -> dict[File, pl.LazyFrame]:
     for file in files:
         by_format[_format_of(file)].append(file)
     parts = {file: parquet_files.scan(file) for file in by_format["Parquet"]}
-    parts |= csv_files.scan(by_format["CSV"], csv)
+    parts |= csv_files.scan(by_format["CSV"], csv, are_adjacent=by_format["CSV"] == files)
     parts |= json_lines.scan(by_format["JSON Lines"])
     if not parts:
         raise DataError("expected a header or a row, but its files are empty.")

@@ -1,7 +1,9 @@
 """Reading CSV files: once to choose each column's type, and again for the rows."""
 
+import posixpath
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import groupby
 
 import polars as pl
 
@@ -20,19 +22,27 @@ from repro_pipelines.errors import DataError, listed
 _ROWS_PER_BATCH = 2**17
 
 
-def scan(files: list[File], csv: Csv) -> dict[File, pl.LazyFrame]:
-    """Return the rows of each file that is not empty. A column has one type in all of them."""
+def scan(files: list[File], csv: Csv, *, are_adjacent: bool) -> dict[File, pl.LazyFrame]:
+    """Return the rows of each file that is not empty. A column has one type in all of them.
+
+    Each frame has a fixed cost. So if no other file lies between these, neighbours in a folder that
+    have the same columns share the frame of the first.
+    """
     tables = [table for file in files if (table := CsvCells.of(file, csv))]
     if not tables:
         return {}
     require_same_table({table.file: table.columns for table in tables})
     column_parsers = _choose_parsers(tables, csv)
 
+    def likeness(table: CsvCells) -> object:
+        return (posixpath.dirname(table.file.name), table.columns) if are_adjacent else table.file
+
     parts = {}
-    for table in tables:
-        own = {name: column_parsers[name] for name in table.columns if name in column_parsers}
+    for _, neighbours in groupby(tables, likeness):
+        run = list(neighbours)
+        own = {name: column_parsers[name] for name in run[0].columns if name in column_parsers}
         schema = pl.Schema({name: parser.dtype for name, parser in own.items()})
-        parts[table.file] = lazy_frame(schema, partial(_rows, table, own))
+        parts[run[0].file] = lazy_frame(schema, partial(_rows, run, own))
     return parts
 
 
@@ -81,12 +91,13 @@ def _cells(tables: list[CsvCells], name: str) -> Iterator[tuple[File, pl.Series]
 
 
 def _rows(
-    table: CsvCells, column_parsers: Mapping[str, Parser], _columns: object
+    tables: list[CsvCells], column_parsers: Mapping[str, Parser], _columns: object
 ) -> Iterator[pl.DataFrame]:
-    """Yield a file's typed rows, without the blank ones that spreadsheets leave."""
-    for batch in table.batches():
+    """Yield some files' typed rows, without the blank ones that spreadsheets leave."""
+    batches = (batch for table in tables for batch in table.batches())
+    for batch in rebatched(batches, _ROWS_PER_BATCH, 4 * BLOCK_SIZE):
         columns = [
-            csv_types.convert(_column(batch, name), parser, table.csv).alias(name)
+            csv_types.convert(_column(batch, name), parser, tables[0].csv).alias(name)
             for name, parser in column_parsers.items()
         ]
         rows = pl.DataFrame(columns)

@@ -12,7 +12,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from repro_pipelines import Csv, FileSource, ReproError
-from repro_pipelines.errors import DataError, ReproError
+from repro_pipelines.errors import DataError
 
 CLEAN = 'id,zip,price,day,name\n1,00501,1.5,2024-01-02,Zoë\n2,10001,,2024-02-01,"a, b"\n'
 ROWS = pl.DataFrame(
