@@ -10,13 +10,15 @@ from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.errors import DataError
+from repro_pipelines.data import ids
+from repro_pipelines.errors import DataError, listed
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.outputs import Metrics
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import TrainingWorkspace, open_workspace
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.data import Snapshot
 from repro_pipelines.store.records.model import Provenance
 from repro_pipelines.store.records.references import Reference, copy_all
 
@@ -29,9 +31,28 @@ class Scorer:
 
     _workspace: TrainingWorkspace
     _weights: Path
+    _trained_on: Snapshot
 
     def predict(self, rows: pl.DataFrame) -> pl.Series:
-        """Return the model's prediction for each row."""
+        """Return the model's prediction for each row.
+
+        The trainer gets them as in training: its columns in their order, sorted by any key.
+        """
+        columns = [column.name for column in self._trained_on.columns]
+        key = self._trained_on.key
+        present = set(rows.columns)
+        if present.isdisjoint(columns):
+            raise DataError(
+                f"The model learnt from the columns {listed(columns, 30)}, and these rows have "
+                f"only {listed(rows.columns, 30)}."
+            )
+        rows = pl.DataFrame([rows.get_column(name) for name in columns if name in present])
+        if not present.issuperset(key):
+            return self._predict_as_given(rows)
+        order = ids.sort_order(rows, key)
+        return self._predict_as_given(rows[order]).gather(order.arg_sort())
+
+    def _predict_as_given(self, rows: pl.DataFrame) -> pl.Series:
         with self._workspace.staged(rows) as file:
             scores = self._workspace.score(self._weights, {"rows": file}, evaluated=())
         return scores.predictions["rows"]
@@ -79,7 +100,7 @@ def open_scorer(
     with open_workspace(store, runner, "verifier", provenance.spec, None, limits) as workspace:
         folder = workspace.folder / "shipped"
         copy_all(store, weights, folder)
-        yield Scorer(workspace, folder)
+        yield Scorer(workspace, folder, provenance.snapshot)
 
 
 def _batches(draws: list[int | None], at_most: int) -> list[list[int | None]]:

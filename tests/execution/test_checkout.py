@@ -167,3 +167,45 @@ def test_a_code_version_changes_only_with_the_pipelines_committed_code(repositor
     assert checkout.code_versions(pipelines) == original
     repository.commit()
     assert checkout.code_versions(pipelines) != original
+
+
+IMPORTING = {
+    "toy/pipeline.py": "import shared.gates\ndef query():\n    from features import recent",
+    "shared/__init__.py": "",
+    "shared/gates.py": "from . import bounds\nfrom .limits.auc import LOWEST",
+    "shared/bounds.py": "",
+    "shared/limits/auc.py": "import json, shared.gates",
+    "src/features.py": "",
+}
+
+
+@pytest.mark.parametrize("edited", list(IMPORTING)[1:])
+def test_an_uncommitted_edit_to_a_module_that_the_declaration_imports_is_refused(
+    store, repository, edited
+):
+    for path, text in (IMPORTING | {"shared/other.py": ""}).items():
+        repository.write(path, text)
+    repository.commit()
+    repository.write("shared/other.py", "# Another pipeline's edit.")
+    assert checkout.export(store, declare(repository)).declaration == "toy/pipeline.py"
+
+    repository.write(edited, "# An edit.")
+    with pytest.raises(SetupError, match=f"uncommitted changes: {edited}"):
+        checkout.export(store, declare(repository))
+
+
+def test_an_imported_module_that_git_ignores_is_refused(store, repository):
+    repository.write(".gitignore", "local.py")
+    repository.write("local.py", "LOWEST = 0")
+    repository.write("toy/pipeline.py", "from local import LOWEST")
+    repository.commit()
+    with pytest.raises(SetupError, match=r"needs local\.py in git"):
+        checkout.export(store, declare(repository))
+
+
+def test_a_pointer_of_git_lfs_is_not_trained_on(store, repository):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
+    repository.write("toy/words.txt", pointer)
+    repository.commit()
+    with pytest.raises(SetupError, match=r"LFS pointer for toy/words\.txt.*inputs"):
+        checkout.export(store, declare(repository))

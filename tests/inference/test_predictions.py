@@ -150,3 +150,17 @@ def test_a_csv_file_to_score_needs_settings_if_the_training_rows_did(project):
     project.repro(*predict).failed(2, "nulls=('-999',)", "--csv")
     assert project.repro(*predict, "--csv", "nulls=-999").code == 0
     assert pl.read_delta(project.root / "scores")["prediction"].null_count() == 1
+
+
+def test_rows_and_columns_in_any_order_get_the_same_scores(project):
+    by_position = "predictions = rows.to_series(1) + rows.to_series(0).cum_sum() + rows.width"
+    project.declare(predict=by_position)
+    project.repro("run", "toy")
+    rows = project.some_rows().drop("y")
+    shuffled = rows.sample(fraction=1, shuffle=True, seed=1).select(pl.lit("a"), "x", "id")
+    with load_model("toy@production", project.root) as model:
+        expected = model.predict(rows)
+        assert expected[2] == pytest.approx(0.2 + 3 + 2)
+        assert model.predict(shuffled).equals(expected.gather(shuffled["id"]))
+        with pytest.raises(ReproError, match="learnt from the columns id, x"):
+            model.predict(rows.rename(str.upper))

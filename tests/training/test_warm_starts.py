@@ -129,3 +129,19 @@ def test_a_parent_that_trained_on_rows_now_held_out_is_refused(trained):
         split="Split(train=0.6, val=0.2, test=0.2, lineage=2)",
     )
     trained.repro("run", "toy").failed(1, "rows that are now held out")
+
+
+@pytest.mark.slow
+def test_an_older_snapshot_is_not_trained_from_a_parent_that_saw_its_held_out_rows(project):
+    project.declare(
+        above="from datetime import timedelta",
+        query="\"SELECT *, DATE '2026-01-01' + id::INT AS day FROM points\"",
+        split='TimeSplit(time="day", test=timedelta(days=20))',
+        warm_start='"production"',
+    )
+    older = project.repro("run", "toy")["fingerprint"]
+    project.write_source(project.some_rows(range(100, 200)), mode="append")
+    assert project.repro("run", "toy")["promoted"]
+    project.repro("pin", "toy", older)
+    project.commit()
+    project.repro("run", "toy").failed(1, "trained on 20 rows that are now held out")

@@ -6,13 +6,14 @@ The working tree is never trained on, except in a trial.
 import inspect
 import os
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.code import baked, git, trees
 from repro_pipelines.execution.code.baked import Baked
+from repro_pipelines.execution.code.imports import with_imports
 from repro_pipelines.execution.code.trees import FileInMemory, FileOnDisk
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.pipeline import Command, Pipeline
@@ -21,6 +22,8 @@ from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.base import canonical, digest_of
 from repro_pipelines.store.records.model import TreeFile
 from repro_pipelines.store.records.references import save_blob
+
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ def export(store: Store, pipeline: Pipeline) -> Export:
 
     code = {path: files[path] for path in sorted(files) if trees.is_under(path, code_paths)}
     _require_trainer_code(pipeline, code_paths, code.keys())
+    _require_no_lfs_pointers(code)
     return Export(
         commit=commit,
         code=trees.save(store, code),
@@ -180,14 +184,14 @@ def _code_paths(pipeline: Pipeline) -> list[str]:
 
 
 def _declaration_files(pipeline: Pipeline) -> list[str]:
-    """Return the project's files that declare the pipeline, its query, schema and sources."""
+    """Return the project's files that declare the pipeline, and all that those import."""
     files = {pipeline.declared_in}
     own_classes = [kind for source in pipeline.sources for kind in source.own_classes()]
     for definition in (pipeline.query, pipeline.schema, *own_classes):
         file = _defining_file(definition)
         if file and file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
             files.add(file)
-    return sorted(_path_in_project(pipeline, file) for file in files)
+    return sorted(_path_in_project(pipeline, file) for file in with_imports(files, pipeline.root))
 
 
 def _defining_file(definition: object) -> Path | None:
@@ -206,6 +210,15 @@ def _path_in_project(pipeline: Pipeline, path: str | os.PathLike[str]) -> str:
             f"Pipeline {pipeline.name}: {path} is outside the project at {pipeline.root}."
         )
     return str(absolute.relative_to(pipeline.root))
+
+
+def _require_no_lfs_pointers(code: Mapping[str, FileInMemory]) -> None:
+    """Refuse to give a trainer the three lines that a commit has in place of a large file."""
+    if pointers := [path for path, file in code.items() if file.content.startswith(_LFS_POINTER)]:
+        raise SetupError(
+            f"The commit has only a Git LFS pointer for {listed(pointers)}, which is among the "
+            "trainer's code. Move it out of that, and declare it in the pipeline's inputs."
+        )
 
 
 def _require_trainer_code(pipeline: Pipeline, code_paths: list[str], files: Set[str]) -> None:
