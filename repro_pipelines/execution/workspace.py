@@ -228,7 +228,9 @@ def open_workspace(
             trees.unpack(store, item.tree, folder / job_folder.INPUTS / name)
         if spec.parent and folds_id:
             copy_all(store, spec.parent.references(), folder / job_folder.PARENT)
-        compute = replace(limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu)
+        compute = replace(
+            limits, threads=spec.threads, workers=spec.workers, gpu=spec.gpu, cpu=spec.cpu
+        )
         session = runner.open_session(store, spec, role)
         yield TrainingWorkspace(store, session, spec, compute, folder)
 

@@ -2,7 +2,7 @@
 
 from repro_pipelines.pipeline.checks import is_json, with_plain_numbers
 from repro_pipelines.pipeline.command import Command
-from repro_pipelines.pipeline.compute import Compute
+from repro_pipelines.pipeline.compute import Compute, CpuLevel
 from repro_pipelines.pipeline.declaration import DEFAULT_QUERY_MEMORY_GB, Pipeline
 from repro_pipelines.pipeline.gate import Gate
 from repro_pipelines.pipeline.predictions import Predictions
@@ -20,6 +20,7 @@ __all__ = [
     "Changes",
     "Command",
     "Compute",
+    "CpuLevel",
     "Gate",
     "PathLike",
     "Pipeline",

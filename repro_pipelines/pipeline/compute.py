@@ -1,8 +1,11 @@
 """A pipeline declares the processors, memory and time that its trainer gets."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from repro_pipelines.pipeline.checks import is_count, is_number, require
+
+CpuLevel = Literal["x86-64-v3", "native"]
 
 _SECONDS_PER_DAY = 24 * 3600
 
@@ -17,6 +20,8 @@ class Compute:
         threads: The number of threads, which the trainer sees as `run.threads`.
         workers: The number of worker processes, such as a DataLoader's, as `run.workers`.
         gpu: Whether the trainer gets the machine's NVIDIA GPUs.
+        cpu: "x86-64-v3" keeps numerical libraries to AVX2, so that the model comes out the same on
+            other servers. With "native" they use all that this CPU has.
         memory_gb: The memory limit in gigabytes. By default, it is 80% of the machine's memory.
         timeout_s: The time limit in seconds.
 
@@ -27,6 +32,7 @@ class Compute:
     threads: int = 1
     workers: int = 1
     gpu: bool = False
+    cpu: CpuLevel = "x86-64-v3"
     memory_gb: float | None = None
     timeout_s: float = _SECONDS_PER_DAY
 
@@ -35,6 +41,10 @@ class Compute:
             is_count(self.threads) and is_count(self.workers),
             "Compute's threads and workers count from 1; "
             f"found {self.threads!r} and {self.workers!r}.",
+        )
+        require(
+            self.cpu in get_args(CpuLevel),
+            f'Compute\'s cpu is "x86-64-v3" or "native"; found {self.cpu!r}.',
         )
         limits = [self.timeout_s]
         if self.memory_gb is not None:

@@ -130,6 +130,7 @@ def _execution_settings(provenance: Provenance) -> dict[str, object]:
         "threads": spec.threads,
         "workers": spec.workers,
         "gpu": spec.gpu,
+        "cpu": spec.cpu,
         "runner": provenance.runtime.runner,
         "worker": _worker(spec),
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from repro_pipelines.errors import DeclarationError, listed
+from repro_pipelines.execution import cpu_levels
 from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.execution.job_folder import worker_command
@@ -41,6 +42,7 @@ def build_spec(
         for name, path in pipeline.inputs.items()
     }
     replay = pipeline.replay
+    environment = lockfile.locked_environment(store, pipeline.root)
     return TrainingSpec(
         pipeline=pipeline.name,
         code=code,
@@ -59,10 +61,11 @@ def build_spec(
         snapshot_fingerprint=snapshot.fingerprint,
         folds_fingerprint=folds.fingerprint,
         inputs=inputs,
-        environment=lockfile.locked_environment(store, pipeline.root),
+        environment=environment,
         threads=pipeline.compute.threads,
         workers=pipeline.compute.workers,
         gpu=pipeline.compute.gpu,
+        cpu=cpu_levels.level_on(environment.platform, pipeline.compute.cpu),
         image=None,
         parent=None,
         tolerance=ToleranceRecord.of(replay) if isinstance(replay, Tolerance) else None,

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from projects import made, saved
 
-from repro_pipelines import fingerprint
+from repro_pipelines import Project, fingerprint
 from repro_pipelines.execution.workspace import WORKER_SOURCE
 
 
@@ -186,3 +186,18 @@ def test_a_publication_that_was_interrupted_is_completed_by_the_next_run(trained
     assert trained.models() == []
     assert made(trained.materialize("model"), "model")["reused"]
     assert trained.repro("verify", model)["ok"]
+
+
+def test_the_cpu_level_is_in_the_spec_and_lets_no_fail_go(project):
+    project.declare(fit="model['kernels'] = os.environ.get('OPENBLAS_CORETYPE')")
+    spec = Project(project.root).bundle(project.repro("run", "toy")["model"]).provenance.spec
+    assert saved(project)["kernels"] == ("Haswell" if spec.cpu == "x86-64-v3" else None)
+    assert (spec.cpu == "x86-64-v3") == (spec.environment.platform == "linux-x86_64")
+    assert spec.model_copy(update={"cpu": "native"}).declared_key == spec.declared_key
+
+    project.declare(
+        fit="model['kernels'] = os.environ.get('OPENBLAS_CORETYPE')",
+        compute='Compute(cpu="native")',
+    )
+    assert project.repro("run", "toy")["verdict"] == "PASS"
+    assert saved(project)["kernels"] is None

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from repro_pipelines.errors import SetupError, TrainerError
+from repro_pipelines.execution import cpu_levels
 from repro_pipelines.execution.runners.sandbox import SIGNAL_STATUS_BASE
 from repro_pipelines.pipeline import Compute
 
@@ -110,6 +111,7 @@ class Job:
             environment[name] = str(self.compute.cpus)
         for name in _THREAD_VARIABLES:
             environment[name] = str(self.compute.threads)
+        environment.update(cpu_levels.VARIABLES[self.compute.cpu])
         environment.update(self.variables)
         return environment
 

@@ -181,6 +181,8 @@ class TrainingSpec(Record, frozen=True):
 
     Format 1 does not name its own.
     """
+    cpu: Literal["x86-64-v3", "native"] = "native"
+    """The level of instructions that numerical libraries keep to."""
 
     @property
     def key(self) -> str:
@@ -198,7 +200,8 @@ class TrainingSpec(Record, frozen=True):
             parent = parent.model_copy(
                 update={"model": parent.declared_model, "declared_model": None}
             )
-        return self.model_copy(update={"format": 1, "worker": None, "parent": parent}).key
+        as_in_format_1 = {"format": 1, "worker": None, "cpu": "native", "parent": parent}
+        return self.model_copy(update=as_in_format_1).key
 
     def references(self) -> Iterable[Reference]:
         yield Tree.reference(self.code)
