@@ -111,7 +111,7 @@ def test_a_changed_query_is_recipe_and_needs_the_recorded_source_versions(projec
 
     source = DeltaTable(project.root / "warehouse/points")
     source.vacuum(0, dry_run=False, enforce_retention_duration=False)
-    project.repro("compare", a, b, "--attribute").failed(2, "versions are gone")
+    project.repro("compare", a, b, "--attribute").failed(2, "cannot be run", "is gone")
 
 
 @pytest.mark.slow
