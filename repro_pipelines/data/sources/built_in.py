@@ -18,6 +18,8 @@ class BuiltInSource(Source):
 
     connector: ClassVar[str]
     """The name of this kind in records, and its `type` in a Component."""
+    checks_its_rows: ClassVar[bool] = False
+    """Whether `rows` raises unless they are those of the version, which spares asking again."""
 
     @property
     def options(self) -> dict[str, Any] | None:

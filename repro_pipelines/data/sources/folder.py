@@ -39,6 +39,7 @@ class FolderSource(PathSource):
     """
 
     connector = "folder"
+    checks_its_rows = True
 
     def version(self, root: Path) -> Version:
         selection = self._select(root)

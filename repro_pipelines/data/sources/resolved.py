@@ -11,6 +11,7 @@ from typing import Self
 import polars as pl
 
 from repro_pipelines.data.sources import database
+from repro_pipelines.data.sources.built_in import BuiltInSource
 from repro_pipelines.data.sources.database import DatabaseSource, SpooledRows
 from repro_pipelines.data.sources.kinds import source_of
 from repro_pipelines.data.sources.versions import (
@@ -105,7 +106,8 @@ class ResolvedSources:
     def confirm(self) -> None:
         """Refuse rows that were read while a file was replaced or a table recreated."""
         for source, version in zip(self.sources, self.versions, strict=True):
-            if source.name in self.fetched:
+            is_checked = isinstance(source, BuiltInSource) and source.checks_its_rows
+            if source.name in self.fetched or (is_checked and not version.is_custom):
                 continue
             current = current_version(source, self.root)
             has_changed = not current.has_rows_of(version)

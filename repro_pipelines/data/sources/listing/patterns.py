@@ -1,7 +1,7 @@
 """Globs, matched alike on disk and in object stores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 _ANY_DEPTH = "**"
@@ -19,6 +19,8 @@ class Pattern:
 
     parts: tuple[str, ...]
     is_hidden: Callable[[str], bool] = lambda name: False
+    _last_parts: dict[str, list[str]] = field(default_factory=dict, init=False, compare=False)
+    """What a name in each folder that was met may match. Folders have many files."""
 
     @property
     def is_shallow(self) -> bool:
@@ -27,11 +29,11 @@ class Pattern:
 
     def matches(self, path: str) -> bool:
         """Tell whether the file at a path matches."""
-        *folders, name = path.split("/")
-        return any(
-            len(rest) == 1 and self._matches_name(rest[0], name)
-            for rest in self._rests_below(folders)
-        )
+        folder, _, name = path.rpartition("/")
+        if folder not in self._last_parts:
+            rests = self._rests_below(folder.split("/") if folder else [])
+            self._last_parts[folder] = [rest[0] for rest in rests if len(rest) == 1]
+        return any(self._matches_name(part, name) for part in self._last_parts[folder])
 
     def may_match_below(self, path: str) -> bool:
         """Tell whether the folder at a path can hold a file that matches."""
@@ -49,7 +51,7 @@ class Pattern:
     def _matches_name(self, part: str, name: str) -> bool:
         if self.is_hidden(name) and not self.is_hidden(part):
             return False
-        return fnmatchcase(name, part)
+        return part == _ANY_DEPTH or fnmatchcase(name, part)
 
 
 def _with_no_depth(parts: tuple[str, ...]) -> list[tuple[str, ...]]:
