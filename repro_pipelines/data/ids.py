@@ -87,14 +87,19 @@ def among(rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str]) -> pl.Da
     return _filter_by_id(rows, others, key, "semi")
 
 
+def for_matching(ids: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """Return ids in the types of those that they are to be matched with, or say why not."""
+    try:
+        return converted(ids, schema)
+    except DataError as error:
+        raise DataError(f"The ids cannot be matched: the key was {error}.") from None
+
+
 def _filter_by_id(
     rows: pl.DataFrame, others: pl.DataFrame, key: Sequence[str], join: Literal["anti", "semi"]
 ) -> pl.DataFrame:
     ids = working_frame(rows, key)
-    try:
-        other_ids = converted(working_frame(others, key), ids.schema)
-    except DataError as error:
-        raise DataError(f"The ids cannot be matched: the key was {error}.") from None
+    other_ids = for_matching(working_frame(others, key), ids.schema)
     kept = ids.with_row_index().join(other_ids, on=ids.columns, how=join).sort(ids.columns)
     return rows[kept["index"]]
 

@@ -140,10 +140,7 @@ def _merged_folds(store: Store, snapshot: Snapshot, preferred: Folds, fallback: 
 
     def read_folds(folds: Folds) -> pl.DataFrame:
         known = tables.read(store, Table.load(store, folds.table), [*key, FOLD_COLUMN])
-        try:
-            return known.with_columns(ids.converted(known[key], snapshot_ids.schema))
-        except DataError as error:
-            raise DataError(f"The ids cannot be matched: the key was {error}.") from None
+        return known.with_columns(ids.for_matching(known[key], snapshot_ids.schema))
 
     known_folds = pl.concat([read_folds(preferred), read_folds(fallback)])
     first_training_fold = next(iter(preferred.counts))
