@@ -210,14 +210,14 @@ class Project:
         return listing
 
     def history(self, pipeline: str) -> list[Entry]:
-        """Return a pipeline's signed log, oldest first: who decided what, when and why."""
+        """Return a pipeline's signed log, oldest first: who decided what, when and why.
+
+        An entry is `void` if its key was revoked. It lets no model in, but may still keep one out.
+        """
         with self._reading() as ledger:
             models.require_pipeline(self.store, pipeline)
-            entries = ledger.log(pipeline).entries
-        return [
-            entry.explained(self.store) if isinstance(entry, Verdict) else entry
-            for entry in entries
-        ]
+            entries = ledger.log(pipeline).history
+        return [entry.explained(self.store) for entry in entries]
 
     def rows(self, model: str) -> "pl.DataFrame":
         """Return the exact rows that a model was made from, sorted by key, with a `fold` column."""

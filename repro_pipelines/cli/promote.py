@@ -54,11 +54,16 @@ def history(name: str) -> Report:
     """Show a pipeline's signed log: who decided what, when and why."""
     entries = Project().history(name)
     text = columns([("when (UTC)", "what", "model", "who", "why"), *map(_history_line, entries)])
-    return Report({"pipeline": name, "entries": [entry.as_json() for entry in entries]}, text)
+    if any(entry.void for entry in entries):
+        text += "\nA void entry's key was revoked. It lets no model in, but may still keep one out."
+    documents = [entry.as_json() | {"void": entry.void} for entry in entries]
+    return Report({"pipeline": name, "entries": documents}, text)
 
 
 def _history_line(entry: Entry) -> tuple[str, ...]:
-    what = entry.verdict if isinstance(entry, Verdict) else entry.kind
+    what: str = entry.verdict if isinstance(entry, Verdict) else entry.kind
+    if entry.void:
+        what += " (void)"
     return f"{entry.at:%Y-%m-%d %H:%M:%S}", what, _models_text(entry), entry.by, entry.reason
 
 

@@ -53,6 +53,14 @@ class Log:
         """The entries that do not count, as a revoked key signed them. This reads the whole log."""
         return [signed.entry for signed in self.chain.read_all() if not _counts(signed)]
 
+    @property
+    def history(self) -> list[Entry]:
+        """Every entry, oldest first, marked if it is `void`. This reads the whole log."""
+        return [
+            signed.entry.model_copy(update={"void": not _counts(signed)})
+            for signed in self.chain.read_all()
+        ]
+
     def of(self, kind: type[_Kind], *, even_void: bool = False) -> list[_Kind]:
         """Return the entries of one kind, oldest first.
 

@@ -239,6 +239,21 @@ def test_a_model_that_a_person_took_out_stays_out_once_their_key_is_revoked(
 
 
 @pytest.mark.usefixtures("own_keys")
+def test_history_shows_a_rollback_of_a_revoked_key_as_void(trained):
+    trained.keys.rotate("verifier")
+    log_promotion(trained, OTHER, kind="rollback", candidate=None)
+    revoke_the_verifiers_key(trained)
+    entries = trained.repro("history", "toy")["entries"]
+    assert [(entry["kind"], entry["void"]) for entry in entries] == [
+        ("verdict", False),
+        ("promotion", False),
+        ("rollback", True),
+        ("verdict", False),
+    ]
+    assert "rollback (void)" in trained.printed("history", "toy")
+
+
+@pytest.mark.usefixtures("own_keys")
 def test_no_warm_start_begins_at_a_model_that_a_revoked_rollback_took_out(trained):
     trained.keys.rotate("verifier")
     spec = bundles.open_bundle(trained.ledger, trained.production()).provenance.spec

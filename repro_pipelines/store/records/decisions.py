@@ -70,11 +70,17 @@ class LogEntry(Value, frozen=True):
     run: str
     at: datetime
     reason: str
+    void: bool = pydantic.Field(default=False, exclude=True)
+    """Whether a log's `history` found that its key's revocation voids it. It is never stored."""
 
     @property
     def only_forbids(self) -> bool:
         """Whether it can let no model through, and so stays in force when its key is revoked."""
         return False
+
+    def explained(self, store: Store) -> Self:
+        """Return the entry to show to people, with any erasable text as its reason."""
+        return self
 
     def references(self) -> Iterator[Reference]:
         """Yield every stored object that this entry needs."""
