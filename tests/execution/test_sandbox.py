@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(not sandbox.landlock_abi(), reason="this kernel 
 
 # Earlier kernels are simulated by using an earlier version of this kernel's Landlock.
 UBUNTU_24_ABI = min(4, sandbox.landlock_abi())
-ABIS = sorted({1, UBUNTU_24_ABI, sandbox.landlock_abi()})
+ABIS = sorted({min(abi, sandbox.landlock_abi()) for abi in (1, 2, 4, 7, sandbox.landlock_abi())})
 
 PRELUDE = """
 import os, socket, subprocess, sys, time
@@ -149,6 +149,70 @@ def test_a_trainer_writes_its_output_but_neither_its_inputs_nor_its_environment(
     (copying.folder / "rows.txt").write_text("rows")
     session.run(copying)
     assert (copying.folder / "output/copy.txt").read_text() == "rows"
+
+
+def test_a_trainer_empties_no_file_but_its_own(session, job, tmp_path, each_abi):
+    outside = tmp_path / "outside.txt"
+    emptying = job(f"""
+        os.symlink({str(outside)!r}, "link")
+        for path in ({str(outside)!r}, "../rows.txt", "link"):
+            assert refused(os.truncate, path, 0)
+            for mode in (os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_ACCMODE):
+                assert refused(os.open, path, mode | os.O_TRUNC)
+        open("../output/own.txt", "w").write("longer")
+        open("../output/own.txt", "w").write("rows")
+        os.truncate("../output/own.txt", 3)
+        """)
+    kept = [outside, emptying.folder / "rows.txt"]
+    for file in kept:
+        file.write_text("rows")
+    session.run(emptying)
+    assert [file.read_text() for file in kept] == ["rows", "rows"]
+    assert (emptying.folder / "output/own.txt").read_text() == "row"
+
+
+def test_a_trainer_moves_and_links_files_between_its_own_folders(session, job, each_abi):
+    moving = job("""
+        temporary = os.environ["TMPDIR"]
+        os.makedirs(f"{temporary}/best/epoch")
+        open(f"{temporary}/best/weights", "w").write("weights")
+        os.replace(f"{temporary}/best", "../output/model")
+        output = os.open("../output", os.O_RDONLY)
+        os.rename("model/weights", "moved", src_dir_fd=output, dst_dir_fd=output)
+        os.link("../output/moved", "../output/model/linked")
+        os.link("moved", "model/epoch/linked", src_dir_fd=output, dst_dir_fd=output)
+        try:
+            os.replace("absent", "../output/absent")
+        except FileNotFoundError:
+            pass
+        """)
+    session.run(moving)
+    for name in ("moved", "model/linked", "model/epoch/linked"):
+        assert (moving.folder / "output" / name).read_text() == "weights"
+    assert list((moving.folder / "tmp").iterdir()) == []
+
+
+def test_a_trainer_moves_and_links_nothing_into_or_out_of_its_folders(
+    session, job, tmp_path, each_abi
+):
+    outside = tmp_path / "outside.txt"
+    moving = job(f"""
+        open("own.txt", "w")
+        os.symlink({str(tmp_path)!r}, "folder")
+        os.symlink({str(outside)!r}, "file")
+        for path in ({str(outside)!r}, "../rows.txt", "folder/outside.txt", "../home"):
+            for action in (os.replace, os.link):
+                assert refused(action, path, "../output/taken")
+                assert refused(action, "own.txt", path)
+        assert refused(os.link, "own.txt", "folder/added")
+        here = os.open(".", os.O_RDONLY)
+        assert refused(lambda: os.link("file", "../output/taken", src_dir_fd=here))
+        """)
+    kept = [outside, moving.folder / "rows.txt"]
+    for file in kept:
+        file.write_text("rows")
+    session.run(moving)
+    assert [file.read_text() for file in kept] == ["rows", "rows"]
 
 
 def test_a_trainer_inherits_no_variable(session, job, monkeypatch):

@@ -22,7 +22,7 @@ from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
 
-_SANDBOX_COMMAND = (sys.executable, "-I", "-S", sandbox.__file__)
+_SANDBOX_COMMAND = sandbox.command(sys.executable)
 _WRITABLE_FOLDERS = ("code", "output", "home", "tmp")
 
 # What trainers read of the system. Not all /usr or /etc: projects are in /usr/src, secrets in /etc.

@@ -1,0 +1,50 @@
+"""Taking away the network, and every Unix socket but the command's own.
+
+Process pools talk over Unix sockets, but so do a local database and the Docker engine. Where
+Landlock cannot tell them apart, the supervisor decides each connection.
+"""
+
+import errno
+import socket
+from functools import partial
+
+from . import landlock, seccomp
+from .orders import Orders
+from .supervisor import Handler, HeldCall, as_int, is_inside, real_path
+
+# linux/net.h and linux/un.h
+SOCK_TYPE_MASK = 0xF
+SOCKADDR_UN_SIZE = 110
+SUN_PATH_OFFSET = 2
+
+_NO_NETWORK = seccomp.fail_with(errno.ENETUNREACH)
+
+
+def rules(abi: int) -> seccomp.Rules:
+    """Return the filter's rules for sockets, under this version of Landlock."""
+    on_unix_socket = seccomp.ALLOW
+    on_connect = seccomp.ALLOW
+    if abi < landlock.ABI_WITH_UNIX_SOCKETS:
+        # Only streams, as a datagram socket can send to any address without connecting.
+        connected_types: dict[int, bytes] = {socket.SOCK_STREAM: seccomp.ALLOW}
+        on_unix_socket = seccomp.by_argument(1, connected_types, _NO_NETWORK, SOCK_TYPE_MASK)
+        on_connect = seccomp.ASK_SUPERVISOR
+    return {
+        "socket": seccomp.by_argument(0, {socket.AF_UNIX: on_unix_socket}, _NO_NETWORK),
+        "socketpair": on_unix_socket,
+        "connect": on_connect,
+    }
+
+
+def handlers(orders: Orders) -> dict[str, Handler]:
+    """Return the supervisor's part of those rules."""
+    return {"connect": partial(_connect, orders)}
+
+
+def _connect(orders: Orders, call: HeldCall) -> None:
+    """Let a `connect` go on only if its socket is inside the command's own folders."""
+    _, address, length, *_ = call.arguments
+    name = call.read(address, SOCKADDR_UN_SIZE)[SUN_PATH_OFFSET : as_int(length)]
+    is_abstract = name.startswith(b"\0")
+    if is_abstract or not is_inside(real_path(call.path(name)), orders.writable):
+        raise OSError(errno.EACCES, "The socket is not the command's own")
