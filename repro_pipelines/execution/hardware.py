@@ -2,8 +2,10 @@
 
 import os
 import platform
+import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -11,8 +13,18 @@ from repro_pipelines.store.records.model import Hardware
 
 # The features by which numerical libraries choose their kernels.
 _NUMERIC_FEATURES = ("sse", "ssse", "avx", "fma", "f16c", "amx", "asimd", "sve", "bf16")
-_GPU_QUERY = ("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader")
+_GPU_QUERY = ("--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader")
 _GPU_QUERY_TIMEOUT_S = 60
+
+MOUNTED_DRIVER = Path("/usr/local/nvidia")
+"""Where some container platforms put NVIDIA's driver, with no word of it to the linker."""
+
+
+class _Gpu(NamedTuple):
+    number: str
+    id: str
+    name: str
+    driver: str
 
 
 def this_platform() -> str:
@@ -57,17 +69,47 @@ def _cpu_info() -> dict[str, str]:
     return fields
 
 
+def visible_devices() -> list[str] | None:
+    """Return the numbers or ids of the GPUs that CUDA is kept to, or None if it may use all."""
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if devices is None:
+        return None
+    return [device.strip() for device in devices.split(",") if device.strip()]
+
+
 def _gpus() -> list[tuple[str, str]]:
-    """Return each NVIDIA GPU's name and driver version."""
+    """Return the name and driver version of each NVIDIA GPU that CUDA may use."""
+    gpus = _installed_gpus()
+    devices = visible_devices()
+    # A slice of a GPU has an id that does not say whose it is.
+    if devices is not None and not any(device.startswith("MIG-") for device in devices):
+        gpus = _choose(gpus, devices)
+    return [(gpu.name, gpu.driver) for gpu in gpus]
+
+
+def _choose(gpus: list[_Gpu], devices: list[str]) -> list[_Gpu]:
+    """Return the GPUs with these numbers or ids. As in CUDA, an unknown one ends the list."""
+    chosen = []
+    for device in devices:
+        matches = [gpu for gpu in gpus if device == gpu.number or gpu.id.startswith(device)]
+        if len(matches) != 1:
+            break
+        chosen.extend(matches)
+    return chosen
+
+
+def _installed_gpus() -> list[_Gpu]:
+    """Return every GPU that nvidia-smi reports, or none if it does not run."""
+    program = shutil.which("nvidia-smi") or MOUNTED_DRIVER / "bin/nvidia-smi"
     try:
         query = subprocess.run(
-            _GPU_QUERY, capture_output=True, text=True, check=True, timeout=_GPU_QUERY_TIMEOUT_S
+            [program, *_GPU_QUERY],
+            capture_output=True,
+            text=True,
+            check=True,
+            timeout=_GPU_QUERY_TIMEOUT_S,
         )
     except (OSError, subprocess.SubprocessError):
         return []
-    gpus = []
-    for line in query.stdout.splitlines():
-        name, comma, driver = line.rpartition(",")
-        if comma:
-            gpus.append((name.strip(), driver.strip()))
-    return gpus
+    rows = [line.split(", ") for line in query.stdout.splitlines()]
+    return [_Gpu(*row) for row in rows if len(row) == len(_Gpu._fields)]

@@ -262,6 +262,78 @@ def test_a_trainer_connects_to_a_unix_socket_of_its_own(session, job, printed, e
     assert printed() == ["| connected"]
 
 
+def test_a_trainer_makes_the_socket_calls_that_cuda_starts_with(session, job, each_abi):
+    """Python makes them here. The driver looks for an optional daemon, and listens itself."""
+    starting = job(f"""
+        import errno
+        daemon = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        assert daemon.connect_ex("../absent/control") == errno.ENOENT
+        server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        server.bind("\\0{uuid4().hex}")
+        server.listen()
+        if {sandbox.landlock_abi()} >= 6:
+            socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET).connect(server.getsockname())
+        open("../output/started", "w")
+        """)
+    session.run(starting)
+    assert (starting.folder / "output/started").exists()
+
+
+@pytest.mark.parametrize("kind", ["SOCK_STREAM", "SOCK_SEQPACKET"])
+def test_an_abstract_socket_outside_is_closed_to_the_trainer(session, job, printed, each_abi, kind):
+    with socket.socket(socket.AF_UNIX, getattr(socket, kind)) as server:
+        server.bind(f"\0{uuid4().hex}")
+        server.listen()
+        client = f"socket.socket(socket.AF_UNIX, socket.{kind})"
+        session.run(job(f"print(refused({client}.connect, {server.getsockname()!r}))"))
+    assert printed() == ["| True"]
+
+
+@pytest.mark.parametrize("found_by", ["LD_LIBRARY_PATH", "its usual mount"])
+def test_only_a_gpu_trainer_loads_the_driver(
+    session, job, printed, need, tmp_path, monkeypatch, found_by
+):
+    """The driver is simulated, by a library with one function."""
+    library = tmp_path / "nvidia/lib64/libcuda.so.1"
+    library.parent.mkdir(parents=True)
+    compiling = [need("cc"), "-shared", "-xc", "-", "-o", library]
+    subprocess.run(compiling, input=b"int simulated() { return 7; }", check=True)
+    if found_by == "LD_LIBRARY_PATH":
+        monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}:{library.parent}", prepend=":")
+    else:
+        monkeypatch.setattr(hardware, "MOUNTED_DRIVER", tmp_path / "nvidia")
+    (tmp_path / "other.txt").touch()
+
+    loading = f"""
+        import ctypes
+        assert refused(open, {str(tmp_path / "other.txt")!r})
+        print(ctypes.CDLL("libcuda.so.1").simulated())
+        """
+    session.run(job(loading, gpu=True))
+    session.run(job(f"print(refused(open, {str(library)!r}))"))
+    assert printed() == ["| 7", "| True"]
+
+
+def test_only_a_gpu_trainer_gets_the_visible_devices(session, job, printed, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    for gpu in (True, False):
+        session.run(job("print([os.environ['CUDA_VISIBLE_DEVICES']])", gpu=gpu))
+    assert printed() == ["| ['3']", "| ['']"]
+
+
+def test_a_trainer_compiles_against_the_headers_of_c_and_python(session, job, need):
+    """Triton and torch.compile do."""
+    compiling = job(f"""
+        import sysconfig
+        open("module.c", "w").write("#include <Python.h>")
+        headers = sysconfig.get_path("include")
+        command = [{need("cc")!r}, "-shared", "-I", headers, "module.c", "-o", "../output/module"]
+        subprocess.run(command, check=True)
+        """)
+    session.run(compiling)
+    assert (compiling.folder / "output/module").exists()
+
+
 @pytest.mark.parametrize("old_and_restricted", [False, True])
 def test_process_pools_run_confined(project, monkeypatch, old_and_restricted):
     """The second case is Ubuntu 24.04 or a container: an early Landlock, and no user namespaces."""

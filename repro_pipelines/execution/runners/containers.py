@@ -124,9 +124,6 @@ class ContainerSession:
             for path in job.folder.iterdir()
         ]
         cpus = random.SystemRandom().sample(range(engine_cpus), job.compute.cpus)
-        devices = []
-        if job.compute.gpu:
-            devices.append(DeviceRequest(count=-1, capabilities=[["gpu"]]))
 
         return {
             "entrypoint": ["python3", "-I", "-c", _ENTRYPOINT, self.spec.environment.python],
@@ -146,11 +143,19 @@ class ContainerSession:
             "memswap_limit": job.memory,
             "shm_size": job.memory,
             "pids_limit": _MAX_PROCESSES,
-            "device_requests": devices,
+            "device_requests": [gpu_request()] if job.compute.gpu else [],
             "stdin_open": True,
             "auto_remove": True,
             "labels": {LABEL: self.spec.pipeline},
         }
+
+
+def gpu_request() -> DeviceRequest:
+    """Return the request for the GPUs that this process may use."""
+    devices = hardware.visible_devices()
+    if devices is None:
+        return DeviceRequest(count=-1, capabilities=[["gpu"]])
+    return DeviceRequest(device_ids=devices, capabilities=[["gpu"]])
 
 
 def _hand_over_folder(job: Job) -> str:

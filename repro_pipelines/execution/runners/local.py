@@ -17,7 +17,7 @@ from repro_pipelines.errors import SetupError
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.environments.virtualenv import Installation
-from repro_pipelines.execution.runners import jobs, sandbox
+from repro_pipelines.execution.runners import cuda, jobs, sandbox
 from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
@@ -27,7 +27,7 @@ _WRITABLE_FOLDERS = ("code", "output", "home", "tmp")
 
 # What trainers read of the system. Not all /usr or /etc: projects are in /usr/src, secrets in /etc.
 _SYSTEM_PREFIXES = ("/", "/usr", "/usr/local")
-_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec")
+_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include")
 _SYSTEM_DATA = (
     "/usr/share/zoneinfo",
     "/usr/share/locale",
@@ -119,20 +119,21 @@ class LocalSession:
     def _orders(self, job: Job) -> sandbox.Orders:
         """Return what the sandbox is to run for this job, and what that may use."""
         readable = _runtime_paths(self.installation)
+        writable = [job.folder / name for name in _WRITABLE_FOLDERS]
+        writable.append(Path(os.devnull))
+        search_path = f"{self.installation.python.parent}:/usr/local/bin:/usr/bin:/bin"
+        environment = {"PATH": search_path, **job.environment(job.folder)}
+        if job.compute.gpu:
+            access = cuda.gpu_access()
+            readable += access.readable
+            writable += access.writable
+            environment |= access.variables
         _require_hidden(self.private_folders, readable)
         readable.append(job.folder)
-        writable = [job.folder / name for name in _WRITABLE_FOLDERS]
-        if job.compute.gpu:
-            # CUDA opens its devices, names its threads through /proc, and reads the PCI tree.
-            writable.extend(Path("/dev").glob("nvidia*"))
-            writable.append(Path("/proc"))
-            readable.append(Path("/sys"))
-        writable.append(Path(os.devnull))
 
-        search_path = f"{self.installation.python.parent}:/usr/local/bin:/usr/bin:/bin"
         return sandbox.Orders(
             command=job.command,
-            environment={"PATH": search_path, **job.environment(job.folder)},
+            environment=environment,
             readable=[str(path) for path in readable],
             writable=[str(path) for path in writable],
             shared_memory=self._shared_memory(),

@@ -17,6 +17,8 @@ SOCK_TYPE_MASK = 0xF
 SOCKADDR_UN_SIZE = 110
 SUN_PATH_OFFSET = 2
 
+# A datagram socket can send to any address without connecting. CUDA listens for packets.
+_CONNECTED_TYPES: tuple[int, ...] = (socket.SOCK_STREAM, socket.SOCK_SEQPACKET)
 _NO_NETWORK = seccomp.fail_with(errno.ENETUNREACH)
 
 
@@ -25,8 +27,7 @@ def rules(abi: int) -> seccomp.Rules:
     on_unix_socket = seccomp.ALLOW
     on_connect = seccomp.ALLOW
     if abi < landlock.ABI_WITH_UNIX_SOCKETS:
-        # Only streams, as a datagram socket can send to any address without connecting.
-        connected_types: dict[int, bytes] = {socket.SOCK_STREAM: seccomp.ALLOW}
+        connected_types = dict.fromkeys(_CONNECTED_TYPES, seccomp.ALLOW)
         on_unix_socket = seccomp.by_argument(1, connected_types, _NO_NETWORK, SOCK_TYPE_MASK)
         on_connect = seccomp.ASK_SUPERVISOR
     return {
@@ -42,9 +43,16 @@ def handlers(orders: Orders) -> dict[str, Handler]:
 
 
 def _connect(orders: Orders, call: HeldCall) -> None:
-    """Let a `connect` go on only if its socket is inside the command's own folders."""
+    """Let a `connect` go on only if its socket is the command's own."""
     _, address, length, *_ = call.arguments
     name = call.read(address, SOCKADDR_UN_SIZE)[SUN_PATH_OFFSET : as_int(length)]
-    is_abstract = name.startswith(b"\0")
-    if is_abstract or not is_inside(real_path(call.path(name)), orders.writable):
+    if name.startswith(b"\0"):
+        # It is no file. Later versions of Landlock let only the command's own through.
+        may_go_on = orders.abi >= landlock.ABI_WITH_SCOPES
+    else:
+        path = real_path(call.path(name))
+        # This raises if there is no such socket, which is how CUDA learns that it has no daemon.
+        path.stat()
+        may_go_on = is_inside(path, orders.writable)
+    if not may_go_on:
         raise OSError(errno.EACCES, "The socket is not the command's own")
