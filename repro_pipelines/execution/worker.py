@@ -9,12 +9,13 @@ package. It starts several times in each run, so it imports no more than it need
 
 import importlib
 import importlib.util
+import inspect
 import json
 import os
 import random
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -101,14 +102,13 @@ def _seed_torch(seed: int) -> None:
 
 def _fit(trainer: ModuleType, files: dict[str, Path], output: Path) -> None:
     """Have the trainer fit the training rows, and save its model under `output`."""
-    inputs = json.loads(os.environ["TRAINING_INPUTS"])
     warm_start = os.environ.get("TRAINING_WARM_START")
     run = Run(
         params=json.loads(Path(os.environ["TRAINING_PARAMS"]).read_text()),
         seed=int(os.environ["TRAINING_SEED"]),
         model_dir=output / "model",
         val=pl.read_parquet(files["val"]) if "val" in files else None,
-        inputs={name: Path(path) for name, path in inputs.items()},
+        inputs=_inputs(),
         threads=int(os.environ["TRAINING_THREADS"]),
         workers=int(os.environ["TRAINING_WORKERS"]),
         warm_start=Path(warm_start) if warm_start else None,
@@ -116,6 +116,12 @@ def _fit(trainer: ModuleType, files: dict[str, Path], output: Path) -> None:
     rows = pl.read_parquet(files["train"])
     _seed()
     trainer.fit(rows, run)
+
+
+def _inputs() -> dict[str, Path]:
+    """Return the path of each of the pipeline's inputs, by its name."""
+    paths = json.loads(os.environ["TRAINING_INPUTS"])
+    return {name: Path(path) for name, path in paths.items()}
 
 
 def _score(
@@ -142,7 +148,8 @@ def _score(
 def _predict(trainer: ModuleType, rows: pl.DataFrame, target: str) -> pl.Series:
     """Return the trainer's prediction for each row. It is not shown the target."""
     features = pl.DataFrame([column for column in rows if column.name != target])
-    predictions = trainer.predict(features, Path(os.environ["TRAINING_MODEL"]))
+    keywords = {"inputs": _inputs()} if _asks_for_inputs(trainer.predict) else {}
+    predictions = trainer.predict(features, Path(os.environ["TRAINING_MODEL"]), **keywords)
     if predictions is None:
         sys.exit("predict must return one prediction for each row; it returned None")
     series = predictions if isinstance(predictions, pl.Series) else pl.Series(predictions)
@@ -152,6 +159,17 @@ def _predict(trainer: ModuleType, rows: pl.DataFrame, target: str) -> pl.Series:
             f"it returned {len(series)}"
         )
     return series
+
+
+def _asks_for_inputs(predict: Callable[..., Any]) -> bool:
+    """Tell whether `predict` has a parameter named `inputs`, besides its rows and its folder."""
+    try:
+        signature = inspect.signature(predict)
+        signature.bind_partial("rows", "model_dir", inputs={})
+    except (TypeError, ValueError, NameError):  # Some callables have no signature that reads.
+        return False
+    parameter = signature.parameters.get("inputs")
+    return parameter is not None and parameter.kind is not parameter.VAR_KEYWORD
 
 
 def _metrics(trainer: ModuleType, rows: pl.DataFrame, predictions: pl.Series) -> dict[str, Any]:

@@ -100,6 +100,22 @@ def test_every_set_is_predicted_without_its_target_and_only_some_are_evaluated(r
 
 
 @pytest.mark.parametrize(
+    ("parameters", "is_given"),
+    [
+        ("rows, model_dir, inputs", "inputs == {}"),
+        ("rows, model_dir, scale=1, *, inputs=None", "inputs == {}"),
+        ("*arguments, inputs", "inputs == {}"),
+        ("inputs, model_dir", "inputs.height == 6"),
+        ("*inputs", "len(inputs) == 2"),
+        ("rows, model_dir, **inputs", "'inputs' not in inputs"),
+    ],
+)
+def test_predict_gets_inputs_only_if_it_asks_for_them(run_worker, parameters, is_given):
+    output = run_worker(f"def predict({parameters}): return [{is_given}] * 6", "score", val=ROWS)
+    assert pl.read_parquet(output / "val.parquet")["prediction"].all()
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
         ("del fit, evaluate", "must define fit, predict and evaluate; it has no fit or evaluate"),

@@ -320,9 +320,17 @@ class Provenance(Record, frozen=True, extra="ignore"):
     folds_record: Digest
     folds: Folds
     snapshot: Snapshot
+    sample_rows: Digest | None = None
+    """A Parquet blob of a few training rows, which show whether `predict` needs a column.
+
+    A Command, a model of a reference pin and a model of format 1 have none.
+    """
 
     def references(self) -> Iterable[Reference]:
-        return [*self.spec.references(), blob(self.lock), Folds.reference(self.folds_record)]
+        references = [*self.spec.references(), blob(self.lock), Folds.reference(self.folds_record)]
+        if self.sample_rows:
+            references.append(blob(self.sample_rows))
+        return references
 
 
 class Scoring(Record, frozen=True):
