@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections.abc import Collection
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,14 @@ def _remove_open_folders() -> None:
 def _close_in_process(cleanup: ExitStack, pid: int) -> None:
     if os.getpid() == pid:
         cleanup.close()
+
+
+def _without_extra_columns(rows: Any, features: Collection[str]) -> Any:
+    """Drop a pandas frame's extra columns, whose Python objects might not convert to Polars."""
+    if not hasattr(rows, "loc") or not hasattr(rows, "columns"):
+        return rows
+    is_feature = [str(name) in features for name in rows.columns]
+    return rows.loc[:, is_feature] if any(is_feature) else rows
 
 
 class LoadedModel:
@@ -79,12 +88,19 @@ class LoadedModel:
         """Return one prediction for each row, from a confined process in the training environment.
 
         Args:
-            rows: A Polars, Arrow or pandas table.
+            rows: A Polars, Arrow or pandas table. Its columns and rows may be in any order, and
+                columns that the model does not know are ignored.
+
+        Raises:
+            DataError: If a column cannot have its training type without a value changing, or is
+                missing and would change the scores.
         """
         from repro_pipelines.data.fingerprint import as_polars
 
         if not self._close_scorer.alive:
             raise SetupError(f"Model {short(self.id)} has been closed. Load it again.")
+        known = {column.name for column in self.provenance.snapshot.columns}
+        rows = _without_extra_columns(rows, known - {self.provenance.spec.target})
         return self._scorer.predict(as_polars(rows).lazy().collect())
 
     def close(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 from repro_pipelines.data import snapshots, types
 from repro_pipelines.data.splits.lineage import require_same_split
 from repro_pipelines.errors import SetupError
+from repro_pipelines.execution import sample_rows
 from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import open_workspace
@@ -155,6 +156,7 @@ def _train_and_publish(
             folds_record=folds_id,
             folds=folds,
             snapshot=snapshot,
+            sample_rows=sample_rows.save(workspace, snapshot),
         )
         return publishing.publish(ledger, draft, provenance)
 

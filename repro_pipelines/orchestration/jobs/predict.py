@@ -5,10 +5,8 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.data import sources
-from repro_pipelines.data.sources.folder import has_file_content
-from repro_pipelines.inference.queries import require_no_csv_settings
 from repro_pipelines.inference.scorings import predict
+from repro_pipelines.inference.tables import read_table
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
@@ -28,15 +26,8 @@ class PredictConfig(dg.Config):
 def _predict(step: StepContext, config: PredictConfig) -> Scoring:
     model = models.resolve(step.ledger, config.model)
     snapshot = bundles.open_bundle(step.ledger, model).provenance.snapshot
-    declared = sources.source_at(
-        config.input, config.csv, step.store.project, takes_files=has_file_content(snapshot)
-    )
-    source = sources.ResolvedSources.now([declared], step.store.project)
-    if not config.csv:
-        require_no_csv_settings(snapshot, *source.versions)
-    rows = source.rows()
-    source.confirm()
-    return predict(step.ledger, step.runner, model, rows, source.versions, config.out, step.run_id)
+    rows, version = read_table(config.input, config.csv, step.store.project, snapshot)
+    return predict(step.ledger, step.runner, model, rows, [version], config.out, step.run_id)
 
 
 PREDICT = OneStepJob(
