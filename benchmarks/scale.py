@@ -97,7 +97,9 @@ def add_models(project, numbers):
             started=now(),
         )
         bundle = publishing.publish(ledger, draft, provenance)
-        candidates.save(ledger, changed(candidate, model=bundle.id, run=run))
+        run_number = candidate.number + 1 + number - numbers.start
+        store.put(layout.numbered(layout.RUNS, run_number), b"")
+        candidates.save(ledger, changed(candidate, model=bundle.id, run=run, number=run_number))
         judged = {"model": bundle.id, "manifest": bundle.manifest}
         keys = {"training_key": spec.key, "declared_key": spec.declared_key}
         # Listing the log for each entry, and every checkpoint but the last, would be quadratic.

@@ -3,7 +3,7 @@
 Records and logs are small, and stay: they say what there was. Rows, bundles and blobs are freed.
 """
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -12,7 +12,7 @@ from repro_pipelines.data.splits.finding import folds_of_snapshot
 from repro_pipelines.errors import DataError, TransientError
 from repro_pipelines.maintenance.pinned import pinned_snapshots
 from repro_pipelines.maintenance.roots import find_roots
-from repro_pipelines.registry import bundles, candidates, models, publishing
+from repro_pipelines.registry import bundles, candidates, models, publishing, run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store import layout, leases
@@ -223,12 +223,8 @@ def _kept_models(
     """Return the ids of the models that stay."""
     if retention.older_than_days is None:
         return set(every_model)
-    cutoff = now() - timedelta(days=retention.older_than_days)
-    kept = {
-        bundle.id
-        for bundle in every_model.values()
-        if bundle.provenance.finished > cutoff or bundle.pipeline in busy
-    }
+    kept = _young_models(ledger.store, every_model.values(), retention.older_than_days)
+    kept.update(bundle.id for bundle in every_model.values() if bundle.pipeline in busy)
     for name in models.pipelines(ledger.store):
         pipeline_log = ledger.log(name)
         # Revoking a key must not cost the models that it promoted.
@@ -244,6 +240,34 @@ def _kept_models(
         spec = every_model[id].provenance.spec
         kept.update(ancestor.id for ancestor in models.ancestors(ledger, spec))
     return kept
+
+
+def _young_models(store: Store, every_model: Iterable[Bundle], days: float) -> set[str]:
+    """Return the ids of the models that were trained in the last so many days.
+
+    A run's clock may have been wrong. So no model is older than one from an earlier run, and a
+    time in the future counts as now, for that model alone.
+    """
+    present = now()
+    cutoff = present - timedelta(days=days)
+    candidate_names: dict[str, list[str]] = {}
+    for name in models.pipelines(store):
+        candidate_names |= candidates.names_by_model(store, name)
+
+    young = set()
+    places = {}
+    young_places = []
+    for bundle in every_model:
+        finished = bundle.provenance.finished
+        if min(finished, present) > cutoff:
+            young.add(bundle.id)
+        if place := run_order.place_of(bundle, candidate_names.get(bundle.id, ())):
+            places[bundle.id] = place
+            if cutoff < finished <= present:
+                young_places.append(place)
+    if first_young := min(young_places, default=None):
+        young.update(id for id, place in places.items() if place > first_young)
+    return young
 
 
 def _pinned(store: Store) -> Iterator[Reference]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
+from repro_pipelines.registry import run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store import images, index
 from repro_pipelines.store.records.data import Folds, Snapshot
@@ -57,6 +58,7 @@ def find_roots(
         return roots
 
     for name in pipelines:
+        roots.working_set.extend(run_order.references(store, name))
         with guard():
             roots.working_set.extend(images.evidence(store, name))
         with guard():

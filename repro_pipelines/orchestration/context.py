@@ -13,14 +13,17 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.orchestration.resources import open_ledger, open_runner
 from repro_pipelines.orchestration.stages import (
     RECORD,
+    RUN_NUMBER,
     STAGES,
     Stage,
     asset_key,
     input_version_tag,
+    metadata_values,
     previous_stage,
     step_name,
 )
 from repro_pipelines.project import user_name
+from repro_pipelines.registry import run_order
 from repro_pipelines.store import leases
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.decisions import Actor
@@ -82,6 +85,7 @@ class _Materialized:
 
     run_id: str
     record: str
+    run_number: int
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,17 @@ class StageContext(StepContext):
         raise SetupError(
             f"{self._name(self.stage)} needs {self._name(previous)}. Materialize that first."
         )
+
+    def run_number(self) -> int:
+        """Return the previous stage's run number, or take the next. Call it before reading rows.
+
+        A re-execution so keeps the number of the run whose rows it uses, and cannot pass for newer.
+        """
+        if self.stage != "snapshot":
+            previous = self._materialized(previous_stage(self.stage))
+            if previous:
+                return previous.run_number
+        return run_order.take_number(self.store, self.pipeline)
 
     @property
     def run(self) -> Run:
@@ -154,7 +169,7 @@ class StageContext(StepContext):
             )
             for event in reversed(events.records):
                 if event.asset_materialization and event.asset_key == key:
-                    record = event.asset_materialization.metadata[RECORD].value
-                    return _Materialized(run.run_id, str(record))
+                    values = metadata_values(event.asset_materialization.metadata)
+                    return _Materialized(run.run_id, values[RECORD], values.get(RUN_NUMBER, 0))
             run = instance.get_run_by_id(run.parent_run_id) if run.parent_run_id else None
         return None

@@ -13,6 +13,9 @@ STAGES: tuple[Stage, ...] = ("snapshot", "folds", "model", "replay", "production
 RECORD = "record"
 """The metadata entry by which a materialization names the record that it made."""
 
+RUN_NUMBER = "run_number"
+"""The metadata entry by which a stage hands its run's place in the store's order to the next."""
+
 FOLLOWS_TAG = "repro/follows"
 """The tag that has the id of the run whose result this run takes further."""
 

@@ -10,7 +10,7 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.promotion.features import run_on_sources_of
-from repro_pipelines.registry import candidates
+from repro_pipelines.registry import candidates, run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.reprs import short
@@ -94,7 +94,12 @@ def _train_experiment(
     origin = builder.Origin(recipe.commit, recipe.lock, recipe.declaration, recipe.compute)
     bundle, _ = builder.find_or_train(ledger, runner, spec, folds_id, origin, run)
     candidate = Candidate(
-        pipeline=spec.pipeline, model=bundle.id, folds=folds_id, run=run, experiment=True
+        pipeline=spec.pipeline,
+        model=bundle.id,
+        folds=folds_id,
+        run=run,
+        experiment=True,
+        number=run_order.take_number(ledger.store, spec.pipeline),
     )
     candidates.save(ledger, candidate)
     return bundle

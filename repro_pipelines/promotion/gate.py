@@ -10,6 +10,7 @@ from repro_pipelines.pipeline import Gate
 from repro_pipelines.promotion import bounds, eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, NotComparableError, unchanged
 from repro_pipelines.promotion.reinstatement import next_to_reinstate
+from repro_pipelines.registry import run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.registry.status import why_ancestor_recalled
@@ -137,6 +138,7 @@ def _try_to_decide(
         replaces=production,
         candidate=candidate.name if is_automatic else None,
         gate=GateRecord.of(gate),
+        last_run=None if is_automatic else run_order.last_number(ledger.store, candidate.pipeline),
         **actor.says(reason),
     )
     if not ledger.append_if_unchanged(candidate.pipeline, promotion):

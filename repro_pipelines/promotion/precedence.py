@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from repro_pipelines.registry import candidates
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
-from repro_pipelines.store.records.decisions import Candidate, Promotion, Verdict, sortable
+from repro_pipelines.store.records.decisions import Candidate, Promotion, Verdict
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import Log, is_by_person
 
@@ -83,9 +83,17 @@ def is_overtaken(
     """Tell whether production comes from a run or a decision later than the candidate's run.
 
     A run that arrived at production's model again counts too, though it left nothing in the log.
-    Candidates' names sort by when their runs began, and so can be compared with a sortable time.
     """
-    promoted = production.candidate or sortable(production.at)
-    if promoted > candidate.name:
+    if _is_later(production, candidate):
         return True
     return newest_for_production is not None and newest_for_production.name > candidate.name
+
+
+def _is_later(promotion: Promotion, candidate: Candidate) -> bool:
+    """Tell whether a promotion is of a later run, or a person's since the candidate's run began."""
+    if promotion.candidate:
+        return promotion.candidate > candidate.name
+    if promotion.last_run is not None:
+        return promotion.last_run >= candidate.number
+    # Format 1 has only times, and comes before every run that has a number.
+    return not candidate.number and promotion.at > candidate.run.began

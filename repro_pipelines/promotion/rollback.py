@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from repro_pipelines.errors import CheckError, NotFoundError
 from repro_pipelines.promotion import eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
-from repro_pipelines.registry import bundles
+from repro_pipelines.registry import bundles, run_order
 from repro_pipelines.registry.status import why_ancestor_recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Actor, Promotion
@@ -68,6 +68,7 @@ def _try_to_roll_back(
         replaces=production,
         candidate=None,
         gate=None,
+        last_run=run_order.last_number(ledger.store, pipeline),
         **actor.says(reason),
     )
     if not ledger.append_if_unchanged(pipeline, rollback):

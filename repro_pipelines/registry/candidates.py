@@ -14,6 +14,15 @@ from repro_pipelines.trust.ledger import Ledger
 _CANDIDATE = signatures.predicate_type("candidate")
 
 
+def add(ledger: Ledger, candidate: Candidate) -> Candidate:
+    """Save a candidate after any others of its number, and return it as it was saved."""
+    if candidate.number:
+        numbers = [Candidate.number_in(name) for name in names(ledger.store, candidate.pipeline)]
+        candidate = candidate.model_copy(update={"attempt": numbers.count(candidate.number)})
+    save(ledger, candidate)
+    return candidate
+
+
 def save(ledger: Ledger, candidate: Candidate) -> None:
     """Sign a candidate as the builder, and store it."""
     subject = {"model": candidate.model}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from repro_pipelines.errors import IntegrityError
-from repro_pipelines.registry import bundles, candidates, models
+from repro_pipelines.registry import bundles, candidates, models, run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Verdict
@@ -130,9 +130,14 @@ def listing(ledger: Ledger, pipeline: str | None, newest: int | None = None) -> 
             problems.add(str(error))
         return None
 
+    def place(status: ModelStatus) -> tuple[bool, str]:
+        names = candidate_names.get(status.bundle.pipeline, {}).get(status.model, ())
+        text = run_order.place_of(status.bundle, names)
+        return text is None, text or status.model
+
     shown = set(ids[:newest]) | in_production.intersection(ids)
     statuses = [status for status in store.each(open_status, filter(None, shown)) if status]
-    statuses.sort(key=lambda status: status.bundle.provenance.started, reverse=True)
+    statuses.sort(key=place, reverse=True)
     return Listing(statuses, sorted(problems), left_out=len(ids) - len(shown))
 
 

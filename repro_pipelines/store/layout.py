@@ -12,6 +12,9 @@ PIPELINES = "pipelines"
 TABLES = "tables"
 _RECORDS = "records"
 
+RUNS = "runs"
+"""The numbers that runs have taken, which are their order."""
+
 SOURCE_READS_INDEX = "index/sightings"
 UPSTREAMS_INDEX = "index/upstreams"
 MODELS_INDEX = "index/models"
@@ -21,7 +24,9 @@ SCORES_INDEX = "index/scores"
 RUN_LEASES = "leases/runs"
 COLLECTION_LEASES = "leases/collections"
 
-TOP_FOLDERS = frozenset({BLOBS, ERASABLE, MODELS, PIPELINES, TABLES, _RECORDS, "index", "leases"})
+TOP_FOLDERS = frozenset(
+    {BLOBS, ERASABLE, MODELS, PIPELINES, RUNS, TABLES, _RECORDS, "index", "leases"}
+)
 
 SHARED_LOG = "_shared"
 """The log of incidents, policies and collections. No pipeline can have this name."""
@@ -37,6 +42,7 @@ _NAMED_OTHERWISE = re.compile(
     r"""
     models/[0-9a-f]{64}(/.+|\.sigstore\.json)
     | (tables|index|leases)/.+
+    | runs/\d{8}\.json
     | pipelines/\w+/(log|snapshots|folds/\d+)/\d{8}\.json
     | pipelines/\w+/log/(head|checkpoint)\.json
     | pipelines/\w+/(candidates|trained|images)/[\w-]+\.json
@@ -210,7 +216,7 @@ def log_checkpoint(name: str) -> str:
 
 
 def numbered(folder: str, number: int) -> str:
-    """Return the path of an entry of a log or a history."""
+    """Return the path of an entry of a log, a history or a sequence."""
     return f"{folder}/{number:08d}.json"
 
 

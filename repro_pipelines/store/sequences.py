@@ -18,6 +18,14 @@ def numbers(store: Store, folder: str) -> list[int]:
     return [int(stem) for stem in stems if stem.isascii() and stem.isdigit()]
 
 
+def take(store: Store, folder: str, after: int = 0) -> int:
+    """Take a number above `after` and all in a folder, with an empty object, and return it."""
+    number = max([after, *numbers(store, folder)]) + 1
+    while not store.create(layout.numbered(folder, number), b""):
+        number += 1
+    return number
+
+
 class _Pointer(Value, frozen=True):
     record: Digest
 

@@ -68,6 +68,7 @@ def train(
     pipeline: Pipeline,
     folds_id: str,
     run: Run,
+    run_number: int,
     overrides: Mapping[str, Any],
 ) -> BuildResult:
     """Train or reuse the model of the committed code on these folds, and record a candidate."""
@@ -94,10 +95,14 @@ def train(
 
     experiment = bool(overrides) or snapshot.pinned_by == "run"
     candidate = Candidate(
-        pipeline=pipeline.name, model=bundle.id, folds=folds_id, run=run, experiment=experiment
+        pipeline=pipeline.name,
+        model=bundle.id,
+        folds=folds_id,
+        run=run,
+        experiment=experiment,
+        number=run_number,
     )
-    candidates.save(ledger, candidate)
-    return BuildResult(candidate, bundle, reused)
+    return BuildResult(candidates.add(ledger, candidate), bundle, reused)
 
 
 def find_or_train(

@@ -173,8 +173,23 @@ def test_a_model_stays_out_if_a_person_took_out_its_twin():
         (automatic(A, run_day=1), candidate(A, 6), True),
     ],
 )
-def test_a_later_run_or_decision_overtakes(production, newest_for_production, overtaken):
+def test_in_format_1_a_later_run_or_decision_overtakes(
+    production, newest_for_production, overtaken
+):
     assert is_overtaken(candidate(B, 5), production, newest_for_production) == overtaken
+
+
+@given(number=st.integers(1, 200), other=st.integers(0, 200), day=st.integers(1, 9))
+def test_numbers_decide_what_overtakes_and_format_1_comes_before_them(number, other, day):
+    judged = candidate(B, 5).model_copy(update={"number": number})
+    rival = candidate(A, day).model_copy(update={"number": other})
+    promotion = automatic(A, day=day).model_copy(update={"candidate": rival.name})
+    decision = by_person(A, day=day).model_copy(update={"last_run": other})
+    assert is_overtaken(judged, promotion, None) == (other > number)
+    assert is_overtaken(judged, automatic(A), rival) == (other > number)
+    assert is_overtaken(judged, decision, None) == (other >= number)
+    assert not is_overtaken(judged, by_person(A, day=day), None)
+    assert is_overtaken(candidate(B, 5), decision, None)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from repro_pipelines import Gate
 from repro_pipelines.errors import NotFoundError
 from repro_pipelines.promotion.gate import decide
 from repro_pipelines.promotion.rollback import roll_back
-from repro_pipelines.registry import bundles, candidates
+from repro_pipelines.registry import bundles, candidates, run_order
 from repro_pipelines.registry.status import status_of
 from repro_pipelines.store import layout
 from repro_pipelines.store.records.base import now
@@ -65,7 +65,9 @@ def newest_candidate(project):
 
 def later_candidate(project):
     """Return the candidate of a run that begins now, and arrives at the same model."""
-    return newest_candidate(project).model_copy(update={"run": Run(id="later", began=now())})
+    run = Run(id="later", began=now())
+    number = run_order.take_number(project.store, "toy")
+    return newest_candidate(project).model_copy(update={"run": run, "number": number})
 
 
 def never_compare(production):
@@ -94,6 +96,7 @@ def put_another_model_in_production(project):
         replaces=project.production(),
         candidate=None,
         gate=None,
+        last_run=run_order.last_number(project.store, "toy"),
         **ACTOR.says("A hotfix"),
     )
     project.ledger.append("toy", promotion)

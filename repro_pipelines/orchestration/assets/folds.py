@@ -6,7 +6,7 @@ from repro_pipelines.data.splits import folds
 from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.stage import Condition, Results, stage_asset
 from repro_pipelines.orchestration.context import StageContext
-from repro_pipelines.orchestration.stages import RECORD
+from repro_pipelines.orchestration.stages import RECORD, RUN_NUMBER
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot
@@ -18,12 +18,17 @@ def folds_asset(pipeline: Pipeline, condition: Condition) -> dg.AssetsDefinition
 
     def body(step: StageContext, _config: None) -> Results:
         store = step.store
+        run_number = step.run_number()
         snapshot_id = step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest())
         id = folds.assign_folds(store, pipeline, snapshot_id)
         record = Folds.load(store, id)
         snapshot = Snapshot.load(store, record.snapshot)
         yield dg.MaterializeResult(
-            metadata={RECORD: id, **metadata.of_folds(store, record, snapshot)},
+            metadata={
+                RECORD: id,
+                RUN_NUMBER: run_number,
+                **metadata.of_folds(store, record, snapshot),
+            },
             data_version=dg.DataVersion(folds_data_version(snapshot.identity, record.fingerprint)),
             tags=step.input_version_tag(snapshot.fingerprint),
         )

@@ -28,8 +28,11 @@ def model_asset(pipeline: Pipeline, code: str, condition: Condition) -> dg.Asset
     """Return a pipeline's model asset, given a digest of its committed code."""
 
     def body(step: StageContext, config: ModelConfig) -> Results:
+        run_number = step.run_number()
         folds_id = step.upstream(lambda: newest_folds(step.store, pipeline))
-        built = builder.train(step.ledger, step.runner, pipeline, folds_id, step.run, config.params)
+        built = builder.train(
+            step.ledger, step.runner, pipeline, folds_id, step.run, run_number, config.params
+        )
         spec = built.bundle.provenance.spec
         yield dg.MaterializeResult(
             metadata={

@@ -11,7 +11,7 @@ from repro_pipelines.orchestration import metadata
 from repro_pipelines.orchestration.assets.sources import report_version, source_key, upstreams_of
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
 from repro_pipelines.orchestration.context import StageContext
-from repro_pipelines.orchestration.stages import RECORD, input_version_tag
+from repro_pipelines.orchestration.stages import RECORD, RUN_NUMBER, input_version_tag
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.recall.scopes import parse_moment
 from repro_pipelines.store.objects import Store
@@ -45,12 +45,14 @@ def snapshot_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
 
     def body(step: StageContext, config: SnapshotConfig) -> Results:
         store = step.store
+        run_number = step.run_number()
         previous = snapshots.newest(store, pipeline.name)
         id = _take(step, pipeline, config)
         snapshot = Snapshot.load(store, id)
         yield dg.MaterializeResult(
             metadata={
                 RECORD: id,
+                RUN_NUMBER: run_number,
                 **metadata.of_snapshot(store, snapshot),
                 **metadata.of_changes(store, previous, snapshot),
             },

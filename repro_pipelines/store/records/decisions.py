@@ -1,5 +1,6 @@
 """Signed statements about models: candidates, and the entries of the logs."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,8 @@ from repro_pipelines.store.records.base import Digest, Value, now
 from repro_pipelines.store.records.data import SourceVersion, SqlEngine
 from repro_pipelines.store.records.model import Run, Runtime
 from repro_pipelines.store.records.references import Erasable, Reference, blob, erasables_in
+
+_NUMBERED_NAME = re.compile(r"n([0-9]+)-")
 
 
 def sortable(moment: datetime) -> str:
@@ -28,11 +31,27 @@ class Candidate(Value, frozen=True):
     folds: Digest
     run: Run
     experiment: bool
+    number: int = 0
+    """The place in the store's sequence of the run that read its rows. Format 1 has none."""
+    attempt: int = 0
+    """How many candidates had that number before, as when a run is executed again in part."""
 
     @property
     def name(self) -> str:
-        """The name that it is stored under. Names sort by when their runs began."""
-        return f"{sortable(self.run.began)}_{self.model}_{self.run.id}"
+        """The name that it is stored under. Names sort in the order of their runs.
+
+        Those without a number start with a time, and so come before all that have one.
+        """
+        place = (
+            f"n{self.number:08d}-{self.attempt:04d}" if self.number else sortable(self.run.began)
+        )
+        return f"{place}_{self.model}_{self.run.id}"
+
+    @staticmethod
+    def number_in(name: str) -> int:
+        """Return the number that a candidate's name holds, or 0 if it has none."""
+        numbered = _NUMBERED_NAME.match(name)
+        return int(numbered[1]) if numbered else 0
 
     @staticmethod
     def model_in(name: str) -> str:
@@ -218,6 +237,8 @@ class Promotion(LogEntry, frozen=True):
     candidate: str | None
     """The candidate that was promoted automatically. It is None when a person decided."""
     gate: GateRecord | None
+    last_run: int | None = None
+    """When a person decided, the number of the last run that had begun. Format 1 has none."""
 
 
 class Recall(_Prohibition, frozen=True):
