@@ -74,6 +74,8 @@ def _summary(status: ModelStatus) -> dict[str, Any]:
         "promoted": status.promoted,
         "experiment": status.experiment,
         "recalled": status.recalled,
+        "refused": status.refused,
+        "refusal": status.refusal.reason if status.refusal else None,
     }
 
 
@@ -120,6 +122,8 @@ def _status_report(status: ModelStatus, location: str, scoring: Scoring | None) 
         lines.append(("scores", f"{scored_rows}, on {scoring.at:%Y-%m-%d}"))
     lines.append(("model", f"{status.model}  {status.state}"))
     lines.append(("verdict", _verdict_text(status)))
+    if status.refusal:
+        lines.append(("refused", status.refusal.reason))
     lines += _provenance_lines(provenance)
     lines.append(("bundle", location))
     return Report(data, columns(lines))

@@ -9,7 +9,7 @@ from typing import Any
 
 from repro_pipelines.errors import DeclarationError, IntegrityError, ReproError
 from repro_pipelines.orchestration.assets.model import ModelConfig
-from repro_pipelines.orchestration.assets.production import GATE_CHECK, ProductionConfig
+from repro_pipelines.orchestration.assets.production import GATE_CHECK, THIS_RUN, ProductionConfig
 from repro_pipelines.orchestration.assets.replay import ReplayConfig
 from repro_pipelines.orchestration.assets.snapshot import SnapshotConfig
 from repro_pipelines.orchestration.jobs.recall import RecallConfig, recall_job
@@ -201,6 +201,7 @@ def _read_verdict(ledger: Ledger, name: str, model: str) -> Verdict:
 
 
 def _read_decision(name: str, run: AssetRun) -> PromotionResult:
-    """Read the gate's check. Unlike a promotion, a refusal leaves no record in the store."""
+    """Read a run's own decision from the gate's check, as not every decision is in the log."""
     check = run.checks[GATE_CHECK.name]
-    return PromotionResult(name, check["model"], check["outcome"], check["reason"])
+    decision = check.get(THIS_RUN, check)
+    return PromotionResult(name, decision["model"], decision["outcome"], decision["reason"])

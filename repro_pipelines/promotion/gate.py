@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from repro_pipelines.errors import CheckError
 from repro_pipelines.pipeline import Gate
-from repro_pipelines.promotion import bounds, eligibility, precedence
+from repro_pipelines.promotion import bounds, eligibility, precedence, refusals
 from repro_pipelines.promotion.decision import Decision, NotComparableError, unchanged
 from repro_pipelines.promotion.reinstatement import next_to_reinstate
 from repro_pipelines.registry import run_order
@@ -43,7 +43,7 @@ def decide(
     compare_with: Callable[[str], None],
     approved_for: str | None = None,
 ) -> Decision:
-    """Promote a candidate if it meets the gate, and say what was decided.
+    """Promote a candidate if it meets the gate, and log and say what was decided.
 
     This is idempotent, and safe beside other gates: whoever loses the race for the log decides
     again.
@@ -56,16 +56,17 @@ def decide(
         compare_with: Signs a comparison with the given production model into the log.
         approved_for: A person's reason, if a person is promoting it.
     """
-    try:
-        bundle = eligibility.intact_bundle(ledger, candidate.model)
-        while True:
+    bundle = None
+    while True:
+        try:
+            bundle = bundle or eligibility.intact_bundle(ledger, candidate.model)
             decision = _try_to_decide(
                 ledger, candidate, bundle, gate, actor, compare_with, approved_for
             )
-            if decision:
-                return decision
-    except CheckError as error:
-        return Decision(candidate.model, "refused", str(error))
+        except CheckError as error:
+            decision = Decision(candidate.model, "refused", str(error))
+        if decision and refusals.record(ledger, candidate.pipeline, decision, actor):
+            return decision
 
 
 def _try_to_decide(

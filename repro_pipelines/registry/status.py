@@ -7,7 +7,7 @@ from repro_pipelines.errors import IntegrityError
 from repro_pipelines.registry import bundles, candidates, models, run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
-from repro_pipelines.store.records.decisions import Verdict
+from repro_pipelines.store.records.decisions import Refusal, Verdict
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -21,6 +21,7 @@ class ModelStatus:
         promoted: Whether it is its pipeline's production model now.
         experiment: Whether only experiments have arrived at it.
         recalled: Whether a recall bars it.
+        refusal: The gate's refusal with its `reason`, unless the model has been let through since.
     """
 
     bundle: Bundle
@@ -28,6 +29,12 @@ class ModelStatus:
     promoted: bool
     experiment: bool
     recalled: bool
+    refusal: Refusal | None = None
+
+    @property
+    def refused(self) -> bool:
+        """Whether the gate refused it when it last judged it."""
+        return self.refusal is not None
 
     @property
     def model(self) -> str:
@@ -36,12 +43,14 @@ class ModelStatus:
 
     @property
     def state(self) -> str:
-        """Whether it is in production, an experiment or recalled, in words."""
+        """Whether it is in production, an experiment, refused or recalled, in words."""
         words = []
         if self.promoted:
             words.append("production")
         elif self.experiment:
             words.append("experiment")
+        if self.refused:
+            words.append("refused")
         if self.recalled:
             words.append("RECALLED")
         return ", ".join(words)
@@ -75,6 +84,7 @@ def status_of(ledger: Ledger, bundle: Bundle) -> ModelStatus:
 def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> ModelStatus:
     log = ledger.log(bundle.pipeline)
     verdict = log.standing_verdict(bundle.id, bundle.declared_key, bundle.manifest)
+    refusal = log.refusal_of(bundle.id)
     runs = candidates.load_unrevoked(ledger, bundle.pipeline, candidate_names)
     return ModelStatus(
         bundle=bundle,
@@ -82,6 +92,7 @@ def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> M
         promoted=log.production_model == bundle.id,
         recalled=bundle.id in log.recalled,
         experiment=all(candidate.experiment for candidate in runs),
+        refusal=refusal.explained(ledger.store) if refusal else None,
     )
 
 

@@ -13,12 +13,14 @@ from repro_pipelines.errors import RevokedError
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.chain import kinds_of
 from repro_pipelines.store.records.decisions import (
+    Acceptance,
     Entry,
     LogEntry,
     Policy,
     PolicyChange,
     Promotion,
     Recall,
+    Refusal,
     Reinstatement,
     Verdict,
 )
@@ -82,9 +84,9 @@ class Log:
 
     def prefetch(self, models: Iterable[str]) -> None:
         """Read at once what the status of these models needs, to save a request for each."""
-        verdicts = set(self._numbers_of(Verdict))
+        wanted = {*self._numbers_of(Verdict), *self._numbers_of(Refusal)}
         about_them = [n for model in models for n in self._numbers_by_model.get(short(model), ())]
-        self.chain.read([*verdicts.intersection(about_them), *self._numbers_of(Recall)])
+        self.chain.read([*wanted.intersection(about_them), *self._numbers_of(Recall)])
 
     def verdict_on(self, model: str, declared_key: str | None) -> Verdict | None:
         """Return the declared key's first FAIL, or else the model's newest verdict."""
@@ -107,6 +109,22 @@ class Log:
             if earlier.verdict == "PASS" and earlier.manifest == manifest:
                 return earlier
         return verdict
+
+    def last_judgement(self, model: str) -> Promotion | Refusal | Acceptance | None:
+        """Return the last entry in which a model was let through or held back, even if void."""
+        for entry in reversed(self.about(model, LogEntry, even_void=True)):
+            if isinstance(entry, Promotion | Refusal | Acceptance):
+                return entry
+        return None
+
+    def refusal_of(self, model: str) -> Refusal | None:
+        """Return the model's refusal, unless it has been let through since."""
+        # Most models have none, and then no entry has to be read.
+        numbers = self._numbers_by_model.get(short(model), ())
+        if all(self.chain.outlines[number - 1].kind not in kinds_of(Refusal) for number in numbers):
+            return None
+        judgement = self.last_judgement(model)
+        return judgement if isinstance(judgement, Refusal) else None
 
     @cached_property
     def production(self) -> Promotion | None:

@@ -5,7 +5,11 @@ from pydantic import Field
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.orchestration import metadata
-from repro_pipelines.orchestration.assets.replay import candidate_to_judge, replay_data_version
+from repro_pipelines.orchestration.assets.replay import (
+    candidate_to_judge,
+    held_back,
+    replay_data_version,
+)
 from repro_pipelines.orchestration.assets.stage import Check, Results, stage_asset
 from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.pipeline import Pipeline
@@ -18,8 +22,11 @@ from repro_pipelines.reprs import short
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.decisions import Comparison
 
-GATE_CHECK = Check("gate", "The last candidate was not refused or held back.")
+GATE_CHECK = Check("gate", "The newest candidate that was judged is not refused or held back.")
 NOT_RECALLED_CHECK = Check("not_recalled", "No recall has reached the production model.")
+
+THIS_RUN = "this_run"
+"""The gate check's entry for the run's own decision, where the check shows another that stands."""
 
 
 class ProductionConfig(dg.Config):
@@ -43,13 +50,15 @@ def production_asset(pipeline: Pipeline) -> dg.AssetsDefinition:
         decision = _roll_back(step, config) if config.rollback else _gate(step, pipeline, config)
         message = f"Model {short(decision.model)}: {decision.outcome}. {decision.reason}"
         step.context.log.info(message)
-        if decision.bundle:
+        held = held_back(step)
+        is_stale = held is not None and decision.outcome == "unchanged"
+        if decision.bundle and not is_stale:
             yield dg.MaterializeResult(
                 metadata=metadata.of_model(step.store, decision.bundle),
                 data_version=dg.DataVersion(decision.model),
                 tags=step.input_version_tag(replay_data_version(decision.model, "PASS")),
             )
-        yield _gate_result(step, decision)
+        yield _gate_result(step, decision, held)
         yield _not_recalled_result(step)
 
     return stage_asset(
@@ -89,13 +98,16 @@ def _gate(step: StageContext, pipeline: Pipeline, config: ProductionConfig) -> D
     )
 
 
-def _gate_result(step: StageContext, decision: Decision) -> dg.AssetCheckResult:
-    """Show a decision, with the comparison that it rests on."""
-    shown: metadata.Metadata = {
-        "model": decision.model,
-        "outcome": decision.outcome,
-        "reason": decision.reason,
-    }
+def _gate_result(
+    step: StageContext, this_run: Decision, held: Decision | None
+) -> dg.AssetCheckResult:
+    """Show what is held back, or else this run's decision, with the comparison that it rests on."""
+    decision = held or this_run
+    if this_run.outcome == "refused" and decision.outcome != "refused":
+        decision = this_run  # A warning must not hide an error.
+    shown = _described(decision)
+    if decision != this_run:
+        shown[THIS_RUN] = _described(this_run)
     try:
         comparisons = step.ledger.log(step.pipeline).about(decision.model, Comparison)
     except IntegrityError:  # The decision and the other check both say so.
@@ -109,6 +121,10 @@ def _gate_result(step: StageContext, decision: Decision) -> dg.AssetCheckResult:
         severity=dg.AssetCheckSeverity.WARN if is_waiting else dg.AssetCheckSeverity.ERROR,
         metadata=shown,
     )
+
+
+def _described(decision: Decision) -> metadata.Metadata:
+    return {"model": decision.model, "outcome": decision.outcome, "reason": decision.reason}
 
 
 def _not_recalled_result(step: StageContext) -> dg.AssetCheckResult:

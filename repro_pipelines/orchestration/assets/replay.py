@@ -9,6 +9,8 @@ from repro_pipelines.orchestration.assets.stage import Check, Condition, Results
 from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.orchestration.stages import RECORD
 from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.promotion import refusals
+from repro_pipelines.promotion.decision import Decision
 from repro_pipelines.registry import candidates, models
 from repro_pipelines.replay import verifier
 from repro_pipelines.results import verdict_error
@@ -52,6 +54,11 @@ def replay_asset(
         check = dg.AssetCheckResult(
             passed=verdict.verdict == "PASS", metadata=metadata.of_verdict(verdict)
         )
+        data_version = replay_data_version(candidate.model, verdict.verdict)
+        held = held_back(step)
+        if config.model and held and held.model != candidate.model:
+            # With the version that production was made from, Dagster would show that as fresh.
+            data_version += f"-beside-{held.model}"
         yield dg.MaterializeResult(
             metadata={
                 **_rows_behind(step.store, candidate),
@@ -59,7 +66,7 @@ def replay_asset(
                 "experiment": candidate.experiment,
                 RECORD: candidate.name,
             },
-            data_version=dg.DataVersion(replay_data_version(candidate.model, verdict.verdict)),
+            data_version=dg.DataVersion(data_version),
             tags=step.input_version_tag(candidate.model),
             check_results=[check],
         )
@@ -85,6 +92,14 @@ def replay_asset(
 def replay_data_version(model: str, verdict: str) -> str:
     """Return the asset's data version."""
     return f"{verdict}-{model}"
+
+
+def held_back(step: StageContext) -> Decision | None:
+    """Return the refusal or the wait that stands in the step's pipeline, if its records read."""
+    try:
+        return refusals.held_back(step.ledger, step.pipeline)
+    except IntegrityError:  # The verdict, the decision or the audit says so.
+        return None
 
 
 def candidate_to_judge(step: StageContext, model: str | None) -> Candidate:

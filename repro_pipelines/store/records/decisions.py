@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self, TypedDict
 
 import pydantic
 
+from repro_pipelines.errors import IntegrityError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Digest, Value, now
@@ -241,6 +242,34 @@ class Promotion(LogEntry, frozen=True):
     """When a person decided, the number of the last run that had begun. Format 1 has none."""
 
 
+class Refusal(_Prohibition, frozen=True):
+    """The gate refused a model. This only informs: the gate may judge the model again."""
+
+    shown = ("model", "at", "by", "reason")
+
+    kind: Literal["refusal"] = "refusal"
+    model: Digest
+    cause: Erasable
+    """What the gate said. That may quote a trainer's error, and so a row."""
+
+    def explained(self, store: Store) -> Self:
+        """Return a copy to show to people, whose reason is the cause if that still reads."""
+        try:
+            return self.model_copy(update={"reason": self.cause.read(store)})
+        except IntegrityError:  # The audit says so.
+            return self
+
+
+class Acceptance(LogEntry, frozen=True):
+    """A model met the gate with no promotion: it waits for a person, or is in production."""
+
+    shown = ("model", "at", "by", "reason")
+
+    kind: Literal["acceptance"] = "acceptance"
+    model: Digest
+    awaits_approval: bool
+
+
 class Recall(_Prohibition, frozen=True):
     """These models were made from a source that was wrong."""
 
@@ -350,6 +379,8 @@ Entry = Annotated[
     Verdict
     | Comparison
     | Promotion
+    | Refusal
+    | Acceptance
     | Recall
     | Reinstatement
     | Removal
