@@ -187,10 +187,10 @@ class Project:
         return self.log().of(Verdict)
 
     def stored(self, pattern):
-        """Leaving out leases, which every run takes."""
-        return sorted(
-            path for path in self.store.location.glob(pattern) if "leases" not in path.parts
-        )
+        """Leaving out the lease and the number that every run takes."""
+        root = self.store.location
+        paths = root.glob(pattern)
+        return sorted(p for p in paths if p.relative_to(root).parts[0] not in ("leases", "runs"))
 
     def production(self, name="toy"):
         return self.log(name).production_model
