@@ -16,12 +16,12 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import TrainedModel, TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Tolerance
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.replay import matching
+from repro_pipelines.replay import clock, matching
 from repro_pipelines.replay.trainings import all_same
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.metrics import Metrics
-from repro_pipelines.store.records.model import runtime_differences
+from repro_pipelines.store.records.model import Provenance, runtime_differences
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,15 @@ class Diagnosis:
     """Why a model does not come out the same when it is trained again.
 
     Attributes:
-        cause: "trainer" if two trainings in one place differ, "environment" if they agree with each
-            other but not with the shipped model, and "none" if all three agree.
+        cause: "trainer" if two trainings in one place differ, "clock" if they agree with each
+            other but not with one at a later date, "environment" if only the shipped model
+            differs, and "none" if all agree.
         explanation: The same in words.
         proposal: A tolerance that covers the differences, with room to spare. None if there are
-            none, or if the trainer is a Command.
+            none, if the clock causes them, or if the trainer is a Command.
     """
 
-    cause: Literal["none", "trainer", "environment"]
+    cause: Literal["none", "trainer", "environment", "clock"]
     explanation: str
     proposal: Tolerance | None
 
@@ -75,8 +76,26 @@ def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
         ]
         shipped, first, second = [_score(workspace, trained) for trained in trainings]
         runtime = workspace.runtime
-    machine_differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
-    return find_cause(shipped, first, second, machine_differences)
+        machine_differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
+        diagnosis = find_cause(shipped, first, second, machine_differences)
+        if diagnosis.cause != "trainer" and _depends_on_clock(workspace, provenance, first):
+            explanation = (
+                "Two trainings here agree with each other but not with one at a later date, "
+                "so the model depends on the clock."
+            )
+            return Diagnosis("clock", explanation, None)
+    return diagnosis
+
+
+def _depends_on_clock(
+    workspace: TrainingWorkspace, provenance: Provenance, at_real_time: ScoredModel
+) -> bool:
+    """Tell whether a training at the date of a replay differs from one that repeats today."""
+    if not clock.is_moved_for(workspace.spec):
+        return False
+    log.info("Training at a later date.")
+    later = clock.at_later_date(workspace, provenance)
+    return not _are_alike(at_real_time, _score(later, later.train()))
 
 
 def _score(workspace: TrainingWorkspace, trained: TrainedModel) -> ScoredModel:

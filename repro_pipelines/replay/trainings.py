@@ -32,10 +32,11 @@ class Training:
     @classmethod
     def recorded_in(cls, bundle: Bundle, workspace: TrainingWorkspace) -> Self:
         """Return the builder's training, as it signed it."""
+        folder = workspace.folder / "shipped"
         return cls(
             files=bundle.weights,
             metrics=bundle.provenance.metrics,
-            folder=lambda: bundle.copy_weights(workspace.store, workspace.folder / "shipped"),
+            folder=cache(lambda: bundle.copy_weights(workspace.store, folder)),
             samples=lambda: bundle.provenance.samples,
         )
 

@@ -8,12 +8,18 @@ from dataclasses import dataclass
 
 from repro_pipelines.errors import listed
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.replay import clock
 from repro_pipelines.replay.trainings import Agreement, all_same
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Compared, Match, Outcome, Policy, Verdict
 from repro_pipelines.store.records.model import Provenance, Runtime
 from repro_pipelines.store.records.references import Erasable
 from repro_pipelines.trust.policy import objections
+
+MATCHES_AT_REAL_TIME = (
+    f"The replay's clock was {clock.SHIFT.days} days after the builder's, "
+    "and a training at the real time matches."
+)
 
 _MOST_FILES_SHOWN = 20
 _MOST_DIFFERENCES_NAMED = 5
@@ -39,6 +45,8 @@ class Retraining:
     """How the verifier's packages and hardware differ from the builder's."""
     repeats_here: bool
     """Whether a further training matched this one. Only another machine's mismatch asks for one."""
+    matches_at_real_time: bool = False
+    """Whether a further training matched the builder's, once the clock was no longer moved."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,11 @@ def _describe_differences(agreement: Agreement) -> str:
 
 
 def _advice_on_fail(retraining: Retraining, model: str) -> str:
+    if retraining.matches_at_real_time:
+        return (
+            f"{MATCHES_AT_REAL_TIME} So the model depends on the clock. "
+            "Take the date from the rows, or from a parameter."
+        )
     if retraining.machine_differences:
         context = f"So do two trainings here, apart from {listed(retraining.machine_differences)}"
     else:
@@ -100,9 +113,7 @@ def _advice_on_fail(retraining: Retraining, model: str) -> str:
     if all_same(retraining.agreement.behaviour):
         cause = "A Command has no predict, so its files must be identical"
     else:
-        cause = (
-            "Look for randomness that does not come from the run's seed, or for use of the clock"
-        )
+        cause = "Look for randomness that does not come from the run's seed"
     return f"{context}. {cause}; `repro replay {short(model)} --diagnose` tells more."
 
 

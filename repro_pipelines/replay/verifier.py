@@ -6,21 +6,22 @@ from repro_pipelines.errors import (
     IntegrityError,
     NewerFormatError,
     ReproError,
+    TrainerError,
     TransientError,
     listed,
 )
 from repro_pipelines.execution.runners.runner import Runner
-from repro_pipelines.execution.workspace import open_workspace
+from repro_pipelines.execution.workspace import TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Compute
 from repro_pipelines.registry import bundles, verify
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.replay import verdicts
-from repro_pipelines.replay.trainings import Training, compare_trainings
+from repro_pipelines.replay import clock, verdicts
+from repro_pipelines.replay.trainings import Agreement, Training, compare_trainings
 from repro_pipelines.replay.verdicts import Retraining
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store, StoreAccessError
 from repro_pipelines.store.records.decisions import Actor, Candidate, Verdict
-from repro_pipelines.store.records.model import runtime_differences
+from repro_pipelines.store.records.model import Provenance, runtime_differences
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -103,20 +104,48 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute | Non
         store, runner, "verifier", spec, provenance.folds_record, limits
     ) as workspace:
         log.info("Replaying model %s from the store.", short(bundle.id))
-        replayed = Training.run_in(workspace)
-        agreement = compare_trainings(workspace, Training.recorded_in(bundle, workspace), replayed)
+        recorded = Training.recorded_in(bundle, workspace)
+        moves_clock = clock.is_moved_for(spec)
+        if moves_clock:
+            replayed, agreement = _replay_at_later_date(workspace, provenance, recorded)
+        else:
+            replayed, agreement = _train_and_compare(workspace, recorded)
 
         runtime = workspace.runtime
         machine_differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
+        matches_at_real_time = False
         repeats_here = False
-        if machine_differences and agreement.match is None:
-            log.info(
-                "It differs, and so does this machine. "
-                "Training once more, to tell which is the cause."
-            )
-            repetition = compare_trainings(workspace, replayed, Training.run_in(workspace))
-            repeats_here = repetition.match is not None
-    return Retraining(agreement, runtime, machine_differences, repeats_here)
+        if agreement.match is None and (moves_clock or machine_differences):
+            log.info("It differs. Training once more, to tell what the cause is.")
+            repetition = Training.run_in(workspace)
+            matches_at_real_time = moves_clock and _match(workspace, recorded, repetition)
+            if machine_differences and not matches_at_real_time:
+                repeats_here = _match(workspace, replayed, repetition)
+    return Retraining(agreement, runtime, machine_differences, repeats_here, matches_at_real_time)
+
+
+def _train_and_compare(
+    workspace: TrainingWorkspace, recorded: Training
+) -> tuple[Training, Agreement]:
+    replayed = Training.run_in(workspace)
+    return replayed, compare_trainings(workspace, recorded, replayed)
+
+
+def _match(workspace: TrainingWorkspace, one: Training, other: Training) -> bool:
+    return compare_trainings(workspace, one, other).match is not None
+
+
+def _replay_at_later_date(
+    workspace: TrainingWorkspace, provenance: Provenance, recorded: Training
+) -> tuple[Training, Agreement]:
+    """Train and compare with the clock moved. An error says so if the real time avoids it."""
+    try:
+        return _train_and_compare(clock.at_later_date(workspace, provenance), recorded)
+    except TrainerError as error:
+        log.info("It stopped. Training once more, to tell what the cause is.")
+        if not _match(workspace, recorded, Training.run_in(workspace)):
+            raise
+        raise TrainerError(f"{error} {verdicts.MATCHES_AT_REAL_TIME}") from error
 
 
 def _verdict_that_counts(ledger: Ledger, pipeline: str, signed: Verdict) -> Verdict:

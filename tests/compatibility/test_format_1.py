@@ -15,6 +15,7 @@ from projects import failure
 from repro_pipelines import Project, ReproError
 from repro_pipelines.execution.environments.virtualenv import interpreter_for
 from repro_pipelines.execution.hardware import this_platform
+from repro_pipelines.replay import clock
 from repro_pipelines.store.records.decisions import Incident
 from repro_pipelines.store.records.model import Tree
 
@@ -115,6 +116,13 @@ def replay_and_predict(project, model):
 def test_a_model_that_holds_all_its_trainer_saw_replays_identically(upgraded):
     replay_and_predict(upgraded, NAMED["first"])
     assert upgraded.log("main").entries[-1].match == "identical"
+
+
+def test_a_model_replays_at_the_real_time(upgraded, monkeypatch):
+    moved_jobs = []
+    monkeypatch.setattr(clock, "install_hook", lambda folder, _: moved_jobs.append(folder) or {})
+    assert upgraded.repro("replay", NAMED["first"])["verdict"] == "PASS"
+    assert moved_jobs == []
 
 
 @pytest.mark.slow
