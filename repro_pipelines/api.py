@@ -19,6 +19,7 @@ from repro_pipelines.project import (
     current_root,
     location_of,
     setting,
+    user_name,
 )
 from repro_pipelines.recall.findings import Affected
 from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, Moment, parse_scope
@@ -28,7 +29,7 @@ from repro_pipelines.registry.status import Listing, ModelStatus
 from repro_pipelines.results import PromotionResult, RecallResult, RunResult, SnapshotResult
 from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.decisions import Entry, Policy, Verdict
+from repro_pipelines.store.records.decisions import Actor, Entry, Policy, Verdict
 from repro_pipelines.store.records.model import Image, Scoring
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
@@ -413,11 +414,26 @@ class Project:
         with self._reading() as ledger:
             return verify.verify(ledger, models.resolve(ledger, model))
 
-    def audit(self) -> "Audit":
-        """Read back the whole store, and return all that is missing, altered or orphaned."""
+    def audit(self, *, replay: bool = False, canaries: bool = False) -> "Audit":
+        """Read back the whole store, and return all that is missing, altered or orphaned.
+
+        It needs only the public keys, and signs and stores nothing.
+
+        Args:
+            replay: Also run the canaries, and train each production model again.
+            canaries: Also try the verifier on tiny models that must get PASS, FAIL and ERROR.
+        """
         from repro_pipelines.maintenance.audit import audit
 
-        return audit(self._ledger())
+        ledger = self._ledger()
+        result = audit(ledger)
+        if not (replay or canaries):
+            return result
+        from repro_pipelines.maintenance.self_check import with_self_check
+
+        actor = Actor(user_name(self.root), run="")
+        pipelines = dict.fromkeys(models.pipelines(self.store))
+        return with_self_check(result, ledger, self._runner(), actor, pipelines, replay=replay)
 
     def restore(self, folder: PathLike) -> "Restoration":
         """Repair a stored bundle to its signed bytes, from a copy that `export` made."""

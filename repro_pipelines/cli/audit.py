@@ -35,18 +35,38 @@ def verify(model: str) -> Report:
 
 
 @click.command()
+@click.option(
+    "--replay",
+    is_flag=True,
+    help="Also run the canaries, and train each production model again. Signs nothing.",
+)
+@click.option(
+    "--canaries",
+    is_flag=True,
+    help="Also try the verifier on tiny models that must get PASS, FAIL and ERROR.",
+)
 @reporting
-def audit() -> Report:
+def audit(replay: bool, canaries: bool) -> Report:
     """Read back the whole store, and list all that is missing, altered or orphaned."""
-    result = Project().audit()
+    result = Project().audit(replay=replay, canaries=canaries)
     lines = [f"Read {result.files:,} files and {result.models:,} models."]
     if result.orphans:
         lines.append("These are intact, and nothing refers to them:")
         lines += [f"  {path}" for path in result.orphans]
+    for pipeline, verdict in result.replays.items():
+        if verdict.verdict == "PASS":
+            lines.append(f"Model {short(verdict.model)} of {pipeline} still replays.")
     if result.ok:
+        if result.canaries:
+            lines.append(f"The verifier gave {len(result.canaries)} canaries the right verdicts.")
         lines.append("Nothing is missing or altered.")
+    replays = {
+        pipeline: verdict.model_dump(include={"model", "verdict", "match", "reason"})
+        for pipeline, verdict in result.replays.items()
+    }
+    data = {"ok": result.ok, **asdict(result), "replays": replays}
     error = None if result.ok else _as_error(result.problems)
-    return Report({"ok": result.ok, **asdict(result)}, "\n".join(lines), error)
+    return Report(data, "\n".join(lines), error)
 
 
 def _as_error(problems: list[str]) -> IntegrityError:

@@ -7,9 +7,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from repro_pipelines.errors import IntegrityError, NewerFormatError, SetupError, listed
 from repro_pipelines.maintenance.pinned import pinned_snapshots
@@ -33,6 +33,9 @@ from repro_pipelines.store.records.references import Reference, walk
 from repro_pipelines.store.sequences import History
 from repro_pipelines.trust.ledger import Ledger
 
+if TYPE_CHECKING:
+    from repro_pipelines.maintenance.canaries import Canary
+
 log = logging.getLogger(__name__)
 
 _Item = TypeVar("_Item")
@@ -44,16 +47,21 @@ class Audit:
     """What reading back a whole store found.
 
     Attributes:
-        problems: What is missing or altered, or has no place in a store.
+        problems: What is missing or altered, or has no place in a store. Also each production
+            model that no longer replays, and each canary that got another verdict than it must.
         orphans: Intact files that nothing refers to, as an interrupted run leaves them.
         models: How many models were verified.
         files: How many files the store has.
+        replays: The unsigned verdict on each production model that was replayed, by pipeline.
+        canaries: The canaries that the verifier was tried on.
     """
 
     problems: list[str]
     orphans: list[str]
     models: int
     files: int
+    replays: dict[str, Verdict] = field(default_factory=dict)
+    canaries: list["Canary"] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

@@ -21,8 +21,9 @@ from repro_pipelines.orchestration.assets.snapshot import snapshot_asset
 from repro_pipelines.orchestration.assets.sources import source_spec
 from repro_pipelines.orchestration.assets.stage import Condition
 from repro_pipelines.orchestration.jobs.attribution import cross_job
+from repro_pipelines.orchestration.jobs.audit import audit_job
 from repro_pipelines.orchestration.jobs.image import image_job
-from repro_pipelines.orchestration.jobs.maintenance import AUDIT, GC, RESTORE
+from repro_pipelines.orchestration.jobs.maintenance import GC, RESTORE
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
 from repro_pipelines.orchestration.jobs.policy import POLICY
 from repro_pipelines.orchestration.jobs.predict import PREDICT
@@ -62,6 +63,7 @@ def build_definitions(
     role: str | None = None,
     executor: dg.ExecutorDefinition = dg.in_process_executor,
     audit_schedule: Schedule | str | None = "0 4 * * 0",
+    audit_replays: bool | None = None,
     prefix: str = "repro",
     define_sources: bool = True,
 ) -> dg.Definitions:
@@ -75,6 +77,8 @@ def build_definitions(
         role: "builder", "verifier" or "both". By default REPRO_ROLE, or else "both".
         executor: The executor of the pipelines' own jobs.
         audit_schedule: When the whole store is audited, or None for never.
+        audit_replays: Whether the audit also trains each production model again. By default
+            REPRO_AUDIT_REPLAYS, or else True.
         prefix: Starts the names of the sensors and jobs that these pipelines share.
         define_sources: Whether each source gets an external asset with a description.
 
@@ -93,6 +97,8 @@ def build_definitions(
     role = role or setting(root, "REPRO_ROLE") or "both"
     if role not in _ROLES:
         raise DeclarationError(f"The role is one of {listed(_ROLES)}; found {role!r}.")
+    if audit_replays is None:
+        audit_replays = _audit_replays_setting(root)
 
     resources = resources_of(root, store, keys, runner)
     location = _CodeLocation(pipelines, prefix, resources, has_both_roles=role == "both")
@@ -101,7 +107,7 @@ def build_definitions(
     if role != "verifier":
         parts.append(location.for_builder(external_sources if define_sources else [], executor))
     if role != "builder":
-        parts.append(location.for_verifier(audit_schedule))
+        parts.append(location.for_verifier(audit_schedule, audit_replays=audit_replays))
     return dg.Definitions.merge(*parts, location.automation(parts))
 
 
@@ -156,7 +162,9 @@ class _CodeLocation:
             jobs=[*jobs, self._job(cross), self._job(image_job(self.pipelines))],
         )
 
-    def for_verifier(self, audit_schedule: Schedule | str | None) -> dg.Definitions:
+    def for_verifier(
+        self, audit_schedule: Schedule | str | None, *, audit_replays: bool
+    ) -> dg.Definitions:
         """Return all from the replay on, and what looks after the store."""
         assets = []
         for pipeline in self.pipelines:
@@ -167,7 +175,7 @@ class _CodeLocation:
                 assets.append(predictions_asset(pipeline, pipeline.predictions))
 
         recall = self._job(recall_job(_distinct_sources(self.pipelines)))
-        audit = self._job(AUDIT)
+        audit = self._job(audit_job(self.pipelines, replays=audit_replays))
         names = [pipeline.name for pipeline in self.pipelines]
         sensors = [
             promotion_sensor(f"{self.prefix}_promotion", names),
@@ -200,6 +208,13 @@ class _CodeLocation:
 
     def _job(self, job: OneStepJob[Any, Any]) -> dg.JobDefinition:
         return job.definition(self.prefix, self.resources)
+
+
+def _audit_replays_setting(root: Path) -> bool:
+    value = setting(root, "REPRO_AUDIT_REPLAYS") or "true"
+    if value.lower() not in ("true", "false"):
+        raise DeclarationError(f"REPRO_AUDIT_REPLAYS is true or false; found {value!r}.")
+    return value.lower() == "true"
 
 
 def _joins_the_run(pipeline: Pipeline) -> Condition:

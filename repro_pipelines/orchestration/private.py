@@ -90,6 +90,14 @@ def daemon_is_running(instance: dg.DagsterInstance) -> bool:
     return heartbeat is not None and time.time() - heartbeat.timestamp < _LONGEST_HEARTBEAT_S
 
 
+def newest_check_metadata(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey
+) -> Mapping[str, Any]:
+    """Return the metadata of a check's newest evaluation. One that is only planned has none."""
+    record = instance.get_latest_asset_check_evaluation_record(check)
+    return getattr(record and record.evaluation, "metadata", {})
+
+
 def downstream_of(graph: AssetGraph, name: str) -> set[str] | None:
     """Return every asset after this one, or None if the graph has no such asset."""
     key = dg.AssetKey.from_user_string(name)

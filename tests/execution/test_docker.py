@@ -105,7 +105,10 @@ def test_a_signed_image_trains_and_replays_locked_down_and_the_manifest_binds_it
     assert evidence.keys() == {"build", "signatures", "registry", "image", "contents"}
     assert evidence["registry"]["digest"] in built.image["reference"]
     assert evidence["signatures"]
-    assert built.repro("audit")["problems"] == []
+    audit = built.repro("audit", "--replay")
+    assert audit["problems"] == []
+    assert audit["replays"]["toy"]["verdict"] == "PASS"
+    assert [canary["name"].endswith("in an image") for canary in audit["canaries"]] == [True] * 3
 
 
 def point_at(project, reference):

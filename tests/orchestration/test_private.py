@@ -45,3 +45,14 @@ def test_the_graph_tells_what_is_downstream():
         set(),
         None,
     ]
+
+
+def test_a_checks_newest_metadata_is_that_of_its_last_evaluation():
+    check = dg.AssetCheckKey(dg.AssetKey("table"), "fresh")
+    with dg.DagsterInstance.local_temp() as instance:
+        assert private.newest_check_metadata(instance, check) == {}
+        for name in ("first", "second"):
+            instance.report_runless_asset_event(
+                dg.AssetCheckEvaluation(check.asset_key, check.name, True, metadata={name: 1})
+            )
+        assert list(private.newest_check_metadata(instance, check)) == ["second"]

@@ -1,17 +1,13 @@
-"""The jobs that look after a store: garbage collection, audits and repairs."""
+"""The jobs that look after a store: garbage collection and repairs."""
 
 from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
 
-from repro_pipelines.errors import IntegrityError
-from repro_pipelines.maintenance import audit, copies, gc
+from repro_pipelines.maintenance import copies, gc
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
-from repro_pipelines.orchestration.metadata import Metadata
-
-_MOST_SHOWN = 200
 
 
 class GcConfig(dg.Config):
@@ -41,31 +37,6 @@ def _collect(step: StepContext, config: GcConfig) -> gc.GcResult:
 
 GC = OneStepJob(
     "gc", "Frees what no kept model, ancestor, pin or running job needs.", GcConfig, _collect
-)
-
-
-class AuditConfig(dg.Config):
-    """An audit has no options."""
-
-
-def _audit(step: StepContext, _config: AuditConfig) -> audit.Audit:
-    result = audit.audit(step.ledger)
-    if result.problems:
-        heading = f"{len(result.problems):,} problem(s):"
-        raise IntegrityError("\n".join([heading, *result.problems[:_MOST_SHOWN]]))
-    return result
-
-
-def _describe_audit(result: audit.Audit) -> Metadata:
-    return {"models": result.models, "files": result.files, "orphans": result.orphans[:_MOST_SHOWN]}
-
-
-AUDIT = OneStepJob(
-    "audit",
-    "Reads back the whole store, and fails if anything is missing or altered.",
-    AuditConfig,
-    _audit,
-    _describe_audit,
 )
 
 
