@@ -7,10 +7,12 @@ import subprocess
 from pathlib import Path
 
 import docker
+import polars as pl
 import pytest
 import services
 from servers import eventually
 
+from repro_pipelines import load_model
 from repro_pipelines.execution.runners import containers
 
 pytestmark = pytest.mark.slow
@@ -157,6 +159,21 @@ def test_a_digest_that_has_drifted_or_another_key_blocks_the_replay(built, tmp_p
         answer = built.repro("replay", "toy@latest")
         file.write_bytes(original)
         assert answer.failed(1, cause)["verdict"] == "ERROR"
+
+
+def test_predict_reads_the_models_inputs_in_a_container(built):
+    built.write("warehouse/offset.txt", "10")
+    built.declare(
+        inputs='{"offset": "warehouse/offset.txt"}',
+        predict='predictions += float(inputs["offset"].read_text())',
+    )
+    trainer = built.root / "assets/toy/trainer.py"
+    trainer.write_text(trainer.read_text().replace("model_dir):", "model_dir, inputs):"))
+    built.commit()
+    built.repro("image", "build", "toy")
+    assert built.repro("run", "toy")["promoted"]
+    with load_model("toy@production", built.root) as model:
+        assert model.predict(pl.DataFrame({"x": [0]})).item() == 10
 
 
 def test_limits_hold_links_are_refused_and_no_container_is_left(built):

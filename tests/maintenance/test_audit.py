@@ -24,6 +24,8 @@ def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
     )
     store, missed = trained.store, []
     assert vars(audit(Ledger(store, public))) == {
+        "replays": {},
+        "canaries": [],
         "problems": [],
         "orphans": [],
         "models": 2,
