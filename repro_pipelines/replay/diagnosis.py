@@ -16,12 +16,12 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import TrainedModel, TrainingWorkspace, open_workspace
 from repro_pipelines.pipeline import Tolerance
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.replay import clock, matching
+from repro_pipelines.replay import clock, matching, verdicts
 from repro_pipelines.replay.trainings import all_same
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.metrics import Metrics
-from repro_pipelines.store.records.model import Provenance, runtime_differences
+from repro_pipelines.store.records.model import Provenance
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def diagnose(store: Store, runner: Runner, bundle: Bundle) -> Diagnosis:
         ]
         shipped, first, second = [_score(workspace, trained) for trained in trainings]
         runtime = workspace.runtime
-        machine_differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
+        machine_differences = verdicts.machine_differences(provenance, runtime)
         diagnosis = find_cause(shipped, first, second, machine_differences)
         if diagnosis.cause != "trainer" and _depends_on_clock(workspace, provenance, first):
             explanation = (

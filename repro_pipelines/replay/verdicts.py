@@ -12,7 +12,7 @@ from repro_pipelines.replay import clock
 from repro_pipelines.replay.trainings import Agreement, all_same
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Compared, Match, Outcome, Policy, Verdict
-from repro_pipelines.store.records.model import Provenance, Runtime
+from repro_pipelines.store.records.model import Provenance, Runtime, runtime_differences
 from repro_pipelines.store.records.references import Erasable
 from repro_pipelines.trust.policy import objections
 
@@ -59,6 +59,17 @@ class Judgement:
     comparison: tuple[Compared, ...] = ()
     runtime: Runtime | None = None
     error: Erasable | None = None
+
+
+def machine_differences(provenance: Provenance, runtime: Runtime) -> list[str]:
+    """Describe what, apart from the trainer, could make a model come out otherwise here."""
+    spec = provenance.spec
+    differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
+    sides_sorted = [provenance.runtime.sorted_listings, runtime.sorted_listings]
+    # Where neither side sorts, only inputs are likely enough to be listed to excuse a mismatch.
+    if not all(sides_sorted) and (any(sides_sorted) or spec.inputs):
+        differences.append("the order of a folder's files (not sorted on both)")
+    return differences
 
 
 def judge(

@@ -21,7 +21,7 @@ from repro_pipelines.replay.verdicts import Retraining
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store, StoreAccessError
 from repro_pipelines.store.records.decisions import Actor, Candidate, Verdict
-from repro_pipelines.store.records.model import Provenance, runtime_differences
+from repro_pipelines.store.records.model import Provenance
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -112,7 +112,7 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute | Non
             replayed, agreement = _train_and_compare(workspace, recorded)
 
         runtime = workspace.runtime
-        machine_differences = runtime_differences(provenance.runtime, runtime, gpu=spec.gpu)
+        machine_differences = verdicts.machine_differences(provenance, runtime)
         matches_at_real_time = False
         repeats_here = False
         if agreement.match is None and (moves_clock or machine_differences):

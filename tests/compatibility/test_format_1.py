@@ -118,11 +118,12 @@ def test_a_model_that_holds_all_its_trainer_saw_replays_identically(upgraded):
     assert upgraded.log("main").entries[-1].match == "identical"
 
 
-def test_a_model_replays_at_the_real_time(upgraded, monkeypatch):
+def test_a_model_replays_at_the_real_time_and_in_the_file_systems_order(upgraded, monkeypatch):
     moved_jobs = []
     monkeypatch.setattr(clock, "install_hook", lambda folder, _: moved_jobs.append(folder) or {})
     assert upgraded.repro("replay", NAMED["first"])["verdict"] == "PASS"
     assert moved_jobs == []
+    assert not upgraded.log("main").entries[-1].runtime.sorted_listings
 
 
 @pytest.mark.slow

@@ -10,9 +10,11 @@ import docker
 import polars as pl
 import pytest
 import services
+from projects import saved
 from servers import eventually
 
 from repro_pipelines import load_model
+from repro_pipelines.execution import cpu_levels, hardware
 from repro_pipelines.execution.runners import containers
 
 pytestmark = pytest.mark.slow
@@ -111,6 +113,36 @@ def test_a_signed_image_trains_and_replays_locked_down_and_the_manifest_binds_it
     assert audit["problems"] == []
     assert audit["replays"]["toy"]["verdict"] == "PASS"
     assert [canary["name"].endswith("in an image") for canary in audit["canaries"]] == [True] * 3
+
+
+def test_a_container_has_the_cpu_level_the_sorted_listings_and_the_moved_clock(built):
+    observing = """
+        model["variables"] = dict(os.environ)
+        model["order"] = os.listdir(run.inputs["parts"])
+        model["slope"] += run.params["by_year"] * time.gmtime().tm_year
+        """
+    names = [f"{number:02}.txt" for number in range(30)]
+    for name in names:
+        built.write(f"warehouse/parts/{name}", name)
+    declared = {
+        "fit": observing,
+        "code": DECLARED["code"],
+        "params": '{"ridge": 0, "by_year": 0}',
+        "inputs": '{"parts": "warehouse/parts"}',
+    }
+    built.declare(**declared)
+    assert built.repro("image", "build", "toy").code == 0
+    assert built.repro("run", "toy")["verdict"] == "PASS"
+    level = cpu_levels.VARIABLES[cpu_levels.level_on(hardware.this_platform(), "x86-64-v3")]
+    assert saved(built)["variables"].items() >= level.items()
+    assert saved(built)["order"] == names
+    runtime = built.verdicts()[-1].runtime
+    assert (runtime.runner, runtime.sorted_listings) == ("docker", True)
+
+    built.declare(**declared, compute="Compute(cpu='native')")
+    answer = built.repro("run", "toy", "--set", "by_year=1")
+    answer.failed(1, "FAIL", "depends on the clock")
+    assert saved(built, answer["model"])["variables"].keys().isdisjoint(level)
 
 
 def point_at(project, reference):

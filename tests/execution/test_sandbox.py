@@ -215,6 +215,63 @@ def test_a_trainer_moves_and_links_nothing_into_or_out_of_its_folders(
     assert [file.read_text() for file in kept] == ["rows", "rows"]
 
 
+@pytest.mark.parametrize("abi", [0, 1, sandbox.landlock_abi()])
+def test_every_program_lists_a_folder_by_name(session, job, printed, monkeypatch, abi):
+    """The folder takes several reads, and is changed while it is read."""
+    monkeypatch.setattr(sandbox, "landlock_abi", lambda: abi)
+    listing = job("""
+        import glob, pathlib, random
+        names = [f"{number:04}" + "x" * 100 for number in range(700)]
+        os.mkdir("many")
+        for name in random.sample(names, len(names)):
+            open(f"many/{name}", "w")
+        assert os.listdir("many") == glob.glob("*", root_dir="many") == names
+        assert [path.name for path in pathlib.Path("many").glob("*")] == names
+        assert subprocess.check_output(["ls", "-U", "many"], text=True).split() == names
+        folder = os.open("many", os.O_RDONLY)
+        assert os.listdir(folder) == os.listdir(folder) == names
+
+        removed = []
+        for entry in os.scandir("many"):
+            assert entry.is_file() and entry.inode() == os.stat(entry).st_ino
+            os.remove(entry)
+            removed.append(entry.name)
+            if len(removed) % 300 == 0:
+                assert os.listdir("many") == names[len(removed) :]
+        print(removed == names, os.listdir("many"))
+        """)
+    session.run(listing)
+    assert printed() == ["| True []"]
+    assert session.runtime.sorted_listings
+
+
+def test_a_signal_loses_no_part_of_a_listing(session, job, printed):
+    listing = job("""
+        import signal
+        names = [f"{number:03}" + "x" * 200 for number in range(400)]
+        for name in names:
+            open(name, "w")
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.siginterrupt(signal.SIGALRM, False)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        print(all(os.listdir() == names for _ in range(50)))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        """)
+    session.run(listing)
+    assert printed() == ["| True"]
+
+
+def test_a_folder_that_a_trainer_can_only_point_at_is_not_listed(session, job, printed, tmp_path):
+    session.run(job(f"print(refused(os.listdir, os.open({str(tmp_path)!r}, os.O_PATH)))"))
+    pointing = job(f"""
+        import ctypes
+        folder = os.open({str(tmp_path)!r}, os.O_PATH)
+        print(ctypes.CDLL(None).getdents64(folder, ctypes.create_string_buffer(4096), 4096))
+        """)
+    session.run(pointing)
+    assert printed() == ["| True", "| -1"]
+
+
 def test_a_trainer_inherits_no_variable(session, job, monkeypatch):
     monkeypatch.setenv("DATABASE_PASSWORD", "hunter2")
     dumping = job("import json; json.dump(dict(os.environ), open('../output/variables', 'w'))")

@@ -6,9 +6,9 @@ import pytest
 from repro_pipelines import api
 from repro_pipelines.execution.workspace import Scores
 from repro_pipelines.replay.trainings import Agreement, Training, match_behaviour
-from repro_pipelines.replay.verdicts import Retraining, judge, still_stands
+from repro_pipelines.replay.verdicts import Retraining, judge, machine_differences, still_stands
 from repro_pipelines.store.records.decisions import Compared, Policy
-from repro_pipelines.store.records.model import StochasticRecord, ToleranceRecord
+from repro_pipelines.store.records.model import Input, StochasticRecord, ToleranceRecord
 
 TOLERANCE = {"tolerance": ToleranceRecord(metrics={"mae": 0.1}, predictions=0.1, differing_rows=0)}
 METRICS_ONLY = {
@@ -97,6 +97,28 @@ def test_a_mismatch_fails_unless_the_machine_may_be_the_cause(
     assert (judgement.outcome, judgement.match) == (outcome, None)
     assert judgement.reason.startswith("The replay differs in mae (1, now 2).")
     assert words in judgement.reason
+
+
+@pytest.mark.parametrize(
+    ("builder_sorts", "verifier_sorts", "has_inputs", "may_differ"),
+    [
+        (True, True, True, False),
+        (True, False, False, True),
+        (False, True, False, True),
+        (False, False, True, True),
+        (False, False, False, False),
+    ],
+)
+def test_unsorted_listings_may_explain_a_mismatch(
+    bundle, builder_sorts, verifier_sorts, has_inputs, may_differ
+):
+    def runtime(sorts):
+        return bundle.provenance.runtime.model_copy(update={"sorted_listings": sorts})
+
+    inputs = {"parts": Input(tree="0" * 64, entry="parts")} if has_inputs else {}
+    spec = bundle.provenance.spec.model_copy(update={"inputs": inputs})
+    built = bundle.provenance.model_copy(update={"spec": spec, "runtime": runtime(builder_sorts)})
+    assert bool(machine_differences(built, runtime(verifier_sorts))) == may_differ
 
 
 def test_a_mismatch_in_files_alone_fails_and_shows_only_the_first_of_them(bundle):

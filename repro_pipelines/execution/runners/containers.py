@@ -1,8 +1,10 @@
 """The Docker runner: each job in a container that has nothing but its inputs."""
 
+import json
 import logging
 import os
 import random
+import shutil
 import signal
 import threading
 from contextlib import closing, suppress
@@ -16,8 +18,9 @@ from docker.types import DeviceRequest, Mount
 from repro_pipelines.errors import SetupError
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.environments import docker_engine, image_build, image_trust
-from repro_pipelines.execution.runners import jobs
+from repro_pipelines.execution.runners import jobs, sandbox
 from repro_pipelines.execution.runners.jobs import Job
+from repro_pipelines.execution.runners.listing_order import ListingOrder
 from repro_pipelines.execution.runners.sandbox import SIGNAL_STATUS_BASE
 from repro_pipelines.store.records.model import Container, Runtime, TrainingSpec
 from repro_pipelines.trust.keys import Keys
@@ -25,6 +28,8 @@ from repro_pipelines.trust.keys import Keys
 log = logging.getLogger(__name__)
 
 LABEL = "repro-pipelines.job"
+_JOB_FOLDER = Path("/job")
+_BYTECODE = shutil.ignore_patterns("__pycache__")
 _NOBODY = 65534
 _MAX_PROCESSES = 4096
 _MAX_VERSION_CHARACTERS = 20
@@ -59,6 +64,7 @@ class ContainerSession:
     spec: TrainingSpec
     image: str
     installed: dict[str, str]
+    listing_order: ListingOrder
     python_version: str = ""
     """As the last container reported it."""
     containers: list[Container] = field(default_factory=list)
@@ -70,7 +76,7 @@ class ContainerSession:
         reference = spec.image.reference
         log.info("Verifying %s.", reference)
         evidence = image_trust.verify(reference, keys, spec.code, spec.environment)
-        return cls(spec, reference, evidence.contents["installed"])
+        return cls(spec, reference, evidence.contents["installed"], ListingOrder.of(spec))
 
     @property
     def runtime(self) -> Runtime:
@@ -82,6 +88,7 @@ class ContainerSession:
             python=self.python_version,
             installed=self.installed,
             hardware=hardware.observe(),
+            sorted_listings=self.listing_order.is_sorted,
         )
 
     def run(self, job: Job) -> None:
@@ -89,6 +96,7 @@ class ContainerSession:
         with docker_engine.connect() as client:
             engine_cpus = client.info()["NCPU"]
             job.require_cpus(engine_cpus)
+            shutil.copytree(sandbox.FOLDER, job.folder / sandbox.FOLDER.name, ignore=_BYTECODE)
             user = _hand_over_folder(job)
             options = self._container_options(job, user, engine_cpus)
             container = client.containers.create(self.image, **options)
@@ -99,6 +107,7 @@ class ContainerSession:
                     container.remove(force=True)
 
         self.containers.append(Container(id=container.id, exit_status=status))
+        self.listing_order.observe(job)
         version_file = job.folder / "output/.python"
         if version_file.is_file() and not version_file.is_symlink():
             self.python_version = version_file.read_text()[:_MAX_VERSION_CHARACTERS]
@@ -112,12 +121,29 @@ class ContainerSession:
         if status:
             raise jobs.exit_error(status, last_lines)
 
-    def _container_options(self, job: Job, user: str, engine_cpus: int) -> dict[str, Any]:
-        """Return the arguments for Docker that give the job its files and limits, and no more."""
+    def _command(self, job: Job) -> list[str]:
+        """Return the job's command, inside a sandbox that only sorts its listings of folders."""
         command = list(job.command)
         if command[0] == "python":
             command[0] = "python3"
-        environment = job.environment(Path("/job"))
+        orders = sandbox.Orders(
+            command=command,
+            environment=None,
+            readable=[],
+            writable=[],
+            shared_memory=None,
+            abi=0,
+            unsorted_marker=self.listing_order.marker(_JOB_FOLDER),
+            cpus=job.compute.cpus,
+            memory=job.memory,
+            parent=1,
+        )
+        start = sandbox.command("python3", _JOB_FOLDER / sandbox.FOLDER.name)
+        return [*start, json.dumps(orders._asdict())]
+
+    def _container_options(self, job: Job, user: str, engine_cpus: int) -> dict[str, Any]:
+        """Return the arguments for Docker that give the job its files and limits, and no more."""
+        environment = job.environment(_JOB_FOLDER)
         environment["PYTHONUSERBASE"] = image_build.PACKAGES_PREFIX
         mounts = [
             Mount(f"/job/{path.name}", str(path), "bind", read_only=path.name != "output")
@@ -127,7 +153,7 @@ class ContainerSession:
 
         return {
             "entrypoint": ["python3", "-I", "-c", _ENTRYPOINT, self.spec.environment.python],
-            "command": command,
+            "command": self._command(job),
             "working_dir": "/job/code",
             "environment": environment,
             "mounts": mounts,

@@ -19,6 +19,7 @@ from repro_pipelines.execution.code import trees
 from repro_pipelines.execution.environments.virtualenv import Installation
 from repro_pipelines.execution.runners import cuda, jobs, sandbox
 from repro_pipelines.execution.runners.jobs import Job
+from repro_pipelines.execution.runners.listing_order import ListingOrder
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
 
@@ -63,6 +64,7 @@ class LocalSession:
     installation: Installation
     private_folders: tuple[Path, ...]
     """Folders that no trainer may be able to read."""
+    listing_order: ListingOrder
 
     @property
     def runtime(self) -> Runtime:
@@ -73,6 +75,7 @@ class LocalSession:
             python=self.installation.python_version,
             installed=self.installation.installed,
             hardware=hardware.observe(),
+            sorted_listings=self.listing_order.is_sorted,
         )
 
     def run(self, job: Job) -> None:
@@ -95,6 +98,7 @@ class LocalSession:
                 process.wait()
             finally:
                 process.terminate()
+        self.listing_order.observe(job)
         if process.returncode:
             raise jobs.exit_error(process.returncode, last_lines)
 
@@ -138,6 +142,7 @@ class LocalSession:
             writable=[str(path) for path in writable],
             shared_memory=self._shared_memory(),
             abi=sandbox.landlock_abi(),
+            unsorted_marker=self.listing_order.marker(job.folder),
             cpus=job.compute.cpus,
             memory=job.memory,
             parent=os.getpid(),

@@ -8,6 +8,7 @@ from repro_pipelines.errors import SetupError
 from repro_pipelines.execution import hardware
 from repro_pipelines.execution.environments import virtualenv
 from repro_pipelines.execution.runners.jobs import Job
+from repro_pipelines.execution.runners.listing_order import ListingOrder
 from repro_pipelines.execution.runners.local import LocalSession
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.model import Runtime, TrainingSpec
@@ -55,4 +56,4 @@ class Runner:
         cache = self.cache / "environments" / role
         installation = virtualenv.install(store, spec.environment, cache)
         private_folders = (Path(store.location), self.keys.folder, store.project)
-        return LocalSession(store, spec, installation, private_folders)
+        return LocalSession(store, spec, installation, private_folders, ListingOrder.of(spec))

@@ -251,6 +251,8 @@ class Runtime(Value, frozen=True):
     python: str
     installed: dict[str, str]
     hardware: Hardware
+    sorted_listings: bool = False
+    """Whether the trainer saw the files of each folder in the order of their names."""
 
 
 def runtime_differences(old: Runtime, new: Runtime, *, gpu: bool) -> list[str]:

@@ -3,7 +3,8 @@
 A runner starts this package in a Python of its own, with its orders as one JSON argument. It needs
 only the standard library, and no privileges. Landlock limits which files the command can open; a
 seccomp filter takes away the network and the kernel's other shared state. The process that stays
-outside, the supervisor, answers the system calls that neither can decide.
+outside, the supervisor, answers the system calls that neither can decide, and sorts the listings
+of folders. In a container, it is there only for those.
 
 It starts before every call of a trainer, so it imports little, and nothing else of this project.
 """

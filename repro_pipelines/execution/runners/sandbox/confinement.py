@@ -2,9 +2,10 @@
 
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
-from . import files, kernel, landlock, seccomp, sockets
+from . import files, kernel, landlock, listings, seccomp, sockets
 from .orders import Orders
 
 # linux/prctl.h and linux/sched.h
@@ -32,6 +33,21 @@ _SHARED_STATE_SYSCALLS = (
 
 def confine(orders: Orders) -> int | None:
     """Confine this process for good, and return the filter's listener if it has one."""
+    rules = {}
+    if orders.abi:
+        _restrict_access(orders)
+        rules = _rules(orders.abi)
+    if orders.unsorted_marker:
+        if kernel.IS_SUPPORTED:
+            with suppress(OSError):  # The kernel is too old, or we have a supervisor already.
+                kernel.prctl(PR_SET_NO_NEW_PRIVS, 1)
+                return seccomp.install(rules | listings.RULES, uninterrupted=True)
+        listings.note_unsorted(orders.unsorted_marker)
+    return seccomp.install(rules) if rules else None
+
+
+def _restrict_access(orders: Orders) -> None:
+    """Give up every capability, and every file that the orders do not name."""
     writable = list(orders.writable)
     # Process pools keep their semaphores in /dev/shm.
     if orders.shared_memory:
@@ -41,7 +57,6 @@ def confine(orders: Orders) -> int | None:
     kernel.prctl(PR_SET_NO_NEW_PRIVS, 1)
     landlock.restrict_files(orders.abi, orders.readable, writable)
     _drop_capabilities()
-    return seccomp.install(_rules(orders.abi))
 
 
 def _rules(abi: int) -> seccomp.Rules:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from typing import Any
 
 # linux/audit.h
@@ -32,12 +33,14 @@ _SYSCALL_NUMBERS = {
     "renameat2": {"x86_64": 316, "aarch64": 276},
     "link": {"x86_64": 86},
     "linkat": {"x86_64": 265, "aarch64": 37},
+    "getdents64": {"x86_64": 217, "aarch64": 61},
     "landlock_create_ruleset": {"x86_64": 444, "aarch64": 444},
     "landlock_add_rule": {"x86_64": 445, "aarch64": 445},
     "landlock_restrict_self": {"x86_64": 446, "aarch64": 446},
 }
 
 MACHINE = os.uname().machine
+IS_SUPPORTED = sys.platform == "linux" and MACHINE in AUDIT_ARCH
 SYSCALLS = {
     name: numbers[MACHINE] for name, numbers in _SYSCALL_NUMBERS.items() if MACHINE in numbers
 }

@@ -2,7 +2,6 @@
 
 import os
 import struct
-import sys
 from pathlib import Path
 
 from . import kernel
@@ -43,7 +42,7 @@ _SINGLE_FILE_RIGHTS = (
 
 def landlock_abi() -> int:
     """Return the version of Landlock that this machine has, or 0 if it cannot confine."""
-    if sys.platform != "linux" or kernel.MACHINE not in kernel.AUDIT_ARCH:
+    if not kernel.IS_SUPPORTED:
         return 0
     try:
         return kernel.syscall("landlock_create_ruleset", None, 0, LANDLOCK_CREATE_RULESET_VERSION)

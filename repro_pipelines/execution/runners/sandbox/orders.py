@@ -10,13 +10,16 @@ class Orders(NamedTuple):
     """What to run, and what it may use."""
 
     command: Sequence[str]
-    environment: dict[str, str]
+    environment: dict[str, str] | None
+    """None for the variables that the sandbox itself has."""
     readable: list[str]
     writable: list[str]
     shared_memory: SharedMemory
     """Whether the command gets a /dev/shm of its own, the machine's, or none."""
     abi: int
     """The version of Landlock to use. With 0, the command is not confined."""
+    unsorted_marker: str | None
+    """With a path, folders are listed by name, and it is made if they cannot be."""
     cpus: int
     memory: int
     parent: int

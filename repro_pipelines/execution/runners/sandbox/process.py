@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import NoReturn
 
-from . import confinement, files, kernel, sockets, supervisor
+from . import confinement, files, kernel, listings, sockets, supervisor
 from .orders import Orders
 
 # linux/prctl.h
@@ -54,10 +54,10 @@ def _exec_command(orders: Orders, channel: socket.socket) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if sys.platform == "linux":
             _keep_to_cpus(orders.cpus)
-        listener = confinement.confine(orders) if orders.abi else None
+        listener = confinement.confine(orders)
         if listener is not None:
             socket.send_fds(channel, [b"."], [listener])
-        os.execvpe(program, list(orders.command), orders.environment)
+        os.execvpe(program, list(orders.command), orders.environment or os.environ)
     except Exception as error:
         print(f"Cannot start {program}: {error}", file=sys.stderr, flush=True)
     os._exit(_CANNOT_START)
@@ -100,6 +100,8 @@ def _run(orders: Orders) -> int:
         _exec_command(orders, child_end)
     child_end.close()
     handlers = sockets.handlers(orders) | files.handlers(orders)
+    if orders.unsorted_marker:
+        handlers["getdents64"] = listings.SortedListings(orders.unsorted_marker)
     threading.Thread(target=supervisor.serve, args=(supervisor_end, handlers), daemon=True).start()
     with suppress(OSError):  # Whichever of the two gets there first makes the group.
         os.setpgid(child, child)

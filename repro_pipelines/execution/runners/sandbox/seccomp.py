@@ -23,6 +23,7 @@ SOCK_FPROG = struct.Struct("HP")  # len, filter
 # linux/seccomp.h
 SECCOMP_SET_MODE_FILTER = 1
 SECCOMP_FILTER_FLAG_NEW_LISTENER = 1 << 3
+SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV = 1 << 5
 SECCOMP_RET_ERRNO = 0x00050000
 SECCOMP_RET_USER_NOTIF = 0x7FC00000
 SECCOMP_RET_ALLOW = 0x7FFF0000
@@ -92,15 +93,18 @@ def _program(rules: Rules) -> bytes:
     return _load(SECCOMP_DATA_ARCH_OFFSET) + _if(BPF_JEQ, architecture, decision) + NO_SUCH_CALL
 
 
-def install(rules: Rules) -> int | None:
+def install(rules: Rules, *, uninterrupted: bool = False) -> int | None:
     """Filter the calls of this process and its children, for good.
 
-    If a rule asks the supervisor, this returns the file descriptor that it must listen on.
+    If a rule asks the supervisor, this returns the file descriptor that it must listen on. With
+    `uninterrupted`, which needs Linux 5.19, no signal ends a call that it has begun to answer.
     """
     instructions = _program(rules)
     buffer = ctypes.create_string_buffer(instructions)
     program = SOCK_FPROG.pack(len(instructions) // SOCK_FILTER.size, ctypes.addressof(buffer))
     is_supervised = ASK_SUPERVISOR in rules.values()
     flags = SECCOMP_FILTER_FLAG_NEW_LISTENER if is_supervised else 0
+    if uninterrupted:
+        flags |= SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
     listener = kernel.syscall("seccomp", SECCOMP_SET_MODE_FILTER, flags, program)
     return listener if is_supervised else None

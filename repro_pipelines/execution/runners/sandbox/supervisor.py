@@ -17,9 +17,12 @@ from . import kernel
 # linux/seccomp.h
 SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
+SECCOMP_IOCTL_NOTIF_ADDFD = 0x40182103
+SECCOMP_ADDFD_FLAG_SETFD = 1 << 0
 SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1 << 0
 SECCOMP_NOTIF = struct.Struct("QI4xi12x6q")  # id, pid, data.nr, data.args
 SECCOMP_NOTIF_RESP = struct.Struct("QqiI")  # id, val, error, flags
+SECCOMP_NOTIF_ADDFD = struct.Struct("QIIII")  # id, flags, srcfd, newfd, newfd_flags
 
 # linux/fcntl.h and linux/limits.h
 AT_FDCWD = -100
@@ -41,6 +44,16 @@ class HeldCall(NamedTuple):
         """Return the caller's memory at an address, or as much of it as is mapped."""
         with Path(f"/proc/{self.thread}/mem").open("rb", buffering=0) as memory:
             return os.pread(memory.fileno(), length, address)
+
+    def write(self, address: int, data: bytes) -> None:
+        """Write to the caller's memory."""
+        with Path(f"/proc/{self.thread}/mem").open("r+b", buffering=0) as memory:
+            os.pwrite(memory.fileno(), data, address)
+
+    def replace_descriptor(self, theirs: int, ours: int, flags: int) -> None:
+        """Make one of the caller's file descriptors a copy of one of the supervisor's."""
+        request = SECCOMP_NOTIF_ADDFD.pack(self.id, SECCOMP_ADDFD_FLAG_SETFD, ours, theirs, flags)
+        fcntl.ioctl(self.listener, SECCOMP_IOCTL_NOTIF_ADDFD, request)
 
     def read_path(self, address: int, folder: int = AT_FDCWD) -> Path:
         """Return the path at an address, which is relative to one of the caller's open folders."""
