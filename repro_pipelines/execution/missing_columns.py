@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import polars as pl
 from polars.testing import assert_series_equal
 
+from repro_pipelines.data import arrow
 from repro_pipelines.errors import DataError, TrainerError, listed
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,10 @@ def require_unneeded(
         raise refusal(missing, "Tried on a sample, its predict fails") from error
     if not _agree(expected, actual, relative=_ROUNDING, absolute=0):
         raise refusal(missing, "On a sample, that changes its scores")
-    tolerance = _ROUNDING_IN_ANOTHER_ORDER
-    if lacks_key and not _agree(expected.gather(positions), shuffled[0], tolerance, tolerance):
+    if not lacks_key:
+        return
+    tolerance = _ROUNDING_IN_ANOTHER_ORDER * _largest_float(expected)
+    if not _agree(expected.gather(positions), shuffled[0], relative=0, absolute=tolerance):
         raise refusal(missing, "Its scores depend on the order of rows, which the key gives")
 
 
@@ -49,6 +52,13 @@ def refusal(missing: Sequence[str], reason: str) -> DataError:
         f"These rows lack {listed(missing, 30)}, which the model had in training. {reason}. "
         "Add what is missing."
     )
+
+
+def _largest_float(scores: pl.Series) -> float:
+    """Return the largest finite magnitude among the floats at any depth, or 0 if there are none."""
+    leaves = (pl.Series(leaf) for leaf in arrow.leaves(scores.to_arrow()))
+    finite = (leaf.filter(leaf.is_finite()) for leaf in leaves if leaf.dtype.is_float())
+    return max((float(leaf.abs().to_numpy().max(initial=0)) for leaf in finite), default=0)
 
 
 def _agree(expected: pl.Series, actual: pl.Series, relative: float, absolute: float) -> bool:

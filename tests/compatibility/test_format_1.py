@@ -118,6 +118,21 @@ def test_a_model_that_holds_all_its_trainer_saw_replays_identically(upgraded):
     assert upgraded.log("main").entries[-1].match == "identical"
 
 
+@pytest.mark.slow
+def test_a_model_with_no_sample_still_scores_without_its_key_or_its_tables(upgraded):
+    shutil.rmtree(upgraded.store.location / "tables")
+    with Project(upgraded.root).load_model(NAMED["first"]) as model:
+        scores = model.predict(pl.DataFrame({"x": [1.0, 2.5]}))
+    assert scores.to_list() == GOLDEN["models"][NAMED["first"]]["predictions"]
+
+
+@pytest.mark.slow
+def test_an_audit_replays_the_models_in_production(upgraded):
+    audit = Project(upgraded.root).audit(replay=True)
+    assert audit.problems == []
+    assert audit.replays["main"].verdict == "PASS"
+
+
 def test_a_model_replays_at_the_real_time_and_in_the_file_systems_order(upgraded, monkeypatch):
     moved_jobs = []
     monkeypatch.setattr(clock, "install_hook", lambda folder, _: moved_jobs.append(folder) or {})
