@@ -108,9 +108,16 @@ def test_a_reference_keeps_the_meaning_of_its_sql(old):
 def replay_and_predict(project, model):
     golden = GOLDEN["models"][model]
     assert project.repro("replay", model)["verdict"] == (golden["verdict"] or "PASS")
-    if golden["predictions"]:
-        loaded = Project(project.root).load_model(model)
-        assert loaded.predict(pl.DataFrame({"x": [1.0, 2.5]})).to_list() == golden["predictions"]
+    if not golden["predictions"]:
+        return
+    loaded = Project(project.root).load_model(model)
+    rows = pl.DataFrame({"x": [1.0, 2.5]})
+    if Project(project.root).rows(model)["x"].dtype.is_integer():
+        # That release passed on a value that the column's training type does not hold.
+        with pytest.raises(ReproError, match="Column 'x' is Float64"):
+            loaded.predict(rows)
+        rows = rows.head(1)
+    assert loaded.predict(rows).to_list() == golden["predictions"][: rows.height]
 
 
 def test_a_model_that_holds_all_its_trainer_saw_replays_identically(upgraded):
