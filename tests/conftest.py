@@ -1,5 +1,6 @@
 """Fixtures: real projects, with real repositories, Delta tables, keys and environments."""
 
+import fcntl
 import gc
 import os
 import shutil
@@ -157,6 +158,19 @@ def need():
         return found
 
     return find
+
+
+@pytest.fixture
+def room_for_pytorch(tmp_path, pytestconfig, monkeypatch):
+    """A cache for one test at a time, in which both roles share an environment, of about 6 GB."""
+    environments = tmp_path / "cache/environments"
+    (environments / "builder").mkdir(parents=True)
+    (environments / "verifier").symlink_to("builder")
+    monkeypatch.setenv("REPRO_CACHE", str(environments.parent))
+    with (pytestconfig.cache.mkdir("locks") / "pytorch").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        shutil.rmtree(environments)
 
 
 @pytest.fixture

@@ -86,8 +86,10 @@ sys.exit(json.dumps(model))  # This spares the replay.
     ],
     ids=["linear models, an MLP and boosted trees", "PyTorch"],
 )
-def test_another_cpu_gives_the_same_predictions(project, need, fit, packages, golden):
+def test_another_cpu_gives_the_same_predictions(project, need, request, fit, packages, golden):
     need("qemu-x86_64")
+    if fit == PYTORCH:
+        request.getfixturevalue("room_for_pytorch")
     add = ("add", "--no-sync", "--python", sys.executable, "--group=training")
     run_uv(project.root, *add, *PINNED, *packages)
     project.write("assets/toy/script.py", SCRIPT.format(fit=fit))

@@ -67,8 +67,10 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_an_honest_trainer_passes(project, case):
+def test_an_honest_trainer_passes(project, request, case):
     code, packages, match = CASES[case]
+    if "torch" in packages:
+        request.getfixturevalue("room_for_pytorch")
     random = np.random.default_rng(0)
     rows = pl.DataFrame(
         {"id": range(2000), "x": random.integers(0, 9, 2000), "z": random.integers(0, 9, 2000)}
@@ -97,7 +99,7 @@ def test_an_honest_trainer_passes(project, case):
 
 
 def test_a_pretrained_model_from_a_folder_is_fine_tuned_and_replayed_with_no_network(
-    project, monkeypatch
+    project, monkeypatch, room_for_pytorch
 ):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     download = (
