@@ -29,7 +29,8 @@ from repro_pipelines.registry.status import Listing, ModelStatus
 from repro_pipelines.results import PromotionResult, RecallResult, RunResult, SnapshotResult
 from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.decisions import Actor, Entry, Policy, Verdict
+from repro_pipelines.store.records.decisions import Entry, Policy, Verdict
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import Image, Scoring
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger
@@ -292,22 +293,22 @@ class Project:
         """Return the models that a source has reached, those in production first.
 
         Args:
-            source: A source's name, or the key of an asset upstream of sources.
+            source: The name of a source or an input, or the key of an asset upstream of sources.
             from_version: The first version that was wrong.
             to_version: The last version that was wrong.
             since: When it began to be wrong: a date or a time, in UTC unless it has a zone.
             until: When it was last wrong.
             where: A SQL condition. Only versions that had such rows count.
         """
+        from repro_pipelines.recall.declared import Declared
         from repro_pipelines.recall.impact import impact, needs_project
 
         fault = Fault(source, parse_scope(from_version, to_version, since, until), where)
         if not needs_project(self.store, fault):
-            return impact(self._ledger(), fault).models
+            return impact(self._ledger(), fault, Declared())
         self._require_store()
         with self._launcher() as launcher:
-            downstream = launcher.downstream_of(source)
-            return impact(self._ledger(), fault, downstream, launcher.sources).models
+            return impact(self._ledger(), fault, launcher.declared)
 
     def recall(
         self,
@@ -329,7 +330,7 @@ class Project:
         Args:
             source: As for `impact`, like the versions, the times and `where`.
             reason: Why, for the signed log.
-            corrected: The source is right as it stands, whatever its history suggests.
+            corrected: The source is right as it stands. By itself, this ends its open recall.
             dry_run: Only return the plan.
         """
         from repro_pipelines.orchestration import runs

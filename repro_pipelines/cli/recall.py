@@ -33,6 +33,7 @@ _FAULT_OPTIONS = (
     click.option("--where", metavar="SQL", help="Only versions that had such rows."),
 )
 _HEADER = ("model", "pipeline", "state", "versions", "affected", "folds", "why")
+_SCORINGS_HEADER = ("model", "table", "rows", "at (UTC)")
 
 
 def _fault_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -56,8 +57,8 @@ def impact_report(source: str, models: list[Affected], *, has_end: bool) -> Repo
     text = _table(models)
     if has_end:
         text += (
-            "\nLater versions are taken to be right. "
-            "Appending to a table does not take wrong rows out of it."
+            "\nLater versions are taken to be right. A recall takes them in too, "
+            "unless the next version rewrote or removed rows."
         )
     return Report({"source": source, "models": [_as_json(model) for model in models]}, text)
 
@@ -68,7 +69,7 @@ def impact_report(source: str, models: list[Affected], *, has_end: bool) -> Repo
 @click.option(
     "--corrected",
     is_flag=True,
-    help="The source is right as it stands, whatever its history suggests.",
+    help="The source is right as it stands. By itself, this ends the source's open recall.",
 )
 @click.option("--yes", is_flag=True, help="Carry out the plan without asking.")
 @reporting
@@ -102,6 +103,7 @@ def recall_report(result: RecallResult) -> Report:
         "waiting_for": result.waiting_for,
         "retrain": result.retrain,
         "applied": result.applied,
+        "summary": result.summary,
         "backfills": {name: backfill.id for name, backfill in result.backfills.items()},
     }
     if not result.applied:
@@ -121,8 +123,8 @@ def recall_report(result: RecallResult) -> Report:
             failures.append(f"{name} has no replacement in production. {run.reason}")
     if result.waiting_for:
         lines.append(
-            "After the correction, Dagster's daemon carries on by itself. "
-            "Without one, run this again."
+            "Once a --where matches no row, Dagster's daemon carries on by itself. "
+            "Without a daemon, run this again. Without a --where, add --corrected."
         )
     return Report(data, "\n".join(lines), CheckError("\n".join(failures)) if failures else None)
 
@@ -136,6 +138,10 @@ def _as_json(affected: Affected) -> dict[str, Any]:
         "folds": affected.folds,
         "affected": affected.affected,
         "why": affected.finding.why,
+        "scorings": [
+            scoring.model_dump(mode="json", include={"table", "rows", "fingerprint", "run", "at"})
+            for scoring in affected.scorings
+        ],
     }
 
 
@@ -154,4 +160,12 @@ def _table(models: list[Affected]) -> str:
         )
         for affected in models
     ]
-    return columns([_HEADER, *lines])
+    scorings = [
+        (short(scoring.model), scoring.table, f"{scoring.rows:,}", f"{scoring.at:%Y-%m-%d %H:%M}")
+        for affected in models
+        for scoring in affected.scorings
+    ]
+    text = columns([_HEADER, *lines])
+    if scorings:
+        text += f"\n\nThey made these scores:\n{columns([_SCORINGS_HEADER, *scorings])}"
+    return text

@@ -10,6 +10,7 @@ from deltalake.exceptions import DeltaError
 
 from repro_pipelines.data import types
 from repro_pipelines.data.fingerprint import fingerprint
+from repro_pipelines.data.sources.delta.source import SCORES_TABLE_NAME
 from repro_pipelines.errors import DataError, NotFoundError, SetupError, listed, summary
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
@@ -25,7 +26,6 @@ from repro_pipelines.trust.ledger import Ledger
 log = logging.getLogger(__name__)
 
 PREDICTION = "prediction"
-_TABLE_NAME = "repro_pipelines scores"
 
 
 def predict(
@@ -105,7 +105,7 @@ class _ScoresTable:
         if not DeltaTable.is_deltatable(self._location, self._options):
             return
         existing = DeltaTable(self._location, storage_options=self._options)
-        if existing.metadata().name != _TABLE_NAME:
+        if existing.metadata().name != SCORES_TABLE_NAME:
             raise SetupError(
                 f"{self._out} is a table that does not hold scores, and would be overwritten. "
                 "Choose another place."
@@ -119,7 +119,7 @@ class _ScoresTable:
                 scores,
                 mode="overwrite",
                 schema_mode="overwrite",
-                name=_TABLE_NAME,
+                name=SCORES_TABLE_NAME,
                 storage_options=self._options,
                 commit_properties=CommitProperties(custom_metadata=commit_metadata),
             )

@@ -20,7 +20,8 @@ from repro_pipelines.replay import verifier
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.decisions import Actor, Candidate, Outcome
+from repro_pipelines.store.records.decisions import Candidate, Outcome
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import ComputeRecord, Run, TrainingSpec, Tree
 from repro_pipelines.store.records.references import blob, save_blob, walk
 from repro_pipelines.training import builder, specs

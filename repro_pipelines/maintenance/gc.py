@@ -19,7 +19,8 @@ from repro_pipelines.store import layout, leases
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
 from repro_pipelines.store.records.data import Snapshot, Table
-from repro_pipelines.store.records.decisions import Actor, Collection, Promotion, Removal
+from repro_pipelines.store.records.decisions import Collection, Promotion, Removal
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.references import Reference, walk
 from repro_pipelines.trust.ledger import Ledger
 

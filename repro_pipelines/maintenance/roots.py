@@ -12,7 +12,7 @@ from repro_pipelines.registry import run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.store import images, index
 from repro_pipelines.store.records.data import Folds, Snapshot
-from repro_pipelines.store.records.decisions import Incident
+from repro_pipelines.store.records.incidents import Correction, Incident
 from repro_pipelines.store.records.model import Scoring
 from repro_pipelines.store.records.references import Reference
 from repro_pipelines.store.sequences import History
@@ -68,7 +68,7 @@ def find_roots(
                 if folds := history.newest():
                     roots.working_set.append(Folds.reference(folds))
     with guard():
-        for incident in ledger.shared_log.of(Incident):
-            roots.working_set.extend(incident.references())
+        for entry in ledger.shared_log.of_any(Incident, Correction):
+            roots.working_set.extend(entry.references())
     roots.working_set.extend(map(Scoring.reference, index.every_scoring(store)))
     return roots

@@ -17,7 +17,8 @@ from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.replay import verifier
 from repro_pipelines.reprs import short
-from repro_pipelines.store.records.decisions import Actor, Entry, Verdict
+from repro_pipelines.store.records.decisions import Entry, Verdict
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.trust.keys import Keys, Role
 from repro_pipelines.trust.ledger import Ledger
 

@@ -26,7 +26,7 @@ from repro_pipelines.project import user_name
 from repro_pipelines.registry import run_order
 from repro_pipelines.store import leases
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.decisions import Actor
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.trust.ledger import Ledger
 

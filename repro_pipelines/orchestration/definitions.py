@@ -174,7 +174,7 @@ class _CodeLocation:
             if pipeline.predictions:
                 assets.append(predictions_asset(pipeline, pipeline.predictions))
 
-        recall = self._job(recall_job(_distinct_sources(self.pipelines)))
+        recall = self._job(recall_job(self.pipelines))
         audit = self._job(audit_job(self.pipelines, replays=audit_replays))
         names = [pipeline.name for pipeline in self.pipelines]
         sensors = [

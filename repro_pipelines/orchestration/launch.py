@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -42,6 +42,7 @@ from repro_pipelines.project import (
     dagster_home,
     import_from,
 )
+from repro_pipelines.recall.declared import Declared
 
 _QUIET_CONSOLE = {"console": {"config": {"log_level": "CRITICAL"}}}
 
@@ -85,19 +86,24 @@ class Launcher:
         return declared[name]
 
     @property
+    def pipelines(self) -> list[Pipeline]:
+        """The project's pipelines."""
+        return list(_pipelines_of(self._definitions))
+
+    @property
     def sources(self) -> list[Source]:
         """The sources that the project's pipelines train on."""
-        pipelines = _pipelines_of(self._definitions)
-        return [source for pipeline in pipelines for source in pipeline.sources]
+        return [source for pipeline in self.pipelines for source in pipeline.sources]
 
     @property
     def asset_graph(self) -> private.AssetGraph:
         """The graph of all of the project's assets."""
         return self._definitions.resolve_asset_graph()
 
-    def downstream_of(self, asset: str) -> set[str] | None:
-        """Return every asset after this one, or None if the project has no such asset."""
-        return private.downstream_of(self.asset_graph, asset)
+    @property
+    def declared(self) -> Declared:
+        """The project, as a recall needs to know it."""
+        return Declared(self.pipelines, partial(private.downstream_of, self.asset_graph))
 
     def materialize(
         self, name: str, stages: StageConfigs, tags: Mapping[str, str] | None = None

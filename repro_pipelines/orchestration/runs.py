@@ -17,7 +17,7 @@ from repro_pipelines.orchestration.launch import AssetRun, Launcher
 from repro_pipelines.orchestration.stages import FOLLOWS_TAG, RECORD
 from repro_pipelines.pipeline import is_json, with_plain_numbers
 from repro_pipelines.promotion.gate import EXPERIMENT
-from repro_pipelines.recall.plans import Plan, Recalls
+from repro_pipelines.recall.plans import Plan, Planner
 from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.results import (
@@ -30,7 +30,8 @@ from repro_pipelines.results import (
 )
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot, Table
-from repro_pipelines.store.records.decisions import Actor, Verdict
+from repro_pipelines.store.records.decisions import Verdict
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -94,13 +95,8 @@ def plan_recall(
     launcher: Launcher, ledger: Ledger, fault: Fault, reason: str, *, corrected: bool
 ) -> RecallResult:
     """Work out what a recall would do, without a run and without writing anything."""
-    plan = Recalls(ledger, launcher.sources).plan(
-        fault,
-        reason,
-        Actor(name="", run=""),
-        downstream=launcher.downstream_of(fault.source),
-        corrected=corrected,
-    )
+    planner = Planner(ledger, launcher.declared, Actor(name="", run=""))
+    plan = planner.recall(fault, reason, corrected=corrected)
     return _recall_result(plan, applied=False, backfills={})
 
 
@@ -109,7 +105,7 @@ def recall(
 ) -> RecallResult:
     """Carry out a recall, and execute its backfills here if no daemon will."""
     config = RecallConfig.confirmed(fault, reason, corrected=corrected)
-    recalled = launcher.run_job(recall_job(launcher.sources, launcher.asset_graph), config)
+    recalled = launcher.run_job(recall_job(launcher.pipelines, launcher.asset_graph), config)
     backfills = {}
     for name, id in recalled.backfills.items():
         run = launcher.backfill_unless_daemon(name, id)

@@ -122,6 +122,10 @@ class Source(ABC):
         lack = "has no version_at" if self.has_history else "keeps no history"
         raise DataError(f"Source {self.name} {lack}, so it cannot be read as of an earlier time.")
 
+    def version_numbered(self, root: Path, number: int) -> Version | None:
+        """Return the version that has this number, or None if the source does not know one."""
+        return None
+
     def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         """Return what happened between two versions, or None if the source cannot tell."""
         return None

@@ -10,9 +10,9 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.promotion.factors import differences
 from repro_pipelines.promotion.features import run_on_sources_of
-from repro_pipelines.registry import candidates, run_order
+from repro_pipelines.registry import candidates, lineage, run_order
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index, layout
 from repro_pipelines.store.objects import Store
@@ -71,7 +71,7 @@ def _crossed_rows(
     store = ledger.store
     snapshot = data.snapshot if same_query else _query_again(store, recipe, data, declared)
     snapshot = snapshot.model_copy(update={"pipeline": recipe.spec.pipeline, "pinned_by": "run"})
-    Incidents.read(ledger).require_clear(snapshot)
+    Recalled(ledger).require_clear(lineage.of_snapshot(snapshot))
 
     folds = data.folds if same_query else _merged_folds(store, snapshot, data.folds, recipe.folds)
     snapshot_id = snapshot.save(store)
@@ -91,7 +91,9 @@ def _train_experiment(
         }
     )
     folds_id = folds.save(ledger.store)
-    origin = builder.Origin(recipe.commit, recipe.lock, recipe.declaration, recipe.compute)
+    origin = builder.Origin(
+        recipe.commit, recipe.lock, recipe.declaration, recipe.compute, recipe.inputs
+    )
     bundle, _ = builder.find_or_train(ledger, runner, spec, folds_id, origin, run)
     candidate = Candidate(
         pipeline=spec.pipeline,
@@ -99,6 +101,7 @@ def _train_experiment(
         folds=folds_id,
         run=run,
         experiment=True,
+        inputs=recipe.inputs,
         number=run_order.take_number(ledger.store, spec.pipeline),
     )
     candidates.save(ledger, candidate)

@@ -19,7 +19,8 @@ from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.decisions import Actor, Candidate, Comparison
+from repro_pipelines.store.records.decisions import Candidate, Comparison
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import Fit
 from repro_pipelines.trust.ledger import Ledger
 

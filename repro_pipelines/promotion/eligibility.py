@@ -60,9 +60,3 @@ def _no_verdict_message(log: Log, model: str) -> str:
         sentences.append(f"The newest is about another model, {short(verdicts[-1].model)}.")
     sentences.append("Replay it.")
     return " ".join(sentences)
-
-
-def require_not_recalled(log: Log, model: str) -> None:
-    """Refuse a model that has been recalled, and not reinstated since."""
-    if recall := log.recalled.get(model):
-        raise CheckError(f"It is recalled ({recall.reason}).")

@@ -9,21 +9,20 @@ from repro_pipelines.errors import CheckError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.promotion import bounds, eligibility, precedence, refusals
 from repro_pipelines.promotion.decision import Decision, NotComparableError, unchanged
-from repro_pipelines.promotion.reinstatement import next_to_reinstate
-from repro_pipelines.registry import run_order
+from repro_pipelines.promotion.reinstatement import next_reinstatement, require_reinstated
+from repro_pipelines.registry import lineage, run_order
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.incidents import Incidents
-from repro_pipelines.registry.status import why_ancestor_recalled
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
+from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.records.decisions import (
-    Actor,
     Candidate,
     Comparison,
     GateRecord,
     Promotion,
-    Reinstatement,
 )
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.metrics import held_out_metrics
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import Log
@@ -96,13 +95,13 @@ def _try_to_decide(
     verdict = eligibility.require_pass(ledger, log, bundle)
 
     # 3. Its rows are not known to be wrong, and it is not recalled.
-    _require_clear_lineage(ledger, candidate, bundle)
-    if cleared := next_to_reinstate(ledger, log, candidate, bundle):
-        reason = "A version that is right gives the same rows."
-        reinstatement = Reinstatement(model=cleared, **actor.says(reason))
+    recalled = Recalled(ledger)
+    made_from = _lineage_of(ledger.store, candidate, bundle)
+    recalled.require_clear(made_from)
+    if reinstatement := next_reinstatement(ledger, recalled, made_from, bundle, actor):
         ledger.append_if_unchanged(candidate.pipeline, reinstatement)
         return None
-    eligibility.require_not_recalled(log, model)
+    require_reinstated(recalled, bundle)
 
     # 4. It is good enough by itself.
     _refuse_if_any(bounds.missed_bounds(gate, held_out_metrics(bundle.provenance.metrics)))
@@ -110,9 +109,9 @@ def _try_to_decide(
     # 5. It is good enough beside production. A recalled model is no yardstick, and where the two
     # cannot be compared, a person decides.
     if gate.compares_with_production:
-        _require_no_void_miss(log, model, gate)
-    is_rival = production != model and production not in log.recalled
-    if gate.compares_with_production and production and is_rival:
+        _require_no_void_miss(log, recalled, model, gate)
+    is_rival = gate.compares_with_production and production != model
+    if production and is_rival and not recalled.causes_by_id(production):
         comparison = _first_comparison(log, model, production)
         if comparison:
             _refuse_if_any(bounds.missed_margins(gate, comparison))
@@ -147,16 +146,14 @@ def _try_to_decide(
     return Decision(model, "promoted", reason, bundle)
 
 
-def _require_clear_lineage(ledger: Ledger, candidate: Candidate, bundle: Bundle) -> None:
-    """Refuse a candidate whose run read a wrong version, or whose ancestor is recalled."""
-    folds = Folds.load(ledger.store, candidate.folds)
-    snapshot = Snapshot.load(ledger.store, folds.snapshot)
-    Incidents.read(ledger).require_clear(snapshot)
-    if inherited := why_ancestor_recalled(ledger, bundle):
-        raise CheckError(inherited)
+def _lineage_of(store: Store, candidate: Candidate, bundle: Bundle) -> lineage.Lineage:
+    """Return what a candidate's own run read. A model that it reused tells of an earlier run."""
+    folds = Folds.load(store, candidate.folds)
+    snapshot = Snapshot.load(store, folds.snapshot)
+    return lineage.of_training(store, bundle.provenance.spec, snapshot, folds, candidate.inputs)
 
 
-def _require_no_void_miss(log: Log, model: str, gate: Gate) -> None:
+def _require_no_void_miss(log: Log, recalled: Recalled, model: str, gate: Gate) -> None:
     """Refuse a model that missed its margins in a comparison whose key has been revoked since.
 
     That holds for as long as the model that it lost to is in production, or was the last to be.
@@ -171,7 +168,7 @@ def _require_no_void_miss(log: Log, model: str, gate: Gate) -> None:
     if model in rivals:
         return
     for comparison in void_comparisons:
-        if comparison.production in rivals and comparison.production not in log.recalled:
+        if comparison.production in rivals and not recalled.causes_by_id(comparison.production):
             _refuse_if_any(bounds.missed_margins(gate, comparison))
 
 

@@ -8,7 +8,8 @@ import logging
 from repro_pipelines.errors import IntegrityError, SetupError, TransientError
 from repro_pipelines.promotion.decision import Decision
 from repro_pipelines.registry import candidates
-from repro_pipelines.store.records.decisions import Acceptance, Actor, Refusal
+from repro_pipelines.store.records.decisions import Acceptance, Refusal
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.references import Erasable
 from repro_pipelines.trust.ledger import Ledger
 

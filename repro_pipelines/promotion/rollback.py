@@ -6,9 +6,10 @@ from repro_pipelines.errors import CheckError, NotFoundError
 from repro_pipelines.promotion import eligibility, precedence
 from repro_pipelines.promotion.decision import Decision, unchanged
 from repro_pipelines.registry import bundles, run_order
-from repro_pipelines.registry.status import why_ancestor_recalled
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
-from repro_pipelines.store.records.decisions import Actor, Promotion
+from repro_pipelines.store.records.decisions import Promotion
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import Log
 
@@ -28,12 +29,13 @@ def _try_to_roll_back(
 ) -> Decision | None:
     """Decide on the logs as they are. None means that one has grown meanwhile: decide again."""
     log = ledger.log(pipeline)
+    recalled = Recalled(ledger)
     promotions = log.of(Promotion)
     production = log.production_model
     models = succession(log.of(Promotion, even_void=True), log.void_of(Promotion))
 
     def is_usable(model: str) -> bool:
-        return model not in log.recalled and bundles.has_manifest(ledger.store, model)
+        return bundles.has_manifest(ledger.store, model) and not recalled.causes_by_id(model)
 
     # 1. There is a model to return to.
     model = to
@@ -52,9 +54,7 @@ def _try_to_roll_back(
         # 3. It is still intact, its PASS still counts, and no recall reaches it.
         bundle = eligibility.intact_bundle(ledger, model)
         eligibility.require_pass(ledger, log, bundle)
-        eligibility.require_not_recalled(log, model)
-        if inherited := why_ancestor_recalled(ledger, bundle):
-            raise CheckError(inherited)
+        recalled.require_not(bundle)
     except CheckError as error:
         return Decision(model, "refused", str(error))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from repro_pipelines.reprs import short_repr
+from repro_pipelines.store.records.model import Scoring
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Affected:
         finding: How certain that is, and why.
         versions: The versions of the source that it was made from.
         folds: How many of the wrong rows are in each fold, where that can be told.
+        scorings: The record of each table of scores that it made, oldest first.
     """
 
     model: str
@@ -40,6 +42,7 @@ class Affected:
     finding: Finding
     versions: list[str] = field(default_factory=list)
     folds: dict[str, int] | None = None
+    scorings: list[Scoring] = field(default_factory=list)
 
     @property
     def affected(self) -> str:

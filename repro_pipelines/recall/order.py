@@ -1,4 +1,4 @@
-"""The order in which a recall retrains pipelines that warm-start from one another."""
+"""The order in which a recall retrains pipelines that build on one another's models."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,7 @@ def retraining_order(
 ) -> list[str]:
     """Return the pipelines of these models that can retrain now, parents first.
 
-    A pipeline cannot start from a recalled model, so it also waits for a parent that is blocked
+    A pipeline cannot build on a recalled model, so it also waits for a parent that is blocked
     with one in production.
     """
     parents = _parent_pipelines(models, children)
@@ -35,7 +35,7 @@ def retraining_order(
 def _parent_pipelines(
     models: Sequence[Affected], children: Mapping[str, Sequence[Child]]
 ) -> defaultdict[str, set[str]]:
-    """Return, for each pipeline, the others from whose affected models it has started."""
+    """Return, for each pipeline, the others on whose affected models it has been built."""
     parents = defaultdict(set)
     for parent in models:
         for child in children.get(parent.model, ()):

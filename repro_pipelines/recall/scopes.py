@@ -1,10 +1,13 @@
 """Reading which part of a source a person says was wrong."""
 
+import shlex
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
 from repro_pipelines.errors import DataError
-from repro_pipelines.store.records.decisions import Scope
+from repro_pipelines.store.index import SourceRead, milliseconds
+from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.incidents import Incident, Scope
 
 DEFAULT_REASON = "The source was wrong."
 
@@ -19,6 +22,41 @@ class Fault:
     source: str
     scope: Scope
     where: str | None
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it names only the source."""
+        return self.scope == Scope() and self.where is None
+
+    @property
+    def command(self) -> str:
+        """The shell line that recalls it."""
+        words = ["repro", "recall", self.source]
+        for name, value in (self.scope.as_json() | {"where": self.where}).items():
+            if value is not None:
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        return shlex.join(words)
+
+
+def fault_of(store: Store, incident: Incident) -> Fault:
+    """Return what an incident says was wrong."""
+    return Fault(incident.source, incident.scope, incident.read_where(store))
+
+
+def in_scope(scope: Scope, read: SourceRead) -> bool:
+    """Tell whether the rows that were read stood in the source at some point of the range.
+
+    Version numbers say nothing of a read that has none.
+    """
+    if read.is_numbered:
+        is_too_late = scope.to_version is not None and int(read.changed_in) > scope.to_version
+        if is_too_late or int(read.version) < (scope.from_version or 0):
+            return False
+    # Either clock may be wrong, so both must put a read outside the range.
+    times = read.changed_at, read.read_at
+    if scope.since and max(times) < milliseconds(scope.since):
+        return False
+    return scope.until is None or min(times) <= milliseconds(scope.until)
 
 
 def parse_scope(

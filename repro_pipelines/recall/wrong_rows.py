@@ -1,96 +1,96 @@
 """Following the rows that a condition picks out of a source into the snapshots made from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from pathlib import Path
 
 import polars as pl
 
-from repro_pipelines.data import ids, query, rows, types
+from repro_pipelines.data import conditions, ids, rows, types
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.spill import rebatched
-from repro_pipelines.data.sql import SqlError
 from repro_pipelines.errors import DataError, IntegrityError, ReproError
 from repro_pipelines.pipeline import FOLD_COLUMN, Source
 from repro_pipelines.recall.findings import Affected, Finding
 from repro_pipelines.registry import bundles
-from repro_pipelines.reprs import short
+from repro_pipelines.registry.identity import contents_of
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import canonical
-from repro_pipelines.store.records.data import Snapshot, SourceVersion, SqlEngine
+from repro_pipelines.store.records.data import INPUT, Snapshot, SourceVersion
 from repro_pipelines.trust.ledger import Ledger
 
+_ROWS_PER_BATCH = 2**19
 
-class _MisfitError(DataError):
-    """The condition names a column that the source lacks, or takes one for another type."""
-
-
-def require_condition(where: str) -> None:
-    """Refuse a `--where` that is not one SQL condition."""
-    from repro_pipelines.data.sql import syntax  # Only `--where` needs DuckDB.
-
-    try:
-        syntax.require_condition(where)
-    except SqlError as error:
-        raise DataError(f"--where must be a SQL condition; {where!r} is not: {error}") from None
-
-
-def matching_rows(
-    version: SourceVersion,
-    root: Path,
-    declared: Sequence[Source],
-    where: str,
-    engine: SqlEngine = "duckdb",
-) -> pl.DataFrame:
-    """Return the rows of a version that meet a condition."""
-    sources = ResolvedSources.at_versions([version], root, declared)
-    statement = f'SELECT * FROM "{version.name}" WHERE {where}'
-    try:
-        return query.Result.of(statement, sources, engine=engine).collect()
-    except DataError as error:
-        if isinstance(error.__cause__, SqlError):
-            message = f"It does not fit version {short(version.version)}: {error.__cause__}"
-            raise _MisfitError(message) from None
-        raise
+Matches = pl.DataFrame | ReproError
+"""The rows of a version that meet the condition, or why they cannot be had."""
 
 
 def locate(
-    store: Store, source_reads: Sequence[SourceRead], where: str, declared: Sequence[Source]
+    store: Store,
+    versions: Mapping[SourceRead, SourceVersion],
+    where: str,
+    declared: Sequence[Source],
 ) -> dict[SourceRead, Finding]:
-    """A finding for each read, unless the version that it read is known to have had no such row."""
-    require_condition(where)
-    matching: dict[tuple[str, bytes], pl.DataFrame | ReproError] = {}
+    """Return a finding for each read, unless its version is known to have had no such row."""
+    conditions.require_condition(where)
+    tables = {version.state: version for version in versions.values() if version.connector != INPUT}
+    matches = {state: _look_up(store, tables[state], where, declared) for state in tables}
+    if matches and all(isinstance(found, conditions.MisfitError) for found in matches.values()):
+        raise DataError(f"--where fits no version that was read. {list(matches.values())[-1]}")
+
+    right_files: set[str] = set()
+    wrong_files: set[str] = set()
+    for state, found in matches.items():
+        files = contents_of(tables[state])
+        if isinstance(found, pl.DataFrame) and found.is_empty():
+            right_files |= files
+        elif isinstance(found, pl.DataFrame) and len(files) == 1:
+            wrong_files |= files
 
     @cache
-    def finding(content: str, snapshot_id: str, source: str) -> Finding | None:
-        snapshot = Snapshot.load(store, snapshot_id)
-        version = next(version for version in snapshot.sources if version.name == source)
-        # The same bytes give other rows under other settings.
-        state = content, canonical(version.options)
-        if state not in matching:
-            try:
-                matching[state] = matching_rows(version, store.project, declared, where)
-            except ReproError as error:
-                matching[state] = error
-        wrong = matching[state]
+    def in_snapshot(state: str, snapshot_id: str) -> Finding | None:
+        wrong = matches[state]
         if isinstance(wrong, ReproError):
             return Finding(False, f"Its rows cannot be looked up. {wrong}")
-        return _placed(store, wrong, snapshot) if wrong.height else None
+        if wrong.is_empty():
+            return None
+        if not snapshot_id:
+            return Finding(True, f"Its split was imported from {wrong.height:,} such row(s).")
+        return _placed(store, wrong, Snapshot.load(store, snapshot_id))
 
-    newest_first = sorted(source_reads, key=lambda read: read.read_at, reverse=True)
-    findings = {read: finding(read.content, read.snapshot, read.source) for read in newest_first}
-    if matching and all(isinstance(found, _MisfitError) for found in matching.values()):
-        raise DataError(f"--where fits no version that was read. {next(iter(matching.values()))}")
-    return {read: found for read in source_reads if (found := findings[read])}
+    def in_input(version: SourceVersion) -> Finding | None:
+        files = contents_of(version)
+        if files & wrong_files:
+            return Finding(True, f"Its input {version.name} has a file with such rows.")
+        if files <= right_files:
+            return None
+        return Finding(False, f"The rows of its input {version.name} cannot be looked up.")
+
+    findings = {}
+    for read, version in versions.items():
+        is_input = version.connector == INPUT
+        if finding := in_input(version) if is_input else in_snapshot(version.state, read.snapshot):
+            findings[read] = finding
+    return findings
+
+
+def _look_up(
+    store: Store, version: SourceVersion, where: str, declared: Sequence[Source]
+) -> Matches:
+    try:
+        source = ResolvedSources.at_versions([version], store.project, declared)
+        return conditions.matching_rows(source, where)
+    except ReproError as error:
+        return error
 
 
 def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
+    """Say how many of a source's wrong rows a snapshot has."""
     hidden = Finding(
         False,
         f"Its source had {wrong.height:,} such row(s), which its query drops, merges or renames.",
     )
-    key, schema = list(snapshot.key), types.schema_of(snapshot.columns)
+    key = list(snapshot.key)
+    schema = types.schema_of(snapshot.columns)
     shared = [name for name in schema if name in wrong.columns]
     # Beside other sources, a column of the key's name may be another table's id. Other columns must
     # then agree.
@@ -99,10 +99,8 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
         return hidden
     try:
         wanted = wrong[on].cast({name: schema[name] for name in on})
-        hashes, parts = (
-            ids.hashes(wanted, key).implode(),
-            rebatched(rows.batches(store, snapshot, on), 2**19),
-        )
+        hashes = ids.hashes(wanted, key).implode()
+        parts = rebatched(rows.batches(store, snapshot, on), _ROWS_PER_BATCH)
         likely = pl.concat(part.filter(ids.hashes(part, key).is_in(hashes)) for part in parts)
         present = likely.join(wanted, on=on, how="semi", nulls_equal=True)
     except (pl.exceptions.PolarsError, IntegrityError):
@@ -116,12 +114,12 @@ def _placed(store: Store, wrong: pl.DataFrame, snapshot: Snapshot) -> Finding:
     )
 
 
-def folds_of(ledger: Ledger, entry: Affected) -> dict[str, int] | None:
+def folds_of(ledger: Ledger, affected: Affected) -> dict[str, int] | None:
+    """Count a model's wrong rows in each of its folds, unless its folds are gone."""
+    wrong_ids = affected.finding.ids
     try:
-        made_with = bundles.open_bundle(ledger, entry.model).provenance.folds
-        placed = rows.folds_of(
-            ledger.store, made_with, entry.finding.ids, entry.finding.ids.columns
-        )[FOLD_COLUMN]
-        return {fold: int((placed == fold).sum()) for fold in made_with.counts}
+        folds = bundles.open_bundle(ledger, affected.model).provenance.folds
+        placed = rows.folds_of(ledger.store, folds, wrong_ids, wrong_ids.columns)[FOLD_COLUMN]
     except IntegrityError:
         return None
+    return {fold: int((placed == fold).sum()) for fold in folds.counts}

@@ -102,7 +102,7 @@ def published_model(ledger: Ledger, spec: TrainingSpec) -> Bundle | None:
     if not bundles.has_manifest(store, model):
         store.put(layout.bundle_file(model, PROVENANCE), publication.provenance.encode())
         store.put(layout.bundle_file(model, INDEX), publication.index.encode())
-        index.add_model(store, spec, model)
+        index.add_model(store, Provenance.parse(publication.provenance.encode(), path))
         # A model is listed from the moment that it has a manifest, so that comes last.
         store.put(layout.manifest(model), publication.manifest.encode())
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.registry import bundles, candidates, models, run_order
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.decisions import Refusal, Verdict
 from repro_pipelines.trust.ledger import Ledger
@@ -78,10 +79,12 @@ class Listing:
 def status_of(ledger: Ledger, bundle: Bundle) -> ModelStatus:
     """Return one model's status."""
     by_model = candidates.names_by_model(ledger.store, bundle.pipeline)
-    return _status(ledger, bundle, by_model.get(bundle.id, ()))
+    return _status(ledger, Recalled(ledger), bundle, by_model.get(bundle.id, ()))
 
 
-def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> ModelStatus:
+def _status(
+    ledger: Ledger, recalled: Recalled, bundle: Bundle, candidate_names: Iterable[str]
+) -> ModelStatus:
     log = ledger.log(bundle.pipeline)
     verdict = log.standing_verdict(bundle.id, bundle.declared_key, bundle.manifest)
     refusal = log.refusal_of(bundle.id)
@@ -90,25 +93,10 @@ def _status(ledger: Ledger, bundle: Bundle, candidate_names: Iterable[str]) -> M
         bundle=bundle,
         verdict=verdict.explained(ledger.store) if verdict else None,
         promoted=log.production_model == bundle.id,
-        recalled=bundle.id in log.recalled,
+        recalled=bool(recalled.causes(bundle)),
         experiment=all(candidate.experiment for candidate in runs),
         refusal=refusal.explained(ledger.store) if refusal else None,
     )
-
-
-def why_recalled(ledger: Ledger, bundle: Bundle) -> str | None:
-    """Say that the model or one that it descends from is recalled, if that is so."""
-    if recall := ledger.log(bundle.pipeline).recalled.get(bundle.id):
-        return f"It is recalled ({recall.reason})."
-    return why_ancestor_recalled(ledger, bundle)
-
-
-def why_ancestor_recalled(ledger: Ledger, bundle: Bundle) -> str | None:
-    """Say that a model that this one descends from is recalled, if that is so."""
-    for ancestor in models.ancestors(ledger, bundle.provenance.spec):
-        if recall := ledger.log(ancestor.pipeline).recalled.get(ancestor.id):
-            return f"Its ancestor {short(ancestor.id)} is recalled ({recall.reason})."
-    return None
 
 
 def listing(ledger: Ledger, pipeline: str | None, newest: int | None = None) -> Listing:
@@ -122,6 +110,7 @@ def listing(ledger: Ledger, pipeline: str | None, newest: int | None = None) -> 
     }
     ids = _newest_first(models.ids(store), candidate_names, pipeline)
     problems: set[str] = set()
+    recalled = Recalled(ledger)
 
     in_production = set()
     for name in [pipeline] if pipeline else candidate_names:
@@ -136,7 +125,8 @@ def listing(ledger: Ledger, pipeline: str | None, newest: int | None = None) -> 
         try:
             bundle = bundles.open_bundle(ledger, id)
             if pipeline in (None, bundle.pipeline):
-                return _status(ledger, bundle, candidate_names.get(bundle.pipeline, {}).get(id, ()))
+                names = candidate_names.get(bundle.pipeline, {}).get(id, ())
+                return _status(ledger, recalled, bundle, names)
         except IntegrityError as error:
             problems.add(str(error))
         return None

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable
 
 from repro_pipelines.errors import CheckError, IntegrityError
-from repro_pipelines.registry import bundles, status
+from repro_pipelines.registry import bundles
 from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
@@ -86,7 +87,7 @@ def usable_bundle(ledger: Ledger, model: str) -> Bundle:
     """Return a model's bundle, if it is not recalled and all that would run is as it was signed."""
     store = ledger.store
     bundle = bundles.open_bundle(ledger, model)
-    if recalled := status.why_recalled(ledger, bundle):
+    if recalled := Recalled(ledger).why(bundle):
         raise CheckError(f"Model {short(model)} cannot be used. {recalled}")
     # Predicting needs no training rows, so a service need not be able to read them.
     needed = [reference for reference in bundle.references() if reference.kind is not Folds]
@@ -109,7 +110,11 @@ def verify(ledger: Ledger, model: str) -> list[str]:
         if problem := broken_reference(ledger.store, bundle.provenance.snapshot):
             all_problems.append(problem)
 
-        # 3. Its log is whole, and holds nothing against it.
+        # 3. It is not recalled.
+        if recalled := Recalled(ledger).why(bundle):
+            all_problems.append(recalled)
+
+        # 4. Its log is whole, and holds nothing else against it.
         log = ledger.log(bundle.pipeline)
         log.chain.verify_whole()
         all_problems += _held_against(log, bundle)
@@ -141,8 +146,6 @@ def _held_against(log: Log, bundle: Bundle) -> list[str]:
     verdict = log.verdict_on(bundle.id, bundle.declared_key)
     if verdict is None and any(getattr(entry, "model", None) == bundle.id for entry in log.void):
         objections.append("Its verdict is signed with a revoked key. Replay it.")
-    if recall := log.recalled.get(bundle.id):
-        objections.append(f"It is recalled: {recall.reason}")
     if verdict and verdict.verdict == "FAIL":
         objections.append(f"Its replay's verdict is FAIL: {verdict.reason}")
     elif verdict and verdict.manifest not in (None, bundle.manifest):

@@ -20,7 +20,8 @@ from repro_pipelines.replay.trainings import Agreement, Training, compare_traini
 from repro_pipelines.replay.verdicts import Retraining
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store, StoreAccessError
-from repro_pipelines.store.records.decisions import Actor, Candidate, Verdict
+from repro_pipelines.store.records.decisions import Candidate, Verdict
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import Provenance
 from repro_pipelines.trust.ledger import Ledger
 

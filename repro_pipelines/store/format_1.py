@@ -32,10 +32,12 @@ def validation(document: Document) -> Document:
 
 
 def log_link(document: Document) -> Document:
-    """Say that a log entry is in format 1, and upgrade it if it is an incident."""
+    """Say that a log entry is in format 1, and upgrade it if it is part of a recall."""
     entry = document["entry"]
     if entry["kind"] == "incident":
         entry = _incident(entry)
+    if entry["kind"] == "correction":
+        entry = entry | {"source": entry["version"]["name"]}
     return document | {"format": 1, "entry": entry}
 
 
@@ -45,14 +47,27 @@ def _incident(document: Document) -> Document:
     upgraded = _without(document, "taints") | {
         "id": _sha256(_canonical([document["source"], scope, document["reason"]])),
         "scope": _without(scope, "where"),
-        "affected_sources": [
-            _without(source, "states") | {"data_versions": source["states"]}
-            for source in document["taints"]
-        ],
+        "affected_sources": [_affected_source(source) for source in document["taints"]],
     }
     if scope["where"] is not None:
         upgraded["where"] = _as_erasable(scope["where"])
     return upgraded
+
+
+def _affected_source(document: Document) -> Document:
+    """Keep the list of the wrong versions that had been read, whose names end in a source's id."""
+    wrong_versions = document["states"]
+    return {
+        "source": document["source"],
+        "direct": document["direct"],
+        "identity": {"ids": sorted({name.rpartition("@")[2] for name in wrong_versions})},
+        "last_seen": document["still_wrong"],
+        "format_1": {
+            "wrong_versions": wrong_versions,
+            "was_corrected": document["still_wrong"] is None,
+            "wrong_rows": document.get("wrong_rows"),
+        },
+    }
 
 
 def _as_erasable(text: str) -> Document:

@@ -4,15 +4,15 @@ Its objects are empty. All is in their names, so one listing answers a question.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.data import Snapshot, SourceVersion, data_version
-from repro_pipelines.store.records.model import Scoring, TrainingSpec
+from repro_pipelines.store.records.data import Snapshot, SourceVersion
+from repro_pipelines.store.records.model import Provenance, Scoring
 
 DIGITS = 16
 """How much of a digest a name holds, where it need not hold all."""
@@ -33,6 +33,24 @@ class SourceRead(NamedTuple):
     """The start of the snapshot's identity."""
     snapshot: str
     commit: str | None = None
+    model: str | None = None
+    """Set in place of `rows` and `snapshot`, if a model read it as an input or for its split."""
+
+    @classmethod
+    def of(cls, version: SourceVersion, pipeline: str, read_at: datetime) -> Self:
+        """Return a read that has given nothing yet."""
+        return cls(
+            source=version.name,
+            source_id=version.source_id,
+            pipeline=pipeline,
+            changed_in=version.changed_in[:DIGITS],
+            version=version.version[:DIGITS],
+            changed_at=milliseconds(version.changed_at),
+            read_at=milliseconds(read_at),
+            rows="",
+            snapshot="",
+            commit=version.commit and version.commit[:DIGITS],
+        )
 
     @property
     def is_numbered(self) -> bool:
@@ -40,19 +58,11 @@ class SourceRead(NamedTuple):
         return len(self.version) < DIGITS
 
     @property
-    def data_version(self) -> str:
-        """The same as the `data_version` of the SourceVersion that was read."""
-        return data_version(self.changed_in, self.source_id, self.commit)
-
-    def is_among(self, data_versions: Collection[str]) -> bool:
-        """Tell whether one of these was read. One that names no commit stands for any."""
-        without_commit = data_version(self.changed_in, self.source_id, None)
-        return self.data_version in data_versions or without_commit in data_versions
-
-    @property
-    def content(self) -> str:
-        """A text that is equal only for equal rows, which a database's data version is not."""
-        return self.data_version if self.is_numbered else f"{self.version}@{self.source_id}"
+    def content(self) -> tuple[str | None, ...]:
+        """What two reads share if they are of the same rows or bytes."""
+        if self.is_numbered:
+            return self.source_id, self.changed_in, self.commit
+        return self.source_id, self.version
 
 
 class Child(NamedTuple):
@@ -78,34 +88,16 @@ def _entries(store: Store, folder: str) -> Iterator[list[str]]:
             yield path.removeprefix(f"{folder}/").split("/")
 
 
-def source_reads_of(snapshot: Snapshot, snapshot_id: str) -> list[SourceRead]:
-    """Return a read for each of a snapshot's sources, as if read now or at its `as_of`."""
-    return [
-        SourceRead(
-            source=source.name,
-            source_id=source.source_id,
-            pipeline=snapshot.pipeline,
-            changed_in=source.changed_in[:DIGITS],
-            version=source.version[:DIGITS],
-            changed_at=milliseconds(source.changed_at),
-            read_at=milliseconds(snapshot.as_of or now()),
-            rows=snapshot.identity[:DIGITS],
-            snapshot=snapshot_id,
-            commit=source.commit and source.commit[:DIGITS],
-        )
-        for source in snapshot.sources
-    ]
-
-
 def add_source_reads(store: Store, snapshot: Snapshot, snapshot_id: str) -> None:
-    """Note that a snapshot's sources were read now, and which assets write them."""
+    """Note that a snapshot's sources were read, and which assets write them."""
     for source in snapshot.sources:
         if source.upstream:
             _add(store, layout.UPSTREAMS_INDEX, source.name, source.upstream.asset.encode().hex())
-    for read in source_reads_of(snapshot, snapshot_id):
+    for source in snapshot.sources:
+        read = SourceRead.of(source, snapshot.pipeline, snapshot.as_of or now())
         name = (
             f"{read.changed_in}_{read.version}_{read.changed_at}_{read.read_at}"
-            f"_{read.rows}_{read.snapshot}"
+            f"_{snapshot.identity[:DIGITS]}_{snapshot_id}"
         )
         if read.commit:
             name += f"_{read.commit}"
@@ -126,12 +118,6 @@ def source_reads(store: Store) -> list[SourceRead]:
     return reads
 
 
-def version_read(store: Store, read: SourceRead) -> SourceVersion:
-    """Return the whole record of the version that was read."""
-    sources = Snapshot.load(store, read.snapshot).sources
-    return next(source for source in sources if source.name == read.source)
-
-
 def has_source(store: Store, name: str) -> bool:
     """Tell whether a pipeline has read a source of this name."""
     return name in store.children(layout.SOURCE_READS_INDEX)
@@ -143,8 +129,13 @@ def upstreams(store: Store) -> list[tuple[str, str]]:
     return [(source, bytes.fromhex(asset).decode()) for source, asset in pairs]
 
 
-def add_model(store: Store, spec: TrainingSpec, model: str) -> None:
+def add_model(store: Store, provenance: Provenance) -> None:
     """Note which rows a model was made from, and which model it was warm-started from."""
+    spec = provenance.spec
+    model = provenance.model
+    has_outside_weights = spec.parent and spec.parent.model is None
+    if not (spec.inputs or has_outside_weights or provenance.folds.imported):
+        _add(store, layout.PLAIN_MODELS_INDEX, model)
     if spec.parent and spec.parent.model:
         _add(store, layout.CHILDREN_INDEX, spec.parent.model, spec.pipeline, model)
     _add(store, layout.MODELS_INDEX, spec.pipeline, f"{spec.snapshot[:DIGITS]}_{model}")
@@ -158,6 +149,11 @@ def models(store: Store, pipeline: str) -> dict[str, list[str]]:
         if len(model) == _ID_LENGTH:
             by_rows[rows].append(model)
     return dict(by_rows)
+
+
+def plain_models(store: Store) -> set[str]:
+    """Return the models that are known to have read nothing but their snapshots."""
+    return set(store.children(layout.PLAIN_MODELS_INDEX))
 
 
 def children(store: Store) -> dict[str, list[Child]]:
@@ -181,3 +177,13 @@ def scorings(store: Store, fingerprint: str) -> list[str]:
 def every_scoring(store: Store) -> list[str]:
     """Return the id of every scoring."""
     return [names[-1] for names in _entries(store, layout.SCORES_INDEX)]
+
+
+def add_relapse(store: Store, correction: str) -> None:
+    """Note that a source has been seen to undo a correction."""
+    _add(store, layout.RELAPSES_INDEX, correction)
+
+
+def relapses(store: Store) -> set[str]:
+    """Return the id of each correction that has been undone. Such a note can only bar a source."""
+    return set(store.children(layout.RELAPSES_INDEX))

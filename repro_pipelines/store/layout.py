@@ -19,6 +19,8 @@ SOURCE_READS_INDEX = "index/sightings"
 UPSTREAMS_INDEX = "index/upstreams"
 MODELS_INDEX = "index/models"
 CHILDREN_INDEX = "index/children"
+PLAIN_MODELS_INDEX = "index/plain-models"
+RELAPSES_INDEX = "index/relapses"
 SCORES_INDEX = "index/scores"
 
 RUN_LEASES = "leases/runs"

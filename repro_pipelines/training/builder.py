@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from repro_pipelines.data import snapshots, types
+from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources.inputs import InputFiles, inputs_of
+from repro_pipelines.data.sources.versions import as_record
 from repro_pipelines.data.splits.lineage import require_same_split
 from repro_pipelines.errors import SetupError
 from repro_pipelines.execution import sample_rows
@@ -16,15 +19,16 @@ from repro_pipelines.execution.code import checkout
 from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.workspace import open_workspace
 from repro_pipelines.pipeline import Pipeline
-from repro_pipelines.registry import bundles, candidates, publishing
+from repro_pipelines.registry import bundles, candidates, lineage, publishing
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.incidents import Incidents
 from repro_pipelines.registry.publishing import Draft
+from repro_pipelines.registry.recalled import Recalled
+from repro_pipelines.registry.screening import Screening
 from repro_pipelines.reprs import short
 from repro_pipelines.store import images
 from repro_pipelines.store.objects import Store, sha256_of_file
 from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.data import Folds, Snapshot
+from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion
 from repro_pipelines.store.records.decisions import Candidate
 from repro_pipelines.store.records.model import (
     ComputeRecord,
@@ -50,6 +54,7 @@ class Origin:
     lock: str
     declaration: str
     compute: ComputeRecord
+    inputs: tuple[SourceVersion, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,8 @@ def train(
     snapshot = Snapshot.load(store, folds.snapshot)
     snapshots.require_usable(store, snapshot, pipeline)
     require_same_split(folds, pipeline)
-    Incidents.read(ledger).require_clear(snapshot)
+    recalled = Recalled(ledger)
+    recalled.require_clear(lineage.of_snapshot(snapshot))
     ledger.keys.require_signer("builder")
 
     export = checkout.export(store, pipeline)
@@ -85,11 +91,14 @@ def train(
     if runner.docker:
         spec = spec.model_copy(update={"image": _require_image(store, spec)})
     spec = warm_start.with_parent(ledger, pipeline, spec)
+    inputs = _screened_inputs(ledger, pipeline, spec)
+    recalled.require_clear(lineage.of_training(store, spec, snapshot, folds, inputs))
     origin = Origin(
         commit=export.commit,
         lock=export.lock,
         declaration=export.declaration,
         compute=ComputeRecord.of(pipeline.compute),
+        inputs=inputs,
     )
     bundle, reused = find_or_train(ledger, runner, spec, folds_id, origin, run)
 
@@ -101,6 +110,7 @@ def train(
         run=run,
         experiment=experiment,
         number=run_number,
+        inputs=inputs,
     )
     return BuildResult(candidates.add(ledger, candidate), bundle, reused)
 
@@ -161,9 +171,23 @@ def _train_and_publish(
             folds_record=folds_id,
             folds=folds,
             snapshot=snapshot,
+            inputs=origin.inputs,
             sample_rows=sample_rows.save(workspace, snapshot),
         )
         return publishing.publish(ledger, draft, provenance)
+
+
+def _screened_inputs(
+    ledger: Ledger, pipeline: Pipeline, spec: TrainingSpec
+) -> tuple[SourceVersion, ...]:
+    """Return the record of where each of a spec's inputs is, and which corrections it passes."""
+    files = lineage.input_files(ledger.store, spec)
+    inputs = tuple(inputs_of(pipeline))
+    versions = tuple(
+        as_record(item, InputFiles.version_of(files[item.name]), pipeline.root) for item in inputs
+    )
+    screened = Screening(ledger)(ResolvedSources(pipeline.root, inputs, versions))
+    return tuple(version.model_copy(update={"files": None}) for version in screened.versions)
 
 
 def _require_image(store: Store, spec: TrainingSpec) -> Image:

@@ -9,9 +9,10 @@ from repro_pipelines.execution.code import trees
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
-from repro_pipelines.registry.status import why_recalled
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store.objects import Store
+from repro_pipelines.store.records.data import OUTSIDE_WEIGHTS
 from repro_pipelines.store.records.decisions import Promotion
 from repro_pipelines.store.records.model import Parent, TrainingSpec, Tree
 from repro_pipelines.trust.ledger import Ledger
@@ -26,7 +27,8 @@ def with_parent(ledger: Ledger, pipeline: Pipeline, spec: TrainingSpec) -> Train
         return spec
     if warm_start == "production":
         promoted = _promoted_models(ledger, pipeline.name)
-        return from_production(spec, promoted, lambda model: bool(why_recalled(ledger, model)))
+        recalled = Recalled(ledger)
+        return from_production(spec, promoted, lambda model: bool(recalled.causes(model)))
     if isinstance(warm_start, Path):
         parent = _save_outside_weights(ledger.store, pipeline.root / warm_start)
     else:
@@ -65,7 +67,7 @@ def _promoted_models(ledger: Ledger, pipeline: str) -> Iterator[Bundle]:
 def _require_unrecalled(ledger: Ledger, name: str) -> Bundle:
     """Return the model that a name stands for, unless it is recalled."""
     bundle = bundles.open_bundle(ledger, models.resolve(ledger, name))
-    if reason := why_recalled(ledger, bundle):
+    if reason := Recalled(ledger).why(bundle):
         raise CheckError(f"It cannot start from model {short(bundle.id)}. {reason}")
     return bundle
 
@@ -81,7 +83,7 @@ def _as_parent(bundle: Bundle) -> Parent:
 
 def _save_outside_weights(store: Store, path: Path) -> Parent:
     """Store a file or folder of weights that no model in the store has, and return its record."""
-    saved = trees.save_input(store, "warm_start", path)
+    saved = trees.save_input(store, OUTSIDE_WEIGHTS, path)
     files = {
         file.path.removeprefix(f"{saved.entry}/"): file.sha256
         for file in Tree.load(store, saved.tree).files

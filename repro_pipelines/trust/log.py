@@ -15,7 +15,6 @@ from repro_pipelines.store.records.chain import kinds_of
 from repro_pipelines.store.records.decisions import (
     Acceptance,
     Entry,
-    LogEntry,
     Policy,
     PolicyChange,
     Promotion,
@@ -24,6 +23,7 @@ from repro_pipelines.store.records.decisions import (
     Reinstatement,
     Verdict,
 )
+from repro_pipelines.store.records.entries import LogEntry
 from repro_pipelines.trust.chain import Chain, SignedEntry
 
 _Kind = TypeVar("_Kind", bound=LogEntry)
@@ -69,6 +69,11 @@ class Log:
         With `even_void`, that includes those of a revoked key, which may only keep a model out.
         """
         return self._read(kind, self._numbers_of(kind), even_void=even_void)
+
+    def of_any(self, *kinds: type[LogEntry]) -> list[LogEntry]:
+        """Return the entries of several kinds, oldest first."""
+        numbers = [number for kind in kinds for number in self._numbers_of(kind)]
+        return self._read(LogEntry, sorted(numbers))
 
     def void_of(self, kind: type[_Kind]) -> list[_Kind]:
         """Return the entries of one kind that do not count, as a revoked key signed them."""
@@ -152,17 +157,50 @@ class Log:
         """The id of the model in production."""
         return self.production.model if self.production else None
 
-    @cached_property
+    @property
     def recalled(self) -> dict[str, Recall]:
-        """The recall of each model that has not been reinstated since."""
-        numbers = sorted(self._numbers_of(Recall) + self._numbers_of(Reinstatement))
-        recalls: dict[str, Recall] = {}
-        for entry in self._read(LogEntry, numbers):
+        """The last recall to name each model that has not been reinstated since.
+
+        A model that none names may be recalled too: `registry.recalled` has the whole answer.
+        """
+        return {model: named[-1] for model in self._recalls if (named := self.recalls_of(model))}
+
+    def recalls_of(self, model: str | None) -> list[Recall]:
+        """Return the recalls that name a model, but for those that it has been cleared of."""
+        cleared = self.reinstatements_of(model)
+        recalls = self._recalls.get(model or "", ())
+        return [recall for recall in recalls if recall.incident not in cleared]
+
+    def reinstatements_of(self, model: str | None) -> set[str]:
+        """Return the incidents that a model has been cleared of."""
+        return self._reinstatements.get(model or "", set())
+
+    @cached_property
+    def reinstated_rows(self) -> set[tuple[str, str]]:
+        """Each incident, with each snapshot's rows that have been cleared of it."""
+        entries = self.of(Reinstatement)
+        return {(id, entry.rows) for entry in entries if entry.rows for id in entry.incidents}
+
+    @cached_property
+    def _recalls(self) -> dict[str, list[Recall]]:
+        by_model = defaultdict(list)
+        for recall in self.of(Recall):
+            for model in recall.models:
+                by_model[model].append(recall)
+        return dict(by_model)
+
+    @cached_property
+    def _reinstatements(self) -> dict[str, set[str]]:
+        named_by: defaultdict[str, set[str]] = defaultdict(set)
+        cleared: defaultdict[str, set[str]] = defaultdict(set)
+        for entry in self.of_any(Recall, Reinstatement):
             if isinstance(entry, Recall):
-                recalls |= dict.fromkeys(entry.models, entry)
+                for model in entry.models:
+                    named_by[model].add(entry.incident)
+                    cleared[model].discard(entry.incident)
             elif isinstance(entry, Reinstatement):
-                recalls.pop(entry.model, None)
-        return recalls
+                cleared[entry.model].update(entry.incidents or named_by[entry.model])
+        return dict(cleared)
 
     @cached_property
     def policy(self) -> Policy:

@@ -10,7 +10,8 @@ import pydantic
 
 from repro_pipelines.errors import RevokedError, SetupError, listed
 from repro_pipelines.store import layout
-from repro_pipelines.store.records.decisions import Actor, Match, Policy, PolicyChange
+from repro_pipelines.store.records.decisions import Match, Policy, PolicyChange
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import (
     Provenance,
     Runtime,

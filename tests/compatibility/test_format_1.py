@@ -9,14 +9,16 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from deltalake import DeltaTable
 from projects import Project as Workspace
 from projects import failure
+from recalls import may_train
 
 from repro_pipelines import Project, ReproError
 from repro_pipelines.execution.environments.virtualenv import interpreter_for
 from repro_pipelines.execution.hardware import this_platform
 from repro_pipelines.replay import clock
-from repro_pipelines.store.records.decisions import Incident
+from repro_pipelines.store.records.incidents import Incident
 from repro_pipelines.store.records.model import Tree
 
 GOLDEN = json.loads(Path(__file__).with_name("format-1.json").read_text())
@@ -178,6 +180,15 @@ def test_recalls_stay_in_force_and_the_open_one_can_end(upgraded):
     assert (recall.code, recall["incident"]) == (0, GOLDEN["incidents"]["broken"])
     assert upgraded.production("open") != NAMED["recalled, open"]
     assert upgraded.log("open").recalled.keys() == {NAMED["recalled, open"]}
+
+
+def test_restoring_the_wrong_version_undoes_an_old_correction(upgraded):
+    upgraded.write_source(upgraded.some_rows([200]), mode="append", name="fixed")
+    assert may_train(upgraded, "closed")
+    table = DeltaTable(upgraded.root / "warehouse/fixed")
+    table.restore(table.version() - 2)
+    upgraded.write_source(upgraded.some_rows([201]), mode="append", name="fixed")
+    assert not may_train(upgraded, "closed")
 
 
 def test_a_recalled_model_is_reinstated_once_a_right_version_gives_its_rows(upgraded):

@@ -110,12 +110,11 @@ def test_the_compose_stack_trains_verifies_promotes_and_recalls_in_separate_cont
         assert [{"key": "docker/container_id"} in run["tags"] for run in runs()] == [True] * 3
 
         # The verifier records a recall and waits. Its backfill then crosses both code locations.
-        recall = server.start(
-            "repro_recall", {"recall": {"source": "points", "confirm": True}}, location="verifier"
-        )
+        config = {"source": "points", "where": "id = 0", "confirm": True}
+        recall = server.start("repro_recall", {"recall": config}, location="verifier")
         eventually(lambda: server.status(recall) in ("SUCCESS", "FAILURE"))
         assert project.log().recalled.keys() == {shown["model"]} and server.backfills() == []
-        project.write_source(project.some_rows(range(110)))
+        project.write_source(project.some_rows(range(1, 111)))
         eventually(
             lambda: any(status.startswith("COMPLETED") for status in server.backfills()), 420
         )

@@ -8,7 +8,8 @@ import services
 from servers import free_port
 
 from repro_pipelines.integrations.mlflow_mirror import mirror
-from repro_pipelines.store.records.decisions import Actor, Recall
+from repro_pipelines.store.records.decisions import Recall
+from repro_pipelines.store.records.entries import Actor
 
 
 @pytest.fixture(autouse=True)

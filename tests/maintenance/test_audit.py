@@ -32,7 +32,8 @@ def test_no_damaged_or_deleted_file_goes_unreported(trained, tmp_path):
         "files": len(store.paths("")),
     }
 
-    files = [store.location / path for path in store.paths("") if not path.startswith("leases/")]
+    dispensable = ("leases/", "index/plain-models/")  # Without its note, a model is opened.
+    files = [store.location / path for path in store.paths("") if not path.startswith(dispensable)]
     for file in files:
         original = file.read_bytes()
         # Index entries are empty. A Delta commit has notes that no reader needs, so it is cut short

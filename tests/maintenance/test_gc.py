@@ -8,7 +8,7 @@ from repro_pipelines.errors import DataError, IntegrityError
 from repro_pipelines.maintenance import gc
 from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.store import leases
-from repro_pipelines.store.records.decisions import Actor
+from repro_pipelines.store.records.entries import Actor
 
 
 def snapshots(project, *sizes):

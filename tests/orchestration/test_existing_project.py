@@ -71,16 +71,26 @@ def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     assert affected_models(trained, "points") == {model: "possibly", trained.production(): "yes"}
 
     # Rebuilding the derived table helps only once the source itself is right.
-    recall = ("recall", "points", "--yes")
-    trained.repro(*recall)
+    trained.repro("recall", "points", "--yes")
     build_cleaned(trained)
+    assert trained.repro("recall", "cleaned", "--corrected", "--yes")["retrain"] == []
     trained.write_source(trained.some_rows().with_columns(pl.col("y") + 1))
-    halfway = trained.repro(*recall)
-    assert halfway["retrain"] == ["toy"]
-    assert halfway["waiting_for"] == ["cleaned"]
+    halfway = trained.repro("recall", "points", "--corrected", "--yes")
+    assert (halfway["retrain"], halfway["waiting_for"]) == (["toy"], ["cleaned"])
     build_cleaned(trained)
-    assert trained.repro(*recall)["retrain"] == ["later", "toy"]
+    assert trained.repro("recall", "points", "--yes")["waiting_for"] == ["cleaned"]
+    assert trained.repro("recall", "points", "--corrected", "--yes")["retrain"] == ["later", "toy"]
     assert trained.production("later") != model
+
+
+def test_impact_follows_the_graph_from_a_sources_upstream(project):
+    project.write("assets/defs/own.py", OWN_ASSETS)
+    project.declare(sources='[DeltaSource("points", "warehouse/points", upstream="staged")]')
+    project.declare("later", **CLEANED)
+    build_cleaned(project)
+    direct = project.repro("run", "toy")["model"]
+    derived = project.repro("run", "later")["model"]
+    assert affected_models(project, "points") == {direct: "yes", derived: "possibly"}
 
 
 def test_components_share_a_source_with_each_other_and_with_python_and_pass_dg_check(project):

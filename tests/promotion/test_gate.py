@@ -14,16 +14,9 @@ from repro_pipelines.registry import bundles, candidates, run_order
 from repro_pipelines.registry.status import status_of
 from repro_pipelines.store import layout
 from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.decisions import (
-    Actor,
-    AffectedSource,
-    Comparison,
-    Incident,
-    Promotion,
-    Recall,
-    Reinstatement,
-    Scope,
-)
+from repro_pipelines.store.records.decisions import Comparison, Promotion, Recall
+from repro_pipelines.store.records.entries import Actor
+from repro_pipelines.store.records.incidents import AffectedSource, Identity, Incident, Scope
 from repro_pipelines.store.records.model import Run
 from repro_pipelines.training.warm_start import with_parent
 from repro_pipelines.trust.keys import Keys
@@ -108,14 +101,10 @@ def recall(project, model=None):
 
 
 def report_an_incident(project):
-    bundle = bundles.open_bundle(project.ledger, newest_candidate(project).model)
-    (source,) = bundle.provenance.snapshot.sources
-    affected = AffectedSource(
-        source=source.name, direct=True, data_versions=(source.data_version,), still_wrong=None
-    )
+    affected = AffectedSource(source="points", direct=True, identity=Identity(), last_seen=None)
     incident = Incident(
         id=OTHER,
-        source=source.name,
+        source="points",
         scope=Scope(),
         affected_sources=(affected,),
         **ACTOR.says("Bad labels"),
@@ -313,13 +302,6 @@ def test_a_missed_comparison_still_refuses_once_its_key_is_revoked(replayed):
     assert "mae is 2, and must be at most 1.5" in refusal(replayed, gate, candidate)
     recall(replayed, OTHER)
     assert decision(replayed, gate, candidate).outcome == "promoted"
-
-
-def test_only_a_run_from_after_a_recall_reinstates_its_model(replayed):
-    recall(replayed)
-    assert refusal(replayed, approved_for="It looks good") == "It is recalled (Bad labels)."
-    assert decision(replayed, candidate=later_candidate(replayed)).outcome == "promoted"
-    assert len(replayed.log().of(Reinstatement)) == 1
 
 
 def test_margins_need_no_comparison_without_another_model_in_production(replayed):

@@ -11,7 +11,8 @@ from repro_pipelines import Gate, Project
 from repro_pipelines.promotion.gate import decide
 from repro_pipelines.promotion.refusals import held_back
 from repro_pipelines.registry import candidates
-from repro_pipelines.store.records.decisions import Actor, Refusal
+from repro_pipelines.store.records.decisions import Refusal
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.references import Erasable
 
 STRICT = Gate(at_most={"test_mae": 0.01})

@@ -1,19 +1,15 @@
-"""A recalled model whose twin is trained after an upgrade of this package."""
+"""A recalled model whose rows turn out right, also if an upgrade of this package trains a twin."""
 
 import pytest
 from projects import flip_a_byte
+from recalls import ACTOR, recall
 
-from repro_pipelines import Gate
+from repro_pipelines import Gate, Project
 from repro_pipelines.promotion.gate import decide
 from repro_pipelines.registry import candidates
 from repro_pipelines.store import layout
-from repro_pipelines.store.records.base import now
-from repro_pipelines.store.records.decisions import Actor, Recall
-from repro_pipelines.store.records.model import Run
 from repro_pipelines.store.records.references import blob, save_blob
 from repro_pipelines.training import specs
-
-ACTOR = Actor("tester", "run")
 
 
 @pytest.fixture
@@ -29,28 +25,38 @@ def upgrade(monkeypatch):
     return lambda: monkeypatch.setattr(specs, "build_spec", with_new_worker)
 
 
-def recall(project, model, name="toy"):
-    project.ledger.append(name, Recall(incident="0" * 64, models=(model,), **ACTOR.says("Wrong")))
-
-
-def recalled_after_gate(project, name="toy", *, later=True):
-    """Put the newest candidate through the gate, as of a new run or its own."""
+def recalled_after_gate(project, name="toy"):
+    """Put the newest candidate through the gate, and return the models that are still recalled."""
     candidate = candidates.newest(project.ledger, name)
-    if later:
-        candidate = candidate.model_copy(update={"run": Run(id="later", began=now())})
-    decision = decide(project.ledger, candidate, Gate(), ACTOR, compare_with=pytest.fail)
-    assert decision.outcome == "unchanged"
-    return set(project.log(name).recalled)
+    decide(project.ledger, candidate, Gate(), ACTOR, compare_with=pytest.fail)
+    return {status.model for status in Project(project.root).models(name) if status.recalled}
 
 
-def test_only_a_run_from_after_the_recall_reinstates_a_twin_and_only_a_sound_one(trained, upgrade):
+def test_only_the_version_that_ended_a_recall_reinstates_a_model(project):
+    project.declare(query='"SELECT * FROM points WHERE id < 50"')
+    model = project.repro("run", "toy")["model"]
+    project.write_source(project.some_rows(range(99)))
+    recall(project, corrected=True)
+    project.write_source(project.some_rows([99]), mode="append")
+    project.repro("run", "toy").failed(1, "the very rows", "points --corrected")
+    project.repro("promote", model).failed(1, "recalled")
+
+    recall(project, corrected=True)
+    assert project.repro("run", "toy")["promoted"] and recalled_after_gate(project) == set()
+    project.write_source(project.some_rows([100]), mode="append")
+    project.declare(query='"SELECT * FROM points WHERE id < 50"', seed="8")
+    assert project.repro("run", "toy")["promoted"]
+
+
+def test_a_twin_is_reinstated_only_if_it_is_sound(trained, upgrade):
     old = trained.production()
     (passed,) = trained.verdicts()
     upgrade()
     assert trained.repro("run", "toy")["model"] != old
-    recall(trained, old)
-    assert recalled_after_gate(trained, later=False) == {old}
+    recall(trained)
+    assert len(recalled_after_gate(trained)) == 2
 
+    recall(trained, corrected=True)
     trained.ledger.append("toy", passed.model_copy(update={"manifest": "0" * 64}))
     assert recalled_after_gate(trained) == {old}
     trained.ledger.append("toy", passed)
@@ -70,20 +76,22 @@ def test_a_twin_stays_recalled_for_as_long_as_its_parent_does(trained, upgrade):
     upgrade()
     assert trained.repro("run", "toy")["model"] != old_parent
     assert trained.repro("run", "kid")["model"] != old_kid
-    recall(trained, old_parent)
-    recall(trained, old_kid, "kid")
+    recall(trained)
+    recall(trained, corrected=True)
 
-    assert recalled_after_gate(trained, "kid") == {old_kid}
+    assert old_kid in recalled_after_gate(trained, "kid")
     assert recalled_after_gate(trained) == set()
     assert recalled_after_gate(trained, "kid") == set()
 
 
 @pytest.mark.slow
 def test_no_rollback_returns_to_a_model_whose_parent_is_recalled(trained):
-    trained.declare("kid", warm_start='"toy@production"')
+    trained.write_source(trained.some_rows(range(90)), name="other")
+    other = {"sources": '[DeltaSource("other", "warehouse/other")]', "query": '"FROM other"'}
+    trained.declare("kid", warm_start='"toy@production"', **other)
     first = trained.repro("run", "kid")["model"]
-    trained.declare("kid", seed="8")
+    trained.declare("kid", **other)
     second = trained.repro("run", "kid")["model"]
-    recall(trained, trained.production())
-    trained.repro("rollback", "kid", "--to", first).failed(1, "ancestor", "recalled")
+    recall(trained)
+    trained.repro("rollback", "kid", "--to", first).failed(1, "started from", "recalled")
     assert trained.production("kid") == second

@@ -4,7 +4,8 @@ import pytest
 from projects import checked
 
 from repro_pipelines.orchestration import private
-from repro_pipelines.store.records.decisions import Incident, Recall
+from repro_pipelines.store.records.decisions import Recall
+from repro_pipelines.store.records.incidents import Incident
 from repro_pipelines.trust.ledger import Ledger
 
 pytestmark = pytest.mark.slow

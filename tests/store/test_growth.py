@@ -16,7 +16,8 @@ from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records import chain  # noqa: F401  It defines the remaining classes.
 from repro_pipelines.store.records.base import Value, canonical
 from repro_pipelines.store.records.data import Snapshot
-from repro_pipelines.store.records.decisions import Policy, Scope
+from repro_pipelines.store.records.decisions import Policy
+from repro_pipelines.store.records.incidents import Scope
 from repro_pipelines.store.records.model import Fit, TrainingSpec
 from repro_pipelines.store.records.references import Erasable
 

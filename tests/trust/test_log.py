@@ -15,7 +15,6 @@ from repro_pipelines.maintenance.audit import audit
 from repro_pipelines.store import layout
 from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.decisions import (
-    Actor,
     Policy,
     PolicyChange,
     Promotion,
@@ -23,6 +22,7 @@ from repro_pipelines.store.records.decisions import (
     Reinstatement,
     Verdict,
 )
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.trust import chain, signatures
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger

@@ -4,7 +4,8 @@ import pytest
 
 from repro_pipelines import api
 from repro_pipelines.errors import SetupError
-from repro_pipelines.store.records.decisions import Actor, Policy, PolicyChange
+from repro_pipelines.store.records.decisions import Policy, PolicyChange
+from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.model import Image, StochasticRecord, ToleranceRecord
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger

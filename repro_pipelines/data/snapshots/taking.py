@@ -11,7 +11,7 @@ import polars as pl
 
 from repro_pipelines.data import query, rows, tables, types, validation
 from repro_pipelines.data.snapshots import checks, finding, reference_pins, rounding
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources import ResolvedSources, Screen, unscreened
 from repro_pipelines.errors import DataError, listed
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.reprs import short
@@ -25,7 +25,12 @@ log = logging.getLogger(__name__)
 _PROGRESS_INTERVAL_S = 5
 
 
-def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | None = None) -> str:
+def take(
+    store: Store,
+    pipeline: Pipeline,
+    upstreams: Mapping[str, Upstream] | None = None,
+    screen: Screen = unscreened,
+) -> str:
     """Snapshot the sources as they are now, and return the record's id.
 
     If a pin file names a snapshot, that one becomes the newest instead. `upstreams` has the assets
@@ -36,7 +41,7 @@ def take(store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream] | N
         earlier_id = finding.find(store, pin_file.snapshot, pipeline.name)
         id = pin(store, earlier_id, "commit")
     else:
-        snapshot = _current_snapshot(store, pipeline, upstreams or {})
+        snapshot = _current_snapshot(store, pipeline, upstreams or {}, screen)
         id = snapshot.save(store)
         index.add_source_reads(store, snapshot, id)
     # A snapshot does not depend on the one before it, so a lost race only needs the next number.
@@ -52,9 +57,11 @@ def pin(store: Store, id: str, by: Literal["run", "commit"]) -> str:
     return snapshot.model_copy(update={"pinned_by": by}).save(store)
 
 
-def take_as_of(store: Store, pipeline: Pipeline, time: datetime) -> str:
+def take_as_of(
+    store: Store, pipeline: Pipeline, time: datetime, screen: Screen = unscreened
+) -> str:
     """Snapshot the sources as they were at a time, as an experiment, and return the record's id."""
-    sources = ResolvedSources.as_of(pipeline.sources, pipeline.root, time)
+    sources = screen(ResolvedSources.as_of(pipeline.sources, pipeline.root, time), ())
     snapshot = _run_query(store, pipeline, sources, finding.newest(store, pipeline.name), time)
     snapshot = snapshot.model_copy(update={"pinned_by": "run"})
     id = snapshot.save(store)
@@ -81,7 +88,7 @@ def as_declared_now(store: Store, pipeline: Pipeline, earlier: Snapshot) -> str:
 
 
 def _current_snapshot(
-    store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream]
+    store: Store, pipeline: Pipeline, upstreams: Mapping[str, Upstream], screen: Screen
 ) -> Snapshot:
     """Return a snapshot of the sources now. The query runs only if its rows may have changed."""
     sources = ResolvedSources.now(pipeline.sources, pipeline.root)
@@ -89,8 +96,9 @@ def _current_snapshot(
         version.model_copy(update={"upstream": upstreams.get(version.name)})
         for version in sources.versions
     )
-    sources = replace(sources, versions=versions)
     previous = finding.newest(store, pipeline.name)
+    sources = screen(replace(sources, versions=versions), previous.sources if previous else ())
+    versions = sources.versions
     if previous is None or not _has_same_inputs(previous, pipeline, versions):
         return _run_query(store, pipeline, sources, previous)
 
@@ -116,7 +124,7 @@ def _as_read(then: SourceVersion, now: SourceVersion) -> SourceVersion:
     """Return the version that reused rows are from. A compaction since may have reordered them."""
     if then.version == now.version:
         return now
-    return then.model_copy(update={"upstream": now.upstream})
+    return then.model_copy(update={"upstream": now.upstream, "passes": now.passes})
 
 
 def _has_same_inputs(

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from repro_pipelines.pipeline import PathLike, Source
+from repro_pipelines.pipeline import PathLike, Source, Version
 from repro_pipelines.pipeline.checks import require
 
 _URL_WITH_PASSWORD_OR_QUERY = re.compile(r"\w+://([^/]*:[^/]*@|.*\?)")
@@ -30,6 +30,17 @@ class BuiltInSource(Source):
     def from_record(cls, name: str, location: str, options: Mapping[str, Any]) -> Self:
         """Return the source that has this name, location and `options`."""
         return cls(name, **options)
+
+    def removed_files(self, root: Path, first: int, last: Version) -> set[str]:
+        """Return what the source has had since version `first`, and no longer has at `last`."""
+        return set()
+
+    def restores(self, root: Path, earlier: Version, later: Version, removed: Set[str]) -> bool:
+        """Tell whether the source has taken back any of its `removed_files` between two versions.
+
+        So it has if it went back to before the earlier one.
+        """
+        return False
 
 
 @dataclass(frozen=True)
@@ -59,3 +70,16 @@ class PathSource(BuiltInSource):
     def resolved(self, root: Path) -> Path | str:
         """Return the source's URL, or else its absolute path."""
         return self.location if "://" in self.location else root / Path(self.path).expanduser()
+
+    def real_location(self, root: Path) -> str | None:
+        """Return the path with its links followed, or None if it is written so already.
+
+        Within the project it starts there, so that it is the same in every checkout.
+        """
+        resolved = self.resolved(root)
+        if isinstance(resolved, str):
+            return None
+        real = resolved.resolve()
+        if real.is_relative_to(root.resolve()):
+            real = real.relative_to(root.resolve())
+        return None if str(real) == self.location else str(real)

@@ -79,10 +79,11 @@ class FileSource(PathSource):
             return self._scan_in_place(selection, selection.folder, digests, root)
         return self._scan_copies(selection, digests)
 
-    def changes(self, root: Path, earlier: Version, later: Version) -> Changes:
+    def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         earlier_contents = Counter(_contents(earlier.details["files"]))
         later_contents = Counter(_contents(later.details["files"]))
-        return Changes(only_added=earlier_contents <= later_contents)
+        # A file with other bytes may have gained a line, or have been saved again.
+        return Changes(only_added=True) if earlier_contents <= later_contents else None
 
     def _select(self, root: Path) -> Selection:
         """List the files that hold the source's rows now."""

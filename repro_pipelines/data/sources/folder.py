@@ -11,7 +11,7 @@ from repro_pipelines.data.sources import listing
 from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.data.sources.listing import File, Folder, Selection
 from repro_pipelines.errors import DataError
-from repro_pipelines.pipeline import Changes, Version
+from repro_pipelines.pipeline import Version
 from repro_pipelines.store.objects import sha256
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Snapshot
@@ -47,7 +47,6 @@ class FolderSource(PathSource):
         return Version(
             digest=digest_of(listing.digests_of(selection, root)),
             changed_at=selection.modified,
-            details={"count": len(selection.files)},
         )
 
     def rows(self, root: Path, version: Version) -> pl.LazyFrame:
@@ -56,11 +55,6 @@ class FolderSource(PathSource):
         if digest_of(digests) != version.digest:
             raise listing.changed_error(f"Source {self.name}")
         return _scan(selection, digests)
-
-    def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
-        if later.details["count"] > earlier.details["count"]:
-            return None  # Without their paths, the earlier files cannot be told from the new ones.
-        return Changes(only_added=later.digest == earlier.digest)
 
     def _select(self, root: Path) -> Selection:
         """List the files that are the source's rows now."""

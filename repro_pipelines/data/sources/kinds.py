@@ -12,8 +12,9 @@ from repro_pipelines.data.sources.files import FileSource, is_hidden_from_spark
 from repro_pipelines.data.sources.folder import FolderSource
 from repro_pipelines.data.sources.formats import Csv
 from repro_pipelines.data.sources.iceberg import IcebergSource
+from repro_pipelines.data.sources.inputs import InputFiles, inputs_of
 from repro_pipelines.errors import DataError, NewerFormatError, listed, summary
-from repro_pipelines.pipeline import Source
+from repro_pipelines.pipeline import Pipeline, Source, Split
 from repro_pipelines.store import buckets
 from repro_pipelines.store.records.data import SourceVersion
 
@@ -46,6 +47,8 @@ def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:
     if record.connector in KINDS:
         kind = KINDS[record.connector]
         return kind.from_record(record.name, record.location, record.options or {})
+    if record.connector == InputFiles.connector:
+        return InputFiles(record.name, record.location)
     if not record.is_custom:
         raise NewerFormatError(
             f"Source {record.name} is of the kind {record.connector!r}, which a later release "
@@ -59,6 +62,13 @@ def source_of(record: SourceVersion, declared: Iterable[Source] = ()) -> Source:
         f"Source {record.name} is a {record.connector.removeprefix('custom:')} at "
         f"{record.location}, which no pipeline of this project declares."
     )
+
+
+def read_by(pipeline: Pipeline) -> list[Source]:
+    """Return all that a pipeline's training reads: sources, an imported split and inputs."""
+    split = pipeline.split
+    imported = [split.start_from] if isinstance(split, Split) and split.start_from else []
+    return [*pipeline.sources, *imported, *inputs_of(pipeline)]
 
 
 def source_at(

@@ -1,8 +1,8 @@
 """Holding sources at one version each, for as long as a query reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -47,7 +47,7 @@ class ResolvedSources:
         for source in sources:
             if source.name in results:
                 version, rows = results[source.name]
-                versions.append(as_record(source, version))
+                versions.append(as_record(source, version, root))
                 fetched[source.name] = rows
             else:
                 versions.append(current_version(source, root))
@@ -61,7 +61,7 @@ class ResolvedSources:
         versions = []
         for source in sources:
             with explained(f"The history of {source.name}, at {source.location},"):
-                then = as_record(source, source.version_at(root, time))
+                then = as_record(source, source.version_at(root, time), root)
             versions.append(_readable_version(source, then, current_version(source, root), root))
         return cls(root, tuple(sources), tuple(versions))
 
@@ -77,6 +77,14 @@ class ResolvedSources:
         present = cls.now(sources, root)
         readable = map(partial(_readable_version, root=root), sources, versions, present.versions)
         return cls(root, present.sources, tuple(readable), present.fetched)
+
+    def each(self) -> list[Self]:
+        """Return each source held by itself."""
+        held = []
+        for source, version in zip(self.sources, self.versions, strict=True):
+            fetched = {name: rows for name, rows in self.fetched.items() if name == source.name}
+            held.append(replace(self, sources=(source,), versions=(version,), fetched=fetched))
+        return held
 
     def frames(self) -> dict[str, pl.LazyFrame]:
         """Return each source's rows by its name. Call `confirm` once they have been read."""
@@ -117,6 +125,15 @@ class ResolvedSources:
                 )
 
 
+Screen = Callable[[ResolvedSources, Sequence[SourceVersion]], ResolvedSources]
+"""Notes in each version which corrections it passes, given the versions that were read last."""
+
+
+def unscreened(sources: ResolvedSources, _earlier: Sequence[SourceVersion]) -> ResolvedSources:
+    """Leave the versions as they are, so that any recall of their sources covers them."""
+    return sources
+
+
 def _readable_version(
     source: Source, then: SourceVersion, current: SourceVersion, root: Path
 ) -> SourceVersion:
@@ -129,7 +146,9 @@ def _readable_version(
     if current.has_rows_of(then):
         # A compaction reorders rows, but after a VACUUM only the newer version has files for them.
         is_compacted = source.has_history and current.version != then.version
-        return then if is_compacted and _still_reads(source, then, root) else current
+        if is_compacted and _still_reads(source, then, root):
+            return then
+        return current.model_copy(update={"passes": then.passes})
     if source.has_history and current.source_id == then.source_id:
         return then
     fate = "been dropped and recreated" if source.has_history else "no history, and has changed"
@@ -158,16 +177,3 @@ def _rows_of(source: Source, version: SourceVersion, root: Path) -> pl.LazyFrame
 
 def _reading(version: SourceVersion) -> AbstractContextManager[None]:
     return explained(f"Version {short(version.version)} of {version.name}, at {version.location},")
-
-
-def was_rewritten(
-    source: Source, earlier: SourceVersion, later: SourceVersion, root: Path
-) -> bool | None:
-    """Tell whether rows changed or went between two versions, or None if the source cannot say."""
-    if earlier.source_id != later.source_id:
-        return True
-    if later.has_rows_of(earlier):
-        return False
-    with _reading(later):
-        changes = source.changes(root, from_record(earlier), from_record(later))
-    return None if changes is None else not changes.only_added

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from repro_pipelines.data.sources.built_in import BuiltInSource
+from repro_pipelines.data.sources.built_in import BuiltInSource, PathSource
 from repro_pipelines.data.sources.kinds import connector_of
 from repro_pipelines.errors import DataError, ReproError, summary
 from repro_pipelines.pipeline import Source, Version
@@ -21,10 +21,10 @@ _SHA256 = re.compile(r"[0-9a-f]{64}")
 def current_version(source: Source, root: Path) -> SourceVersion:
     """Return the record of the version that a source is at now."""
     with explained(f"The version of {source.name}, at {source.location},"):
-        return as_record(source, source.version(root))
+        return as_record(source, source.version(root), root)
 
 
-def as_record(source: Source, version: Version) -> SourceVersion:
+def as_record(source: Source, version: Version, root: Path) -> SourceVersion:
     """Return the record of a source's version."""
     if not isinstance(version, Version):
         raise DataError(
@@ -58,6 +58,8 @@ def as_record(source: Source, version: Version) -> SourceVersion:
         files=files,
         details=details,
         options=_options_of(source),
+        resolved=source.real_location(root) if isinstance(source, PathSource) else None,
+        passes=(),
     )
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from repro_pipelines.data import rows, snapshots, types
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources import ResolvedSources, Screen, unscreened
 from repro_pipelines.data.splits import finding, imported, windows
 from repro_pipelines.data.splits.folds_table import FoldsWriter
 from repro_pipelines.data.splits.lineage import require_same_split
@@ -17,7 +17,9 @@ from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.sequences import History
 
 
-def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
+def assign_folds(
+    store: Store, pipeline: Pipeline, snapshot_id: str, screen: Screen = unscreened
+) -> str:
     """Give a snapshot's ids their folds, and return the record's id.
 
     Folds build on the ones before, so a run that loses the race to commit starts over.
@@ -25,7 +27,7 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
     snapshot = Snapshot.load(store, snapshot_id)
     snapshots.require_usable(store, snapshot, pipeline)
     _require_split_columns(pipeline.split, types.schema_of(snapshot.columns))
-    start_from = imported.resolve(pipeline)
+    start_from = imported.resolve(pipeline, screen)
     is_pinned_time_split = snapshot.pinned_by and isinstance(pipeline.split, TimeSplit)
     while True:
         history = History.of_folds(store, pipeline.name, pipeline.split.lineage)
@@ -38,7 +40,8 @@ def assign_folds(store: Store, pipeline: Pipeline, snapshot_id: str) -> str:
             if previous.snapshot != snapshot_id and not snapshot.pinned_by:
                 # Release 0.1.0 gave folds to misdated rows too, so having folds proves nothing.
                 _checked_timeline(store, pipeline.split, snapshot)
-            folds = previous.model_copy(update={"snapshot": snapshot_id})
+            read = start_from.versions[0] if start_from else previous.imported
+            folds = previous.model_copy(update={"snapshot": snapshot_id, "imported": read})
         elif is_pinned_time_split and (earlier := finding.in_history(store, history, snapshot)):
             # The cut-offs have rolled on since, and would leave this snapshot nothing to test on.
             return earlier.model_copy(update={"snapshot": snapshot_id}).save(store)

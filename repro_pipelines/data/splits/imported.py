@@ -3,17 +3,17 @@
 import polars as pl
 
 from repro_pipelines.data import ids
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources import ResolvedSources, Screen
 from repro_pipelines.data.splits.frames import KEY, FrameLayout
 from repro_pipelines.errors import DataError, listed
 from repro_pipelines.pipeline import FOLD_COLUMN, Pipeline, Split
 
 
-def resolve(pipeline: Pipeline) -> ResolvedSources | None:
+def resolve(pipeline: Pipeline, screen: Screen) -> ResolvedSources | None:
     """Return the table that the pipeline's split starts from as it is now, if there is one."""
     split = pipeline.split
     if isinstance(split, Split) and split.start_from:
-        return ResolvedSources.now([split.start_from], pipeline.root)
+        return screen(ResolvedSources.now([split.start_from], pipeline.root), ())
     return None
 
 

@@ -8,6 +8,7 @@ from repro_pipelines.orchestration.assets.stage import Condition, Results, stage
 from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.orchestration.stages import RECORD, RUN_NUMBER
 from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.registry.screening import Screening
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot
 from repro_pipelines.store.sequences import History
@@ -20,7 +21,7 @@ def folds_asset(pipeline: Pipeline, condition: Condition) -> dg.AssetsDefinition
         store = step.store
         run_number = step.run_number()
         snapshot_id = step.upstream(lambda: History.of_snapshots(store, pipeline.name).newest())
-        id = folds.assign_folds(store, pipeline, snapshot_id)
+        id = folds.assign_folds(store, pipeline, snapshot_id, Screening(step.ledger))
         record = Folds.load(store, id)
         snapshot = Snapshot.load(store, record.snapshot)
         yield dg.MaterializeResult(

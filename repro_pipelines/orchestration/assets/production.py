@@ -18,6 +18,7 @@ from repro_pipelines.promotion.challenge import challenge
 from repro_pipelines.promotion.decision import Decision
 from repro_pipelines.promotion.rollback import roll_back
 from repro_pipelines.registry import models
+from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.decisions import Comparison
@@ -128,12 +129,13 @@ def _described(decision: Decision) -> metadata.Metadata:
 
 
 def _not_recalled_result(step: StageContext) -> dg.AssetCheckResult:
-    """Pass only if the log reads, and has no recall of the production model."""
+    """Pass only if the logs read, and the production model is not recalled."""
     shown: metadata.Metadata = {}
     try:
-        log = step.ledger.log(step.pipeline)
-        if recall := log.recalled.get(log.production_model or ""):
-            shown["reason"] = recall.reason
+        production = step.ledger.log(step.pipeline).production_model
+        causes = Recalled(step.ledger).causes_by_id(production) if production else {}
+        if causes:
+            shown["reason"] = " ".join(cause.reason for cause in causes.values())
     except IntegrityError as error:
         shown["reason"] = str(error)
     return dg.AssetCheckResult(check_name=NOT_RECALLED_CHECK.name, passed=not shown, metadata=shown)

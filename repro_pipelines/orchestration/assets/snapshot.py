@@ -14,6 +14,7 @@ from repro_pipelines.orchestration.context import StageContext
 from repro_pipelines.orchestration.stages import RECORD, RUN_NUMBER, input_version_tag
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.recall.scopes import parse_moment
+from repro_pipelines.registry.screening import Screening
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Snapshot
@@ -86,11 +87,12 @@ def _take(step: StageContext, pipeline: Pipeline, config: SnapshotConfig) -> str
     if as_of and config.snapshot is not None:
         raise DataError("Give either an earlier snapshot or a time to read the sources as of.")
     if as_of:
-        return snapshots.take_as_of(store, pipeline, as_of)
+        return snapshots.take_as_of(store, pipeline, as_of, Screening(step.ledger, as_of))
     if config.snapshot is not None:
         earlier = snapshots.find(store, config.snapshot, pipeline.name)
         return snapshots.pin(store, earlier, "run")
-    return snapshots.take(store, pipeline, upstreams_of(step.context.instance, pipeline))
+    upstreams = upstreams_of(step.context.instance, pipeline)
+    return snapshots.take(store, pipeline, upstreams, Screening(step.ledger))
 
 
 def _report_sources(instance: dg.DagsterInstance, snapshot: Snapshot) -> dict[str, str]:

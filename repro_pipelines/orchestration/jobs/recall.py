@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import dagster as dg
@@ -13,12 +14,13 @@ from repro_pipelines.orchestration.assets.production import NOT_RECALLED_CHECK
 from repro_pipelines.orchestration.context import StepContext
 from repro_pipelines.orchestration.jobs.one_step import OneStepJob
 from repro_pipelines.orchestration.stages import STAGES, asset_key
-from repro_pipelines.pipeline import Source
-from repro_pipelines.recall.plans import Plan, Recalls
+from repro_pipelines.pipeline import Pipeline
+from repro_pipelines.recall.declared import Declared
+from repro_pipelines.recall.plans import Plan, Planner, carry_out
 from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, parse_scope
+from repro_pipelines.registry.incidents import IncidentState
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.base import digest_of
-from repro_pipelines.store.records.decisions import Incident
 
 INCIDENT_TAG = "repro/incident"
 _BACKFILL_ID_LENGTH = 8
@@ -40,6 +42,10 @@ class RecallConfig(dg.Config):
     )
     corrected: bool = Field(default=False, description="The source is right as it stands now.")
     confirm: bool = Field(default=False, description="Without this, the run only shows its plan.")
+    incident: str | None = Field(
+        default=None,
+        description="In place of a range: look again at the sources of this recorded incident.",
+    )
     by: str | None = Field(default=None, description="Who is recalling.")
 
     @classmethod
@@ -69,9 +75,9 @@ class RecallRun:
 
 
 def recall_job(
-    declared: Sequence[Source], graph: private.AssetGraph = None
+    pipelines: Sequence[Pipeline], graph: private.AssetGraph = None
 ) -> OneStepJob[RecallConfig, RecallRun]:
-    """Return the job for a project with these sources.
+    """Return the job for a project with these pipelines.
 
     `graph` stands in for the code location's, in a run that has none.
     """
@@ -79,29 +85,26 @@ def recall_job(
     def recall(step: StepContext, config: RecallConfig) -> RecallRun:
         assets = graph or step.context.repository_def.asset_graph
         instance = step.context.instance
-        recalls = Recalls(step.ledger, declared)
+        declared = Declared(pipelines, partial(private.downstream_of, assets))
         actor = step.actor(config.by)
 
         def make_plan() -> Plan:
-            return recalls.plan(
-                config.fault(),
-                config.reason,
-                actor,
-                downstream=private.downstream_of(assets, config.source),
-                corrected=config.corrected,
-            )
+            planner = Planner(step.ledger, declared, actor)
+            if config.incident:
+                return planner.follow_up(config.incident)
+            return planner.recall(config.fault(), config.reason, corrected=config.corrected)
 
         plan = make_plan()
         if not config.confirm:
             step.context.log.info(f"{plan.summary} Set confirm: true to do it.")
             return RecallRun(plan, {})
         with step.leased(None):
-            while not recalls.apply(plan, actor):
+            while not carry_out(step.ledger, plan, actor):
                 plan = make_plan()
         step.context.log.info(plan.summary)
         _flag_production(instance, plan)
-        pipelines = [name for name in plan.retrain if assets.has(asset_key(name, "replay"))]
-        backfills = {name: _request_backfill(instance, plan.incident, name) for name in pipelines}
+        names = [name for name in plan.retrain if assets.has(asset_key(name, "replay"))]
+        backfills = {name: _request_backfill(instance, plan.state, name) for name in names}
         return RecallRun(plan, backfills)
 
     return OneStepJob(
@@ -137,22 +140,29 @@ def _flag_production(instance: dg.DagsterInstance, plan: Plan) -> None:
             asset_key=asset_key(affected.pipeline, "production"),
             check_name=NOT_RECALLED_CHECK.name,
             passed=False,
-            metadata={"model": affected.model, "reason": plan.incident.reason},
+            metadata={
+                "model": affected.model,
+                "reason": plan.incident.reason,
+                "recall": plan.summary,
+            },
         )
         instance.report_runless_asset_event(evaluation)
 
 
-def _request_backfill(instance: dg.DagsterInstance, incident: Incident, pipeline: str) -> str:
+def _request_backfill(instance: dg.DagsterInstance, state: IncidentState, pipeline: str) -> str:
     """Return the id of the backfill that retrains a pipeline, requesting it if need be.
 
-    One backfill is one run, so each pipeline has its own. Only one that failed is requested again.
+    One backfill is one run, so each pipeline has its own. It is requested again only if it failed,
+    or after another correction.
     """
+    incident = state.incident
+    corrections = [case.corrections[-1].id for case in state.cases if not case.is_open]
     for attempt in itertools.count():
-        id = digest_of(incident.id, pipeline, attempt)[:_BACKFILL_ID_LENGTH]
-        state = private.backfill_state(instance, id)
-        if state != "failed":
+        id = digest_of(incident.id, corrections, pipeline, attempt)[:_BACKFILL_ID_LENGTH]
+        progress = private.backfill_state(instance, id)
+        if progress != "failed":
             break
-    if state is None:
+    if progress is None:
         assets = [asset_key(pipeline, stage) for stage in STAGES]
         tags = {INCIDENT_TAG: short(incident.id)}
         private.add_backfill(instance, id, assets, f"Recall of {pipeline}", tags)

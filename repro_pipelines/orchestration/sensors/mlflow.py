@@ -6,6 +6,7 @@ from repro_pipelines.errors import ReproError
 from repro_pipelines.integrations.mlflow_mirror import mirror
 from repro_pipelines.orchestration.resources import KEYS, STORE, open_ledger
 from repro_pipelines.registry import models
+from repro_pipelines.store.layout import SHARED_LOG
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.trust.ledger import Ledger
 
@@ -37,5 +38,6 @@ def mlflow_sensor(name: str, uri: str) -> dg.SensorDefinition:
 
 def _state_of(ledger: Ledger) -> str:
     """Return a digest that changes with each new model and each new decision."""
-    lengths = [ledger.log(name).chain.length for name in models.pipelines(ledger.store)]
+    names = [SHARED_LOG, *models.pipelines(ledger.store)]
+    lengths = [ledger.log(name).chain.length for name in names]
     return digest_of(models.ids(ledger.store), lengths)

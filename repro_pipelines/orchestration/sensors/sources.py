@@ -5,7 +5,7 @@ This compares each source with what the newest model was really made from.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from repro_pipelines.orchestration.sensors import watching
 from repro_pipelines.orchestration.stages import RETRY_IF_CUT_OFF, asset_key, step_name
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.registry import candidates
-from repro_pipelines.registry.incidents import Incidents
+from repro_pipelines.registry.incidents import read_incidents
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.data import Folds, Snapshot, SourceVersion
 from repro_pipelines.trust.ledger import Ledger
@@ -49,7 +49,8 @@ def source_sensor(
                 cursor.reported[source] = version.data_version
 
         ledger = open_ledger(context)
-        scheduler = _Scheduler(context.instance, ledger, cursor, poll.versions, _recalled(ledger))
+        recalled = _recalled(ledger, poll.versions.values())
+        scheduler = _Scheduler(context.instance, ledger, cursor, poll.versions, recalled)
         requests = []
         problems = list(poll.problems)
         for pipeline in following:
@@ -66,13 +67,13 @@ def source_sensor(
     return watching.watching_sensor(name, description, jobs, tick)
 
 
-def _recalled(ledger: Ledger) -> set[str]:
+def _recalled(ledger: Ledger, versions: Collection[SourceVersion]) -> set[str]:
     """Return the names of the sources that a recall still waits for."""
-    incidents = Incidents.read(ledger)
+    awaited = [case for state in read_incidents(ledger).values() for case in state.waiting]
     return {
-        affected.source
-        for incident in incidents.all.values()
-        for affected in incidents.waiting(incident)
+        version.name
+        for version in versions
+        if any(case.concerns(version) and case.covers(version) for case in awaited)
     }
 
 

@@ -7,7 +7,8 @@ import pydantic
 from repro_pipelines.reprs import short
 from repro_pipelines.store import format_1
 from repro_pipelines.store.records.base import FORMAT, Digest, Format, Value
-from repro_pipelines.store.records.decisions import Entry, LogEntry, Verdict
+from repro_pipelines.store.records.decisions import Entry, Verdict
+from repro_pipelines.store.records.entries import LogEntry
 
 
 def kinds_of(entry_class: type[LogEntry]) -> tuple[str, ...]:

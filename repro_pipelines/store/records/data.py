@@ -1,7 +1,7 @@
 """Records of rows: source versions, table versions, snapshots and folds."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -13,6 +13,14 @@ from repro_pipelines.store import format_1, layout
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.base import Digest, Format, RelativePath, Value, digest_of
 from repro_pipelines.store.records.references import Erasable, Record, Reference, erasables_in
+
+SCORED_BY = "scored_by"
+"""The key of a version's details under which a table of scores names its models."""
+
+INPUT = "input"
+"""The connector of files that a trainer reads itself."""
+OUTSIDE_WEIGHTS = "warm_start"
+"""The name of the input that is the weights from outside the store that a training starts with."""
 
 
 class Upstream(Value, frozen=True):
@@ -47,6 +55,13 @@ class SourceVersion(Value, frozen=True):
     details: dict[str, Any] = pydantic.Field(default_factory=dict)
     options: dict[str, Any] | None = None
     upstream: Upstream | None = None
+    resolved: str | None = None
+    """Where a path led, from the project if that is inside it. Set if it is written otherwise."""
+    passes: tuple[str, ...] | None = None
+    """The ids of the corrections that this read was checked against, and does not undo.
+
+    Format 1 checked none, and has None.
+    """
 
     @property
     def source_id(self) -> str:
@@ -68,6 +83,17 @@ class SourceVersion(Value, frozen=True):
         """The source's data version in Dagster, which stays the same for as long as the rows do."""
         return data_version(self.changed_in, self.source_id, self.commit)
 
+    @property
+    def state(self) -> str:
+        """A digest that two reads share only if they must have given the same rows."""
+        version = self.data_version if self.is_numbered else self.version
+        return digest_of(version, self.source_id, self.options)[:16]
+
+    @property
+    def scored_by(self) -> list[str]:
+        """The models whose scores these rows are, if the source is a table of scores."""
+        return list(self.details.get(SCORED_BY, ())) if self.connector == "delta" else []
+
     def has_rows_of(self, earlier: "SourceVersion") -> bool:
         """Tell whether this version has the same rows as an earlier one."""
         if self.source_id != earlier.source_id:
@@ -81,6 +107,11 @@ def data_version(changed_in: str, source_id: str, commit: str | None) -> str:
     """Return the name of a state of a source's rows. Format 1 recorded no commit."""
     name = f"{changed_in[:16]}@{source_id}"
     return f"{name}.{short(commit)}" if commit else name
+
+
+def input_digest(files: Mapping[str, str]) -> str:
+    """Return the version of an input, given the digest of each of its files by its path."""
+    return digest_of(sorted(files.values()))
 
 
 class Column(Value, frozen=True):

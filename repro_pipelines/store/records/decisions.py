@@ -1,20 +1,20 @@
 """Signed statements about models: candidates, and the entries of the logs."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, ClassVar, Literal, Self, TypedDict
+from typing import Annotated, Literal, Self
 
 import pydantic
 
 from repro_pipelines.errors import IntegrityError
 from repro_pipelines.pipeline import Gate
 from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.base import Digest, Value, now
-from repro_pipelines.store.records.data import SourceVersion, SqlEngine
+from repro_pipelines.store.records.base import Digest, Value
+from repro_pipelines.store.records.data import SourceVersion
+from repro_pipelines.store.records.entries import LogEntry, Prohibition
+from repro_pipelines.store.records.incidents import Correction, Incident, Reopening
 from repro_pipelines.store.records.model import Run, Runtime
-from repro_pipelines.store.records.references import Erasable, Reference, blob, erasables_in
+from repro_pipelines.store.records.references import Erasable
 
 _NUMBERED_NAME = re.compile(r"n([0-9]+)-")
 
@@ -36,6 +36,8 @@ class Candidate(Value, frozen=True):
     """The place in the store's sequence of the run that read its rows. Format 1 has none."""
     attempt: int = 0
     """How many candidates had that number before, as when a run is executed again in part."""
+    inputs: tuple[SourceVersion, ...] = ()
+    """As in a provenance, which for a reused model tells of an earlier run."""
 
     @property
     def name(self) -> str:
@@ -58,60 +60,6 @@ class Candidate(Value, frozen=True):
     def model_in(name: str) -> str:
         """Return the model that a candidate's name holds."""
         return name.partition("_")[2][:64]
-
-
-class Authorship(TypedDict):
-    """The fields that every log entry has."""
-
-    by: str
-    run: str
-    at: datetime
-    reason: str
-
-
-@dataclass(frozen=True)
-class Actor:
-    """Who is acting, and in which Dagster run."""
-
-    name: str
-    run: str
-
-    def says(self, reason: str) -> Authorship:
-        """Return the fields of a log entry that this actor makes now."""
-        return {"by": self.name, "run": self.run, "at": now(), "reason": reason}
-
-
-class LogEntry(Value, frozen=True):
-    """What every entry of a log says: who, when and why."""
-
-    shown: ClassVar[tuple[str, ...]] = ("at", "by", "reason")
-
-    by: str
-    run: str
-    at: datetime
-    reason: str
-    void: bool = pydantic.Field(default=False, exclude=True)
-    """Whether a log's `history` found that its key's revocation voids it. It is never stored."""
-
-    @property
-    def only_forbids(self) -> bool:
-        """Whether it can let no model through, and so stays in force when its key is revoked."""
-        return False
-
-    def explained(self, store: Store) -> Self:
-        """Return the entry to show to people, with any erasable text as its reason."""
-        return self
-
-    def references(self) -> Iterator[Reference]:
-        """Yield every stored object that this entry needs."""
-        for erasable in erasables_in(self):
-            yield from erasable.references()
-
-
-class _Prohibition(LogEntry, frozen=True):
-    @property
-    def only_forbids(self) -> bool:
-        return True
 
 
 # The entries of a pipeline's log
@@ -242,7 +190,7 @@ class Promotion(LogEntry, frozen=True):
     """When a person decided, the number of the last run that had begun. Format 1 has none."""
 
 
-class Refusal(_Prohibition, frozen=True):
+class Refusal(Prohibition, frozen=True):
     """The gate refused a model. This only informs: the gate may judge the model again."""
 
     shown = ("model", "at", "by", "reason")
@@ -270,7 +218,7 @@ class Acceptance(LogEntry, frozen=True):
     awaits_approval: bool
 
 
-class Recall(_Prohibition, frozen=True):
+class Recall(Prohibition, frozen=True):
     """These models were made from a source that was wrong."""
 
     shown = ("models", "at", "by", "reason")
@@ -287,9 +235,13 @@ class Reinstatement(LogEntry, frozen=True):
 
     kind: Literal["reinstatement"] = "reinstatement"
     model: Digest
+    incidents: tuple[Digest, ...] = ()
+    """Those that no longer bar it. Format 1 names none, and means each that had named the model."""
+    rows: str | None = None
+    """The start of its snapshot's identity, if that is no longer among these incidents' `rows`."""
 
 
-class Removal(_Prohibition, frozen=True):
+class Removal(Prohibition, frozen=True):
     """`gc` removed a model's files."""
 
     shown = ("model", "at", "by")
@@ -298,7 +250,7 @@ class Removal(_Prohibition, frozen=True):
     model: Digest
 
 
-# The entries of the shared log
+# The entries of the shared log, beside those of incidents
 
 
 class PolicyChange(LogEntry, frozen=True):
@@ -308,71 +260,11 @@ class PolicyChange(LogEntry, frozen=True):
     policy: Policy
 
 
-class Collection(_Prohibition, frozen=True):
+class Collection(Prohibition, frozen=True):
     """`gc` freed files of these table versions, so an audit does not miss them."""
 
     kind: Literal["collection"] = "collection"
     tables: tuple[Digest, ...]
-
-
-class Scope(Value, frozen=True):
-    """When a source was wrong. Bounds are inclusive, and all that are given must hold."""
-
-    always_stored = ("from_version", "to_version", "since", "until")
-
-    from_version: int | None = None
-    to_version: int | None = None
-    since: datetime | None = None
-    until: datetime | None = None
-
-
-class AffectedSource(Value, frozen=True):
-    """What an incident means for one source."""
-
-    source: str
-    direct: bool
-    """False for a source that is made from the faulty one, further down Dagster's graph."""
-    data_versions: tuple[str, ...]
-    """Those that pipelines have read and that are wrong."""
-    still_wrong: SourceVersion | None
-    """The source's version when the incident was recorded, unless that was right again."""
-    columns: tuple[str, ...] = ()
-    wrong_rows: Digest | None = None
-    """A blob of the digests of the rows that `where` found in that version, over `columns`."""
-
-
-class Incident(_Prohibition, frozen=True):
-    """A source was wrong."""
-
-    shown = ("id", "source", "at", "by", "reason")
-
-    kind: Literal["incident"] = "incident"
-    id: Digest
-    source: str
-    scope: Scope
-    where: Erasable | None = None
-    """A SQL condition that picks out the wrong rows."""
-    engine: SqlEngine = "polars"
-    """The engine that the condition runs on."""
-    affected_sources: tuple[AffectedSource, ...]
-
-    def read_where(self, store: Store) -> str | None:
-        """Return the condition's SQL."""
-        return self.where.read(store) if self.where else None
-
-    def references(self) -> Iterator[Reference]:
-        yield from super().references()
-        for source in self.affected_sources:
-            if source.wrong_rows:
-                yield blob(source.wrong_rows)
-
-
-class Correction(LogEntry, frozen=True):
-    """One of an incident's sources is right again at this version."""
-
-    kind: Literal["correction"] = "correction"
-    incident: Digest
-    version: SourceVersion
 
 
 Entry = Annotated[
@@ -386,6 +278,7 @@ Entry = Annotated[
     | Removal
     | Incident
     | Correction
+    | Reopening
     | PolicyChange
     | Collection,
     pydantic.Field(discriminator="kind"),

@@ -322,6 +322,8 @@ class Provenance(Record, frozen=True, extra="ignore"):
     folds_record: Digest
     folds: Folds
     snapshot: Snapshot
+    inputs: tuple[SourceVersion, ...] = ()
+    """Where each of the spec's inputs was. Their files are in the spec's trees."""
     sample_rows: Digest | None = None
     """A Parquet blob of a few training rows, which show whether `predict` needs a column.
 

@@ -85,7 +85,7 @@ def test_a_renamed_partition_is_a_change_of_rows_and_a_new_one_is_an_addition(hi
     third = source.version(hive)
     assert len({first.digest, second.digest, third.digest}) == 3
     assert source.changes(hive, first, second).only_added
-    assert not source.changes(hive, second, third).only_added
+    assert source.changes(hive, second, third) is None
 
 
 def test_removing_one_of_two_equal_files_removes_rows(tmp_path):
@@ -94,7 +94,7 @@ def test_removing_one_of_two_equal_files_removes_rows(tmp_path):
     source = FileSource("t", "t")
     earlier = source.version(tmp_path)
     (tmp_path / "t/b.parquet").unlink()
-    assert not source.changes(tmp_path, earlier, source.version(tmp_path)).only_added
+    assert source.changes(tmp_path, earlier, source.version(tmp_path)) is None
 
 
 @pytest.mark.parametrize("path", ["lake/t", "lake/t/**/*.parquet", "lake/t/k=1", "lake"])

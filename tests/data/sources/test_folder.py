@@ -71,10 +71,6 @@ def test_the_version_changes_with_a_name_or_a_byte_and_with_nothing_else(tmp_pat
     write(tmp_path, {"d": b"4"})
     grown = PHOTOS.version(tmp_path)
     assert len({version.digest for version in (first, renamed, edited, grown)}) == 4
-    assert PHOTOS.changes(tmp_path, first, first).only_added
-    assert not PHOTOS.changes(tmp_path, first, renamed).only_added
-    assert not PHOTOS.changes(tmp_path, renamed, edited).only_added
-    assert PHOTOS.changes(tmp_path, renamed, grown) is None
 
 
 def test_paths_and_sizes_are_had_without_reading_a_file(tmp_path, monkeypatch):

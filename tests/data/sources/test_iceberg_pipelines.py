@@ -5,6 +5,7 @@ import pytest
 from data.sources.lake import Lake
 from polars.testing import assert_frame_equal
 from projects import Project, examples, made
+from recalls import Fault, Scope, may_train, recall
 
 pytestmark = pytest.mark.slow
 
@@ -78,17 +79,33 @@ def test_wrong_rows_are_sensed_traced_recalled_and_corrected_by_a_delete(project
     # The version that the good model read has expired, so its rows cannot clear it.
     assert reached(project, "--where", "y < 0") == {bad: "yes", good: "possibly"}
 
-    recall = ("recall", "points", "--where", "y < 0", "--reason", "Signs flipped", "--yes")
-    assert project.repro(*recall)["waiting_for"] == ["points"]
+    arguments = ("recall", "points", "--where", "y < 0", "--reason", "Signs flipped", "--yes")
+    assert project.repro(*arguments)["waiting_for"] == ["points"]
     lake.compact(lake.rows())
     lake.append(some_rows([102]))
     project.repro("run", "toy").failed(1, "recalled")
-    assert project.repro(*recall)["waiting_for"] == ["points"]
+    assert project.repro(*arguments)["waiting_for"] == ["points"]
 
     lake.delete_positions({lake.data_files()[0]: [100]})
-    assert project.repro(*recall)["waiting_for"] == []
+    assert project.repro(*arguments)["waiting_for"] == []
     replacement = project.repro("show", "toy@production")
     assert (replacement["rows"], replacement["recalled"]) == (102, False)
+
+
+def test_a_range_ends_by_a_delete_and_a_rollback_past_that_opens_it_again(project):
+    lake = lake_in(project)
+    project.declare(sources=SOURCES)
+    lake.append(some_rows([100]))
+    wrong = lake.table.current_snapshot()
+    lake.delete_positions({lake.data_files()[0]: [0]})
+    only = Scope(from_version=wrong.sequence_number, to_version=wrong.sequence_number)
+    assert recall(project, Fault("points", only, None)).waiting_for == []
+    lake.append(some_rows([101]))
+    assert may_train(project)
+
+    lake.roll_back(wrong.snapshot_id)
+    lake.append(some_rows([102]))
+    assert not may_train(project)
 
 
 def test_the_manuals_source_and_component_read_the_manuals_catalog(project):

@@ -12,7 +12,8 @@ from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.table.snapshots import Operation
 from pyiceberg.types import DoubleType, StringType
 
-from repro_pipelines.data.sources import ResolvedSources, was_rewritten
+from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources.history import SourceHistory
 from repro_pipelines.errors import DataError
 
 some_rows = Project.some_rows
@@ -94,12 +95,12 @@ def test_a_branch_counts_once_it_is_published_and_a_rollback_gives_the_earlier_v
     lake.roll_back(lake.first)
     assert lake.record() == first
     # The version that it returns to may be wrong too, so a rollback alone ends no recall.
-    assert was_rewritten(lake.source, published, first, lake.root) is None
+    assert SourceHistory(lake.source, lake.root).was_rewritten(published, first) is None
 
     lake.append(some_rows([9]))
     assert (lake.record().version, lake.rows()["id"].to_list()) == ("3", [0, 1, 2, 9])
-    assert was_rewritten(lake.source, published, lake.record(), lake.root) is None
-    assert was_rewritten(lake.source, first, lake.record(), lake.root) is False
+    assert SourceHistory(lake.source, lake.root).was_rewritten(published, lake.record()) is None
+    assert SourceHistory(lake.source, lake.root).was_rewritten(first, lake.record()) is False
 
 
 def test_a_schema_change_is_a_change_and_each_version_keeps_its_own_columns(lake):
@@ -131,7 +132,7 @@ def test_format_1_has_digests_for_versions_until_it_is_upgraded_and_changes(lake
     assert not last.is_numbered and not last.has_rows_of(first)
     assert lake.rows()["id"].to_list() == [0, 1, 2, 3, 4]
     assert_frame_equal(read_again(lake, first), some_rows([0]))
-    assert was_rewritten(lake.source, first, last, lake.root) is False
+    assert SourceHistory(lake.source, lake.root).was_rewritten(first, last) is False
 
     lake.table.transaction().upgrade_table_version(2).commit_transaction()
     lake.compact(some_rows(range(5)))
@@ -142,7 +143,7 @@ def test_format_1_has_digests_for_versions_until_it_is_upgraded_and_changes(lake
 
 def test_only_a_commit_that_is_known_to_remove_rows_counts_as_a_rewrite(lake):
     def since(earlier):
-        return was_rewritten(lake.source, earlier, lake.record(), lake.root)
+        return SourceHistory(lake.source, lake.root).was_rewritten(earlier, lake.record())
 
     first = lake.record()
     lake.append(some_rows([3]))
@@ -251,5 +252,5 @@ def test_any_series_of_commits_agrees_with_a_model_of_the_table_and_with_pyicebe
     for time, record, ids in seen:
         assert sorted(read_again(lake, record)["id"]) == sorted(ids_at(lake, time)) == ids
         assert all(other == ids for _, it, other in seen if it.has_rows_of(record))
-        if was_rewritten(lake.source, record, last, lake.root) is False:
+        if SourceHistory(lake.source, lake.root).was_rewritten(record, last) is False:
             assert set(ids) <= set(last_ids)

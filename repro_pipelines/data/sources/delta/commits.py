@@ -8,9 +8,12 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+import pyarrow as pa
 from deltalake import DeltaTable
 from obstore.exceptions import BaseError
 
@@ -31,6 +34,20 @@ class Commit:
     at: datetime
     changes_rows: bool
     removes_rows: bool
+    added: frozenset["DataFile"] = frozenset()
+    removed: frozenset["DataFile"] = frozenset()
+    model: str | None = None
+    """The model whose scores it wrote, if this package made it."""
+
+
+class DataFile(NamedTuple):
+    """A data file's name, and the deletion vector that says which of its rows count."""
+
+    name: str
+    deletions: str
+
+    def __str__(self) -> str:
+        return f"{self.name}#{self.deletions}"
 
 
 class Commits:
@@ -64,6 +81,10 @@ class Commits:
                 return
             yield commit
 
+    def after(self, number: int) -> Iterator[Commit]:
+        """Yield the commits after one, newest first, as far back as the log reaches."""
+        return islice(self.newest_first(), max(self._table.version() - number, 0))
+
     def last_change(self) -> Commit:
         """Return the newest commit that is not mere upkeep, or else the oldest that is left."""
         oldest = None
@@ -86,23 +107,51 @@ class Commits:
             self.last_change().digest != version.digest
         )
 
+    def live_files(self) -> set[str]:
+        """Return the name of each file that the version has."""
+        paths = pa.table(self._table.get_add_actions())["path"]
+        return set(map(file_name, paths.to_pylist()))
+
     def remove_rows(self, numbers: Iterable[int]) -> bool:
         """Tell whether any of these commits is known to have changed or removed a row."""
         return any(commit and commit.removes_rows for commit in map(self.get, numbers))
 
 
 def _parse(number: int, content: bytes, written_at: datetime) -> Commit:
-    at = written_at
+    info: Any = None
     changes = set()
+    files: dict[str, set[DataFile]] = {"add": set(), "remove": set()}
     for line in filter(bytes.strip, content.splitlines()):
         for kind, action in json.loads(line).items():
             if kind == "commitInfo":
-                at = _time_of(action) or written_at
+                info = action
             elif action and (kind == "metaData" or _changes_data(kind, action)):
                 changes.add(kind)
+            if action and kind in files:
+                files[kind].add(_file_of(action))
     return Commit(
-        number, sha256(content), at, changes_rows=bool(changes), removes_rows="remove" in changes
+        number,
+        sha256(content),
+        at=_time_of(info) or written_at,
+        changes_rows=bool(changes),
+        removes_rows="remove" in changes,
+        added=frozenset(files["add"]),
+        removed=frozenset(files["remove"]),
+        model=info.get("model") if isinstance(info, dict) else None,
     )
+
+
+def _file_of(action: dict[str, Any]) -> DataFile:
+    vector = action.get("deletionVector")
+    deletions = f"{vector['pathOrInlineDv']}@{vector.get('offset')}" if vector else ""
+    return DataFile(file_name(action["path"]), deletions)
+
+
+def file_name(path: str) -> str:
+    """Return a data file's path within its table, less the escapes that each reader writes anew."""
+    while (plain := unquote(path)) != path:
+        path = plain
+    return path
 
 
 def _changes_data(kind: str, action: dict[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """The source that is a Delta table."""
 
+from collections.abc import Set
 from datetime import datetime
 from itertools import dropwhile
 from pathlib import Path
@@ -10,10 +11,14 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 
 from repro_pipelines.data.sources.built_in import PathSource
 from repro_pipelines.data.sources.delta import files
-from repro_pipelines.data.sources.delta.commits import Commits
+from repro_pipelines.data.sources.delta.commits import Commit, Commits, DataFile
 from repro_pipelines.errors import DataError, TransientError, summary
 from repro_pipelines.pipeline import Changes, Version
 from repro_pipelines.store import buckets
+from repro_pipelines.store.records.data import SCORED_BY
+
+SCORES_TABLE_NAME = "repro_pipelines scores"
+"""The name in the metadata of each table that this package writes scores to."""
 
 
 class DeltaSource(PathSource):
@@ -65,6 +70,36 @@ class DeltaSource(PathSource):
         numbers = range(earlier.number + 1, later.number + 1)
         return Changes(only_added=not commits.remove_rows(numbers))
 
+    def version_numbered(self, root: Path, number: int) -> Version | None:
+        try:
+            table = self._open(root, number)
+        except DataError:
+            return None
+        return _version_of(table, root) if Commits(table, root).get(number) else None
+
+    def removed_files(self, root: Path, first: int, last: Version) -> set[str]:
+        commits = Commits(self._open(root, last.number), root)
+        removed: set[DataFile] = set()
+        kept: set[DataFile] = set()
+        for commit in commits.after(first):
+            kept |= commit.added - removed
+            removed |= commit.removed - kept
+        # A file that only lost some rows is still there, so its name alone says nothing.
+        gone = {file.name for file in removed} - commits.live_files()
+        return gone | {str(file) for file in removed if file.name not in gone}
+
+    def restores(self, root: Path, earlier: Version, later: Version, removed: Set[str]) -> bool:
+        assert earlier.changed_in is not None and later.number is not None
+        commits = Commits(self._open(root, later.number), root)
+        start = commits.get(earlier.changed_in)
+        is_other_history = start and earlier.digest not in ("", start.digest)
+        if later.number < earlier.changed_in or is_other_history or commits.contradict(later):
+            return True
+        # A file that came back may have been compacted or rewritten since.
+        added = [file for commit in commits.after(earlier.changed_in) for file in commit.added]
+        names = {*commits.live_files(), *(file.name for file in added), *map(str, added)}
+        return not removed.isdisjoint(names)
+
     def _open(self, root: Path, number: int | None = None) -> DeltaTable:
         """Open the table at a version, or as it is now."""
         location = self.resolved(root)
@@ -91,11 +126,21 @@ def _shown(time: datetime) -> str:
 
 
 def _version_of(table: DeltaTable, root: Path) -> Version:
-    change = Commits(table, root).last_change()
+    commits = Commits(table, root)
+    change = commits.last_change()
+    has_scores = table.metadata().name == SCORES_TABLE_NAME
     return Version(
         digest=change.digest,
         identity=str(table.metadata().id),
         number=table.version(),
         changed_in=change.number,
         changed_at=change.at,
+        details={SCORED_BY: _scoring_models(commits, change)} if has_scores else {},
     )
+
+
+def _scoring_models(commits: Commits, last_change: Commit) -> list[str]:
+    """Return the model that wrote a table of scores. After an edit or a RESTORE, any may have."""
+    if last_change.model:
+        return [last_change.model]
+    return sorted({commit.model for commit in commits.newest_first() if commit.model})

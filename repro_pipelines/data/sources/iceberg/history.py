@@ -4,7 +4,7 @@ A version is a snapshot of the main branch together with a schema, since either 
 without the other. Here "snapshot" has Iceberg's meaning.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -119,6 +119,35 @@ class TableHistory:
                 return Changes(only_added=False)
             is_certain &= _operation(snapshot) in (Operation.APPEND, Operation.REPLACE)
         return None
+
+    def version_numbered(self, number: int) -> Version | None:
+        """Return the version of the main branch that has this number, if the table shows it."""
+        current = _state_in(self._metadata)
+        for snapshot in self._ancestors(current.snapshot):
+            if snapshot.sequence_number == number and snapshot.schema_id is not None:
+                schema = self._metadata.schema_by_id(snapshot.schema_id) or current.schema
+                return self._version_of(TableState(snapshot, schema, current.name_mapping))
+        return None
+
+    def abandoned_snapshots(self, first: int, last: Version) -> set[str]:
+        """Return the snapshots from number `first` on that a version does not build on."""
+        kept = {snapshot.snapshot_id for snapshot in self._ancestors(self._snapshot_of(last))}
+        return {
+            str(snapshot.snapshot_id)
+            for snapshot in self._metadata.snapshots
+            if (snapshot.sequence_number or 0) >= first and snapshot.snapshot_id not in kept
+        }
+
+    def goes_back(self, earlier: Version, later: Version, abandoned: Set[str]) -> bool:
+        """Tell whether a version builds on an abandoned snapshot, or not on the earlier version."""
+        start = (earlier.changed_in or 0, datetime_to_millis(earlier.changed_at))
+        for snapshot in self._ancestors(self._snapshot_of(later)):
+            if _id_of(snapshot) == earlier.details["changed_by"]:
+                return False
+            is_rolled_back = (snapshot.sequence_number or 0, snapshot.timestamp_ms) < start
+            if is_rolled_back or _id_of(snapshot) in abandoned:
+                return True
+        return False
 
     def _version_of(self, state: TableState) -> Version:
         change = self._last_change(state.snapshot)

@@ -1,5 +1,6 @@
 """The source that is an Iceberg table."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib.util import find_spec
@@ -68,6 +69,15 @@ class IcebergSource(BuiltInSource):
 
     def changes(self, root: Path, earlier: Version, later: Version) -> Changes | None:
         return self._history(root).changes(earlier, later)
+
+    def version_numbered(self, root: Path, number: int) -> Version | None:
+        return self._history(root).version_numbered(number)
+
+    def removed_files(self, root: Path, first: int, last: Version) -> set[str]:
+        return self._history(root).abandoned_snapshots(first, last)
+
+    def restores(self, root: Path, earlier: Version, later: Version, removed: Set[str]) -> bool:
+        return self._history(root).goes_back(earlier, later, removed)
 
     def rows(self, root: Path, version: Version) -> pl.LazyFrame:
         history = self._history(root)
