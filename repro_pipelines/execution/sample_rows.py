@@ -1,6 +1,6 @@
 """A few of a model's training rows, on which scoring finds out whether `predict` needs a column.
 
-They are stored apart from the tables, which a service that predicts may be unable to read.
+They are stored among the tables, so whoever is kept from the training rows is kept from these too.
 """
 
 import io
@@ -12,10 +12,10 @@ import polars as pl
 from repro_pipelines.data import rows, tables, types
 from repro_pipelines.errors import IntegrityError, SetupError
 from repro_pipelines.execution.workspace import TrainingWorkspace
-from repro_pipelines.store.objects import Store
+from repro_pipelines.store import layout
+from repro_pipelines.store.objects import Store, sha256
 from repro_pipelines.store.records.data import Snapshot, Table
 from repro_pipelines.store.records.model import Provenance
-from repro_pipelines.store.records.references import blob, save_blob
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +38,16 @@ def save(workspace: TrainingWorkspace, snapshot: Snapshot) -> str | None:
     features = pl.DataFrame([column for column in fold if column.name != spec.target])
     content = io.BytesIO()
     choose(features).write_parquet(content)
-    return save_blob(workspace.store, content.getvalue())
+    digest = sha256(content.getvalue())
+    workspace.store.put(layout.sample(spec.pipeline, digest), content.getvalue())
+    return digest
 
 
 def load(store: Store, provenance: Provenance) -> pl.DataFrame | None:
     """Return a model's sample, or else draw one from its rows. If they do not read, return None."""
-    if provenance.sample_rows:
-        return pl.read_parquet(blob(provenance.sample_rows).read(store))
     try:
+        if provenance.sample:
+            return pl.read_parquet(provenance.sample.read(store))
         return choose(pl.concat(map(choose, _batches(store, provenance.snapshot))))
     except (IntegrityError, SetupError) as error:
         log.info("The model's training rows cannot be read here. %s", error)

@@ -12,7 +12,7 @@ from repro_pipelines.data.splits.finding import folds_of_snapshot
 from repro_pipelines.errors import DataError, TransientError
 from repro_pipelines.maintenance.pinned import pinned_snapshots
 from repro_pipelines.maintenance.roots import find_roots
-from repro_pipelines.registry import bundles, candidates, models, publishing, run_order
+from repro_pipelines.registry import bundles, candidates, lineage, models, publishing, run_order
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store import layout, leases
@@ -237,9 +237,13 @@ def _kept_models(
             kept.add(newest.model)
     kept &= every_model.keys()
 
-    for id in list(kept):
-        spec = every_model[id].provenance.spec
-        kept.update(ancestor.id for ancestor in models.ancestors(ledger, spec))
+    # Whether a model is recalled depends on the models that it builds on.
+    pending = list(kept)
+    while pending:
+        made_from = lineage.of_model(ledger.store, every_model[pending.pop()].provenance)
+        upstream = (every_model.keys() & made_from.upstream_models) - kept
+        kept |= upstream
+        pending += upstream
     return kept
 
 

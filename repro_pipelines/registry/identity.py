@@ -54,8 +54,8 @@ def paths_of(version: SourceVersion) -> set[str]:
     if not version.location or version.location.startswith("$"):
         return set()
     spellings = {posixpath.normpath(path) for path in (version.location, version.resolved) if path}
-    files = [posixpath.normpath(path) for path in version.files or ()]
-    if len(files) == 1 and files[0] in spellings:
+    files = version.files or {}
+    if len(files) == 1 and posixpath.normpath(*files) in spellings:
         return spellings
     return {path if _WILDCARD.search(path) else f"{path}/{_ANY_DEPTH}" for path in spellings}
 

@@ -90,7 +90,11 @@ def usable_bundle(ledger: Ledger, model: str) -> Bundle:
     if recalled := Recalled(ledger).why(bundle):
         raise CheckError(f"Model {short(model)} cannot be used. {recalled}")
     # Predicting needs no training rows, so a service need not be able to read them.
-    needed = [reference for reference in bundle.references() if reference.kind is not Folds]
+    needed = [
+        reference
+        for reference in bundle.references()
+        if reference.kind is not Folds and reference != bundle.provenance.sample
+    ]
     damaged = problems(store, walk(store, needed))
     damaged += extra_files(bundle, store.paths(layout.bundle(model)))
     if damaged:

@@ -105,6 +105,11 @@ def attribution_folds_table(pipeline: str) -> str:
     return f"{tables(pipeline)}/crossing-folds"
 
 
+def sample(pipeline: str, digest: str) -> str:
+    """Return the path of a few of a model's training rows. It is with the tables, as they are."""
+    return data_file(f"{tables(pipeline)}/samples", digest)
+
+
 def data_file_name(digest: str) -> str:
     """Return a data file's path within its table.
 

@@ -8,9 +8,8 @@ import pytest
 from projects import failure, flip_a_byte
 
 from repro_pipelines import load_model
-from repro_pipelines.errors import DataError, IntegrityError
+from repro_pipelines.errors import DataError
 from repro_pipelines.execution.workspace import TrainingWorkspace
-from repro_pipelines.store.records.references import blob
 
 pytestmark = pytest.mark.slow
 
@@ -124,14 +123,23 @@ def test_the_command_the_asset_and_the_gate_refuse_a_missing_column_too(lenient,
 
 
 def test_the_sample_has_no_target_and_is_kept_and_verified_with_its_model(lenient, model):
-    file = lenient.store.location / blob(model.provenance.sample_rows).path
+    file = lenient.store.location / model.provenance.sample.path
     assert lenient.repro("gc", "--delete").code == 0
     sample = pl.read_parquet(file)
     assert sample.columns == ["id", "x", "bonus", "zip", "day"]
     assert sample.height <= 256
     flip_a_byte(file)
-    with pytest.raises(IntegrityError, match="was altered"):
-        load_model("toy@production", lenient.root)
+    assert "was altered" in str(lenient.repro("verify", "toy@production")["problems"])
+
+
+def test_a_service_that_cannot_read_the_tables_gets_no_training_row(lenient):
+    shutil.rmtree(lenient.store.location / "tables")
+    assert not any(file.read_bytes()[:4] == b"PAR1" for file in lenient.stored("blobs/*"))
+    rows = typed_rows(lenient, [501, 502])
+    with load_model("toy@production", lenient.root) as model:
+        assert model.predict(rows.drop("id")).equals(model.predict(rows))
+        with pytest.raises(DataError, match=r"lack day, .* cannot be read"):
+            model.predict(rows.drop("day"))
 
 
 def test_scores_that_depend_on_the_order_need_the_key_which_may_repeat(project):

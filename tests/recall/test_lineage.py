@@ -186,6 +186,12 @@ def test_a_model_of_anothers_scores_is_recalled_with_it(trained):
     )
     assert trained.repro("run", "stacked")["promoted"]
 
+    scorer = trained.production()
+    trained.write_source(trained.some_rows(range(120)))
+    trained.repro("run", "toy")
+    api.gc(older_than_days=0, promoted_too=True, delete=True)
+    assert scorer in trained.models() and first not in trained.models()
+
 
 def test_a_training_that_ends_after_the_recall_is_recalled(project, monkeypatch):
     publish = publishing.publish

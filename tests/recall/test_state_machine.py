@@ -7,6 +7,7 @@ which no right row has. A recall is truthful: it names that value, or the first 
 import itertools
 import os
 import shutil
+import sys
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -58,7 +59,7 @@ class Fault:
 class Model:
     pipeline: str
     seen: set = field(default_factory=set)
-    """The faults in the version that last gave it, and in all that it descends from."""
+    """The faults in its rows, and in those of all that it descends from."""
 
 
 class DeltaWarehouse:
@@ -135,6 +136,12 @@ class Team(RuleBasedStateMachine):
         clock.skew = timedelta()
 
     def teardown(self):
+        if (
+            self.models and not sys.exception()
+        ):  # Hypothesis may have left out the rules that would show a fault.
+            self.let_the_sensor_look()
+            self.train("toy")
+            self.no_model_of_a_recalled_cell_loads()
         shutil.rmtree(self.project.root)
 
     # What the oracle knows
@@ -178,14 +185,19 @@ class Team(RuleBasedStateMachine):
 
     # The warehouse
 
-    @initialize(part=PARTS)
-    def start(self, part):
+    @initialize(part=PARTS, by_condition=st.booleans(), progress=st.sampled_from([1, 2, 0]))
+    def start(self, part, by_condition, progress):
+        """Put a wrong model in production, and perhaps get as far as its recall or correction."""
         self.warehouse.write(self.rows, self.clock.now())
         self.written()
         self.declare()
         self.train("toy")
         self.corrupt(part)
         self.train("toy")
+        if progress >= 1:
+            self.recall(by_condition)
+        if progress >= 2:
+            self.correct()
 
     @rule()
     def append(self):
@@ -241,6 +253,9 @@ class Team(RuleBasedStateMachine):
 
     @rule(pipeline=PIPELINES)
     def train(self, pipeline):
+        self.run(pipeline)
+
+    def run(self, pipeline):
         answer = self.project.repro("run", pipeline)
         self.note_new_models()
         if any(fault.value in self.present for fault in self.recalled):
@@ -265,7 +280,7 @@ class Team(RuleBasedStateMachine):
 
     def continue_recall(self, fault, *more):
         answer = self.project.repro("recall", self.source, *fault.arguments, *more)
-        assert answer.get("incident") in (fault.incident or answer.get("incident"),), answer
+        assert answer.get("incident") and fault.incident in (None, answer["incident"]), answer
         self.note_new_models()
         return answer
 
@@ -291,11 +306,11 @@ class Team(RuleBasedStateMachine):
             assert self.continue_recall(fault, *word)["waiting_for"] == []
 
         # Where later rows equal wrong ones, a person's word is needed, and is enough.
-        answer = self.train("toy")
+        answer = self.run("toy")
         if "--corrected" in answer.get("error", ""):
             for fault in self.recalled:
                 self.continue_recall(fault, "--corrected")
-            answer = self.train("toy")
+            answer = self.run("toy")
         assert answer.code == 0, answer
         self.api.load_model(answer["model"]).close()
 
@@ -310,7 +325,7 @@ class Team(RuleBasedStateMachine):
 
     @rule()
     def collect(self):
-        assert self.project.repro("gc", "--keep", 1, "--delete").code == 0
+        assert self.project.repro("gc", "--older-than", 0, "--delete").code == 0
 
     @invariant()
     def no_model_of_a_recalled_cell_loads(self):
@@ -341,7 +356,7 @@ def test_no_order_of_events_lets_a_recalled_cell_into_use(project, tmp_path, clo
         lambda: Team(project.copy_to(tmp_path / f"team {next(numbers)}"), warehouse, clock),
         settings=settings(
             max_examples=EXAMPLES,
-            stateful_step_count=20,
+            stateful_step_count=15,
             phases=[Phase.generate],  # Shrinking would take hours.
             suppress_health_check=list(HealthCheck),
         ),

@@ -325,15 +325,22 @@ class Provenance(Record, frozen=True, extra="ignore"):
     inputs: tuple[SourceVersion, ...] = ()
     """Where each of the spec's inputs was. Their files are in the spec's trees."""
     sample_rows: Digest | None = None
-    """A Parquet blob of a few training rows, which show whether `predict` needs a column.
+    """A Parquet file of a few training rows, which show whether `predict` needs a column.
 
     A Command, a model of a reference pin and a model of format 1 have none.
     """
 
+    @property
+    def sample(self) -> Reference | None:
+        """The file that `sample_rows` is the digest of."""
+        if self.sample_rows is None:
+            return None
+        return Reference(layout.sample(self.spec.pipeline, self.sample_rows), self.sample_rows)
+
     def references(self) -> Iterable[Reference]:
         references = [*self.spec.references(), blob(self.lock), Folds.reference(self.folds_record)]
-        if self.sample_rows:
-            references.append(blob(self.sample_rows))
+        if self.sample:
+            references.append(self.sample)
         return references
 
 
