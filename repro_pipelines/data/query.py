@@ -14,6 +14,7 @@ import polars as pl
 
 from repro_pipelines.data import parallel, spill, types
 from repro_pipelines.data.fingerprint import Fingerprinter
+from repro_pipelines.data.query_context import digest_of_context
 from repro_pipelines.data.sources import ResolvedSources
 from repro_pipelines.data.sources.batches import lazy_frame
 from repro_pipelines.errors import DataError, ReproError, listed, summary
@@ -37,6 +38,7 @@ def describe(pipeline: Pipeline) -> Query:
         memory_gb=pipeline.query_memory_gb,
         polars=pl.__version__,
         packages=_package_versions(),
+        context=digest_of_context(pipeline.query) if callable(pipeline.query) else None,
     )
 
 

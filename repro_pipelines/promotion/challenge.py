@@ -14,7 +14,7 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.pipeline import FOLD_COLUMN, GAP
 from repro_pipelines.promotion.decision import NotComparableError
-from repro_pipelines.promotion.features import PairedRows, paired_rows
+from repro_pipelines.promotion.features import PairedRows, paired_rows, require_same_labels
 from repro_pipelines.registry import bundles, models
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short
@@ -25,6 +25,9 @@ from repro_pipelines.store.records.model import Fit
 from repro_pipelines.trust.ledger import Ledger
 
 log = logging.getLogger(__name__)
+
+_ENOUGH_ROWS = 30
+_ENOUGH_SHARE = 0.1
 
 
 def challenge(
@@ -37,7 +40,10 @@ def challenge(
         unseen = unseen_rows(ledger, challenger, [incumbent])
         snapshots = incumbent.provenance.snapshot, challenger.provenance.snapshot
         paired = paired_rows(ledger.store, *snapshots, unseen)
+        targets = incumbent.provenance.spec.target, challenger.provenance.spec.target
+        require_same_labels(paired, *targets)
         rows = paired.for_b
+        _require_enough(rows.height, challenger)
         log.info(
             "Scoring %s and production on %s rows that neither trained on.",
             short(challenger.id),
@@ -62,6 +68,15 @@ def challenge(
         **actor.says(reason),
     )
     ledger.append(candidate.pipeline, comparison)
+
+
+def _require_enough(row_count: int, challenger: Bundle) -> None:
+    """Refuse to let a few rows decide, where the challenger holds out many more."""
+    counts = challenger.provenance.folds.counts
+    seen = seen_folds(challenger.provenance.spec.fits[-1])
+    held_out = sum(count for fold, count in counts.items() if fold not in (*seen, GAP))
+    if row_count < min(_ENOUGH_ROWS, held_out * _ENOUGH_SHARE):
+        raise DataError(f"Only {row_count:,} of its {held_out:,} held-out rows serve for both.")
 
 
 def _score_both(

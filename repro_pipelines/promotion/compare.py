@@ -11,7 +11,7 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.execution.scoring import open_scorer
 from repro_pipelines.promotion.challenge import unseen_rows
 from repro_pipelines.promotion.factors import differences
-from repro_pipelines.promotion.features import PairedRows, paired_rows
+from repro_pipelines.promotion.features import PairedRows, paired_rows, require_same_labels
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.reprs import short_repr
 from repro_pipelines.store.objects import Store
@@ -127,7 +127,13 @@ def compare(
         draws = _score(ledger.store, runner, a, b, crossings, rows)
     except (DataError, TrainerError) as error:
         return replace(unscored, not_scored=str(error))
-    return replace(unscored, rows=rows.for_b.height, metrics=gaps(draws))
+    scored = replace(unscored, rows=rows.for_b.height, metrics=gaps(draws))
+    try:
+        require_same_labels(rows, a.provenance.spec.target, b.provenance.spec.target)
+    except DataError as error:
+        statement = f"{scored.statement} {error} Both are scored on the labels of the second."
+        return replace(scored, statement=statement)
+    return scored
 
 
 def _statement(factors: Collection[str]) -> str:

@@ -44,7 +44,7 @@ def _as_json(settings: Mapping[str, object], name: str) -> str:
 
 
 def _have_same_query(a: Provenance, b: Provenance) -> bool:
-    return a.snapshot.query.meaning == b.snapshot.query.meaning
+    return a.snapshot.query.is_same_as(b.snapshot.query)
 
 
 def _query(a: Provenance, b: Provenance) -> list[str]:
@@ -53,6 +53,8 @@ def _query(a: Provenance, b: Provenance) -> list[str]:
     first, second = a.snapshot.query, b.snapshot.query
     if first.text != second.text:
         return ["its text differs"]
+    if first.meaning == second.meaning:
+        return ["its helpers or constants differ"]
     return [f"engine {first.engine} -> {second.engine}"]
 
 

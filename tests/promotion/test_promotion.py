@@ -141,6 +141,71 @@ def test_production_is_scored_on_the_features_of_its_own_query(trained):
     assert comparison.production_metrics["mae"] < 3
 
 
+HELPER = """
+UNITS = {{"x": {unit}}}
+
+def scaled(name):
+    return pl.col(name) * UNITS[name]
+
+def features(points):
+    return points.with_columns(scaled(name) for name in UNITS)
+"""
+
+
+def by_a_helper(project, unit):
+    return {"above": HELPER.format(unit=unit), "query": "features"}
+
+
+def by_another_table(project, unit):
+    project.write_source(project.some_rows().with_columns(pl.col("x") * unit), name=f"in_{unit}")
+    return {"sources": f'[DeltaSource("points", "warehouse/in_{unit}")]'}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_unit", [by_a_helper, by_another_table])
+def test_a_unit_that_changes_outside_the_querys_text_does_not_count_against_production(
+    project, in_unit
+):
+    project.declare(**in_unit(project, 1))
+    project.repro("run", "toy")
+    project.declare(
+        gate='Gate(max_rise={"mae": 0})', predict="predictions += 5", **in_unit(project, 100)
+    )
+    project.repro("run", "toy").failed(1, "misses the gate")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"query": '"SELECT id, x, y * 100 AS y FROM points"'},
+        {"query": '"SELECT *, y * 100 AS cents FROM points"', "target": '"cents"'},
+    ],
+)
+def test_a_model_of_other_labels_waits_for_a_person(trained, change):
+    trained.declare(gate='Gate(max_rise={"mae": 0})', **change)
+    trained.repro("run", "toy").failed(1, "cannot be compared", "other labels", "repro promote")
+
+
+@pytest.mark.slow
+def test_a_source_that_changes_its_unit_under_a_corrected_query_does_not_count_either(trained):
+    trained.write_source(trained.some_rows().with_columns(pl.col("x") * 100))
+    corrected = '"SELECT id, x / 100 AS x, y FROM points"'
+    trained.declare(gate='Gate(max_rise={"mae": 0})', query=corrected, predict="predictions += 5")
+    trained.repro("run", "toy").failed(1, "misses the gate")
+
+
+@pytest.mark.slow
+def test_one_shared_row_does_not_decide(project):
+    project.write_source(project.some_rows(range(400)))
+    project.declare(query='"FROM points WHERE id < 100"')
+    rows = project.rows_of(project.repro("run", "toy")["model"])
+    shared = rows.filter(fold="test")["id"][0]
+    query = f'"FROM points WHERE id >= 100 OR id = {shared}"'
+    project.declare(gate='Gate(max_rise={"mae": 100})', query=query)
+    project.repro("run", "toy").failed(1, "cannot be compared", "Only 1 of")
+
+
 @pytest.mark.slow
 def test_a_candidate_that_cannot_be_compared_waits_for_a_person(project):
     project.write_source(project.some_rows().with_columns(extra=pl.lit(1)))

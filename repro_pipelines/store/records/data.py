@@ -182,11 +182,18 @@ class Query(Value, frozen=True):
     polars: str
     packages: dict[str, str] = pydantic.Field(default_factory=dict)
     """The versions of the other packages that read the sources and ran it."""
+    context: Digest | None = None
+    """For a function, a digest of the project's helpers and constants that it refers to."""
 
     @property
     def meaning(self) -> tuple[str, str]:
         """What two queries must share in order to be the same one."""
         return self.text, self.engine if self.language == "sql" else self.language
+
+    def is_same_as(self, other: "Query") -> bool:
+        """Tell whether two queries have one meaning, and if both recorded it, one context."""
+        contexts = {self.context, other.context} - {None}
+        return self.meaning == other.meaning and len(contexts) <= 1
 
 
 class SchemaFailure(Value, frozen=True):
