@@ -24,7 +24,8 @@ from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.execution.runners.runner import Runner, Session
 from repro_pipelines.pipeline import FOLD_COLUMN, Compute
 from repro_pipelines.store import format_1
-from repro_pipelines.store.objects import Store
+from repro_pipelines.store.objects import Store, sha256_of_file
+from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.metrics import named_metrics
 from repro_pipelines.store.records.model import Fit, Runtime, TrainingSpec
 from repro_pipelines.store.records.references import blob, copy_all, save_blob
@@ -58,6 +59,8 @@ class TrainedModel:
     metrics: Metrics
     prediction_schema: pl.Schema | None = None
     """None for a Command, which does not predict."""
+    predictions: str | None = None
+    """The digest of the predictions that its metrics are of."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Scores:
 
     metrics: Metrics
     predictions: dict[str, pl.Series]
+    digest: str = ""
+    """Equal for two sets of predictions only if they are the same to the bit."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,8 @@ class TrainingWorkspace:
         with self._run_worker("score", evaluated, sets, model) as output:
             predictions = {label: _read_predictions(output / f"{label}.parquet") for label in sets}
             metrics = outputs.read_metrics(output) if evaluated else {}
-            return Scores(metrics, predictions)
+            files = [sha256_of_file(output / f"{label}.parquet") for label in sets]
+            return Scores(metrics, predictions, digest_of(files))
 
     def evaluate(
         self, rows: Path, predictions: Path, draws: Sequence[int | None], group: str | None
@@ -164,9 +170,8 @@ class TrainingWorkspace:
         predicted_folds = fit.scored or {"check": fit.train[-1]}
         scores = self.score(model, self.fold_files(predicted_folds), evaluated=fit.scored)
         *_, predictions = scores.predictions.values()
-        return TrainedModel(
-            model, files, scores.metrics, pl.Schema({"prediction": predictions.dtype})
-        )
+        schema = pl.Schema({"prediction": predictions.dtype})
+        return TrainedModel(model, files, scores.metrics, schema, scores.digest)
 
     def _merged_folds(self, folds: Sequence[str]) -> Path:
         """Return a file with the rows of all these folds, in key order."""

@@ -13,13 +13,11 @@ from repro_pipelines.execution.runners.runner import Runner
 from repro_pipelines.maintenance.audit import Audit
 from repro_pipelines.maintenance.canaries import Canary, run_canaries
 from repro_pipelines.pipeline import Compute
-from repro_pipelines.registry import bundles, models
-from repro_pipelines.registry.bundles import Bundle
+from repro_pipelines.registry import bundles
 from repro_pipelines.replay import verifier
 from repro_pipelines.reprs import short
-from repro_pipelines.store.records.decisions import Entry, Verdict
+from repro_pipelines.store.records.decisions import Verdict
 from repro_pipelines.store.records.entries import Actor
-from repro_pipelines.trust.keys import Keys, Role
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -66,7 +64,8 @@ def with_self_check(
     replays = {}
     for name, bundle in production.items() if replay else ():
         with going_on(f"The production model of {name} could not be replayed"):
-            replays[name] = _replay_unsigned(ledger, runner, actor, bundle, pipelines[name])
+            verdict = verifier.unsigned_verdict(ledger, runner, bundle.id, actor, pipelines[name])
+            replays[name] = verdict.explained(ledger.store)
     problems += [
         _no_longer_replays(name, verdict)
         for name, verdict in replays.items()
@@ -87,26 +86,3 @@ def _no_longer_replays(pipeline: str, verdict: Verdict) -> str:
         f"Model {short(verdict.model)}, in production for {pipeline}, no longer replays. "
         f"No verdict was signed. {verdict.reason}"
     )
-
-
-class _ReadersKeys(Keys):
-    """Keys for a replay that signs nothing, and so needs only the public ones."""
-
-    def require_signer(self, role: Role) -> None:
-        """Accept a role that cannot sign."""
-
-
-class _UnsignedLedger(Ledger):
-    """A ledger that reads the real logs, and neither signs nor keeps what is appended."""
-
-    def append(self, name: str, entry: Entry) -> None:
-        """Let the entry go."""
-
-
-def _replay_unsigned(
-    ledger: Ledger, runner: Runner, actor: Actor, bundle: Bundle, limits: Compute | None
-) -> Verdict:
-    """Return the verdict that the verifier would sign on a model now."""
-    candidate = models.candidate_for(ledger, bundle.pipeline, bundle.id)
-    unsigned = _UnsignedLedger(ledger.store, _ReadersKeys(ledger.keys.folder))
-    return verifier.replay(unsigned, runner, candidate, actor, limits=limits, again=True)

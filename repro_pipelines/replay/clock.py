@@ -1,14 +1,20 @@
 """Replaying at a later date, so that a model which depends on the date fails now."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
+import polars as pl
+
 from repro_pipelines.execution.runners.jobs import Job
 from repro_pipelines.execution.runners.runner import Session
 from repro_pipelines.execution.workspace import TrainingWorkspace
+from repro_pipelines.replay.matching import compare_predictions
+from repro_pipelines.replay.trainings import all_same
 from repro_pipelines.store.records.base import now
+from repro_pipelines.store.records.decisions import Compared
 from repro_pipelines.store.records.model import Provenance, Runtime, TrainingSpec
 
 SHIFT = timedelta(days=555, hours=7, minutes=23)
@@ -34,6 +40,21 @@ def at_later_date(workspace: TrainingWorkspace, provenance: Provenance) -> Train
     """
     offset = provenance.started + SHIFT - now()
     return replace(workspace, session=_MovedClockSession(workspace.session, offset))
+
+
+def predictions_that_move(
+    workspace: TrainingWorkspace, provenance: Provenance, model: Path
+) -> list[Compared]:
+    """Compare what a model's files predict today and at the later date, if the clock parts them."""
+
+    def predict(at: TrainingWorkspace) -> Mapping[str, pl.Series]:
+        return at.score(model, workspace.fold_files(), ()).predictions
+
+    today = predict(workspace)
+    rows = list(compare_predictions(today, predict(at_later_date(workspace, provenance))))
+    if all_same(rows) or not all_same(compare_predictions(today, predict(workspace))):
+        return []
+    return rows
 
 
 def install_hook(job_folder: Path, offset: timedelta) -> dict[str, str]:

@@ -28,6 +28,8 @@ class Training:
     metrics: Metrics
     folder: Callable[[], Path]
     samples: Callable[[], Sequence[Metrics]]
+    predictions: str | None = None
+    """The digest of the predictions that its metrics are of."""
 
     @classmethod
     def recorded_in(cls, bundle: Bundle, workspace: TrainingWorkspace) -> Self:
@@ -38,6 +40,7 @@ class Training:
             metrics=bundle.provenance.metrics,
             folder=cache(lambda: bundle.copy_weights(workspace.store, folder)),
             samples=lambda: bundle.provenance.samples,
+            predictions=bundle.provenance.predictions,
         )
 
     @classmethod
@@ -49,6 +52,7 @@ class Training:
             metrics=trained.metrics,
             folder=lambda: trained.folder,
             samples=cache(workspace.metrics_by_seed),
+            predictions=trained.predictions,
         )
 
 

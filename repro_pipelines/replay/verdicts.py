@@ -124,7 +124,7 @@ def _advice_on_fail(retraining: Retraining, model: str) -> str:
     if all_same(retraining.agreement.behaviour):
         cause = "A Command has no predict, so its files must be identical"
     else:
-        cause = "Look for randomness that does not come from the run's seed"
+        cause = "Look for randomness that does not come from the run's seed, or for the time of day"
     return f"{context}. {cause}; `repro replay {short(model)} --diagnose` tells more."
 
 

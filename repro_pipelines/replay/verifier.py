@@ -1,6 +1,7 @@
 """The verifier: train again from the store alone, compare, and sign a verdict."""
 
 import logging
+from contextlib import suppress
 
 from repro_pipelines.errors import (
     IntegrityError,
@@ -48,24 +49,42 @@ def replay(
         again: Replay it even if it has a PASS or a FAIL that still stands.
     """
     ledger.keys.require_signer("verifier")
+    earlier = None if again else _standing_verdict(ledger, candidate)
+    if earlier:
+        log.info("Model %s has been replayed before: %s.", short(earlier.model), earlier.verdict)
+        return earlier
+    verdict = unsigned_verdict(ledger, runner, candidate.model, actor, limits)
+    ledger.append(candidate.pipeline, verdict)
+    return _verdict_that_counts(ledger, candidate.pipeline, verdict)
+
+
+def _standing_verdict(ledger: Ledger, candidate: Candidate) -> Verdict | None:
+    """Return a model's PASS or FAIL, if it has one that still stands."""
     pipeline_log = ledger.log(candidate.pipeline)
+    policy = ledger.shared_log.policy
+    with suppress(ReproError):  # A replay then says what is wrong with the model.
+        bundle = bundles.open_bundle(ledger, candidate.model)
+        earlier = pipeline_log.verdict_on(bundle.id, bundle.declared_key)
+        if earlier and verdicts.still_stands(earlier, bundle, policy):
+            return earlier
+    return None
+
+
+def unsigned_verdict(
+    ledger: Ledger, runner: Runner, model: str, actor: Actor, limits: Compute | None = None
+) -> Verdict:
+    """Replay a model, and return the verdict that the verifier would sign. This writes nothing."""
     policy = ledger.shared_log.policy
     bundle = None
     try:
         # 1. The builder signed it.
-        bundle = bundles.open_bundle(ledger, candidate.model)
+        bundle = bundles.open_bundle(ledger, model)
 
-        # 2. It has no verdict that still stands.
-        earlier = pipeline_log.verdict_on(bundle.id, bundle.declared_key)
-        if earlier and not again and verdicts.still_stands(earlier, bundle, policy):
-            log.info("Model %s has been replayed before: %s.", short(bundle.id), earlier.verdict)
-            return earlier
-
-        # 3. Every byte behind it is as it was signed.
+        # 2. Every byte behind it is as it was signed.
         if problems := verify.damage(ledger.store, bundle):
             raise IntegrityError(listed(problems, 3))
 
-        # 4. It is trained again, and the outcome is judged.
+        # 3. It is trained again, and the outcome is judged.
         retraining = _retrain(ledger.store, runner, bundle, limits)
         self_verified = runner.keys.can_sign_as("builder")
         judgement = verdicts.judge(
@@ -76,9 +95,8 @@ def replay(
     except ReproError as error:
         judgement = verdicts.incomplete(error)
 
-    # 5. The verdict is signed, whatever it is.
-    verdict = Verdict(
-        model=candidate.model,
+    return Verdict(
+        model=model,
         manifest=bundle.manifest if bundle else None,
         training_key=bundle.provenance.training_key if bundle else None,
         declared_key=bundle.declared_key if bundle else None,
@@ -91,8 +109,6 @@ def replay(
         self_verified=ledger.keys.can_sign_as("builder"),
         **actor.says(judgement.reason),
     )
-    ledger.append(candidate.pipeline, verdict)
-    return _verdict_that_counts(ledger, candidate.pipeline, verdict)
 
 
 def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute | None) -> Retraining:
@@ -114,6 +130,14 @@ def _retrain(store: Store, runner: Runner, bundle: Bundle, limits: Compute | Non
 
         runtime = workspace.runtime
         machine_differences = verdicts.machine_differences(provenance, runtime)
+
+        # A metric such as AUC stays the same while the date scales every prediction.
+        claims_same_predictions = agreement.match in ("identical", "equivalent")
+        if moves_clock and claims_same_predictions and recorded.predictions != replayed.predictions:
+            moved = clock.predictions_that_move(workspace, provenance, recorded.folder())
+            if moved:
+                agreement = Agreement(None, agreement.files, moved)
+
         matches_at_real_time = False
         repeats_here = False
         if agreement.match is None and (moves_clock or machine_differences):

@@ -38,7 +38,7 @@ WEIGHTS_PREFIX = "model/"
 """Where a bundle has the trainer's own files."""
 
 _NAMED_BY_CONTENT = re.compile(
-    r"(?:blobs|erasable|records/\w+|tables/.+/_data)/([0-9a-f]{64})(?:\.json|\.parquet)?"
+    r"(?:blobs|erasable|records/\w+|tables/.+/_(?:data|samples))/([0-9a-f]{64})(?:\.json|\.parquet)?"
 )
 _NAMED_OTHERWISE = re.compile(
     r"""
@@ -107,7 +107,7 @@ def attribution_folds_table(pipeline: str) -> str:
 
 def sample(pipeline: str, digest: str) -> str:
     """Return the path of a few of a model's training rows. It is with the tables, as they are."""
-    return data_file(f"{tables(pipeline)}/samples", digest)
+    return f"{snapshots_table(pipeline)}/_samples/{digest}.parquet"
 
 
 def data_file_name(digest: str) -> str:
@@ -125,7 +125,7 @@ def data_file(table: str, digest: str) -> str:
 
 def is_data_file(path: str) -> bool:
     """Tell whether a path holds a table's rows, as opposed to its Delta log."""
-    return path.startswith(f"{TABLES}/") and "/_data/" in path
+    return path.startswith(f"{TABLES}/") and ("/_data/" in path or "/_samples/" in path)
 
 
 def delta_log(table: str) -> str:

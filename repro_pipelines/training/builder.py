@@ -172,6 +172,7 @@ def _train_and_publish(
             folds=folds,
             snapshot=snapshot,
             inputs=origin.inputs,
+            predictions=trained.predictions,
             sample_rows=sample_rows.save(workspace, snapshot),
         )
         return publishing.publish(ledger, draft, provenance)

@@ -146,7 +146,7 @@ def test_what_stops_the_replays_is_listed_with_the_stores_other_problems(trained
     def outage(*_arguments, **_options):
         raise TransientError("The store is down.")
 
-    monkeypatch.setattr(verifier, "replay", outage)
+    monkeypatch.setattr(verifier, "unsigned_verdict", outage)
     (trained.store.location / "stray").touch()
     problems = Project(trained.root).audit(replay=True).problems
     assert len(problems) == 3

@@ -70,6 +70,15 @@ def python(tmp_path):
     return run
 
 
+@pytest.mark.slow
+def test_predictions_that_depend_on_the_date_fail_though_the_metrics_do_not(project):
+    project.declare(
+        predict="import datetime; predictions *= datetime.date.today().year",
+        evaluate="metrics = {'positive': (predictions > 0).mean()}",
+    )
+    project.repro("run", "toy").failed(1, "FAIL", "predictions", "depends on the clock")
+
+
 def test_every_usual_way_to_read_the_date_is_moved(python):
     real = float(python("import time; print(time.time())", {}))
     readings = json.loads(python(READINGS))

@@ -324,6 +324,8 @@ class Provenance(Record, frozen=True, extra="ignore"):
     snapshot: Snapshot
     inputs: tuple[SourceVersion, ...] = ()
     """Where each of the spec's inputs was. Their files are in the spec's trees."""
+    predictions: Digest | None = None
+    """A digest of the shipped fit's predictions, which spares the verifier making them twice."""
     sample_rows: Digest | None = None
     """A Parquet file of a few training rows, which show whether `predict` needs a column.
 
