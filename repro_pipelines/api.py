@@ -22,7 +22,7 @@ from repro_pipelines.project import (
     user_name,
 )
 from repro_pipelines.recall.findings import Affected
-from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, Moment, parse_scope
+from repro_pipelines.recall.scopes import Fault, Moment, parse_scope
 from repro_pipelines.registry import models, status, verify
 from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.status import Listing, ModelStatus
@@ -31,6 +31,7 @@ from repro_pipelines.store import pins
 from repro_pipelines.store.objects import Store
 from repro_pipelines.store.records.decisions import Entry, Policy, Verdict
 from repro_pipelines.store.records.entries import Actor
+from repro_pipelines.store.records.incidents import DEFAULT_REASON
 from repro_pipelines.store.records.model import Image, Scoring
 from repro_pipelines.trust.keys import Keys
 from repro_pipelines.trust.ledger import Ledger

@@ -1,6 +1,7 @@
 """Recalls and snapshots without Dagster, which makes them quick."""
 
 import re
+import uuid
 from contextlib import contextmanager
 
 from repro_pipelines import load_pipelines
@@ -8,13 +9,13 @@ from repro_pipelines.data import snapshots
 from repro_pipelines.project import Settings, activated
 from repro_pipelines.recall.declared import Declared
 from repro_pipelines.recall.plans import Planner, carry_out
-from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault
+from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.registry import lineage
 from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.registry.screening import Screening
 from repro_pipelines.store.records.data import Snapshot
 from repro_pipelines.store.records.entries import Actor
-from repro_pipelines.store.records.incidents import Scope
+from repro_pipelines.store.records.incidents import DEFAULT_REASON, Scope
 
 ACTOR = Actor("test", "run")
 ALL = Fault("points", Scope(), None)
@@ -30,9 +31,10 @@ def pipelines_of(project):
 
 def _carried_out(project, make_plan):
     ledger = project.ledger
+    actor = Actor("test", str(uuid.uuid4()))
     with pipelines_of(project) as pipelines:
-        plan = make_plan(Planner(ledger, Declared(list(pipelines.values())), ACTOR))
-    assert carry_out(ledger, plan, ACTOR)
+        plan = make_plan(Planner(ledger, Declared(list(pipelines.values())), actor))
+    assert carry_out(ledger, plan, actor)
     return plan
 
 

@@ -16,9 +16,9 @@ from repro_pipelines.cli.output import (
 )
 from repro_pipelines.errors import CheckError, listed
 from repro_pipelines.recall.findings import Affected
-from repro_pipelines.recall.scopes import DEFAULT_REASON
 from repro_pipelines.reprs import short
 from repro_pipelines.results import RecallResult
+from repro_pipelines.store.records.incidents import DEFAULT_REASON
 
 _FAULT_OPTIONS = (
     click.argument("source"),

@@ -35,7 +35,9 @@ def draft(
     case: Case,
     source: ResolvedSources | None,
     authorship: Authorship,
-    vouched_for: Iterable[str] = (),
+    vouched_for: Iterable[str],
+    *,
+    by_person: bool,
 ) -> Draft:
     """Return the correction of a source at the version that it is held at.
 
@@ -47,7 +49,8 @@ def draft(
         incident=case.incident.id,
         source=case.name,
         version=version,
-        matches_nothing=source is not None and inspection.count_matches(source) == 0,
+        by_person=by_person,
+        matches=inspection.count_matches(source) if source else None,
         later=tuple(sorted(vouched_for)),
         removed=sha256(_blob_of(removed)),
         **authorship,
@@ -106,7 +109,7 @@ def _read_since(
         if read.source_id == corrected.source_id and read.is_numbered
         if int(read.changed_in) > int(corrected.changed_in)
     }
-    by_log_alone = correction.entry.model_copy(update={"matches_nothing": False})
+    by_log_alone = correction.entry.model_copy(update={"matches": None})
     right: list[SourceVersion] = []
     for read in sorted(later.values(), key=lambda read: int(read.changed_in)):
         source = inspection.held_at(read)

@@ -23,6 +23,8 @@ from repro_pipelines.store import index
 from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.incidents import Correction, Reopening
 
+_BY_PERSON = "a person says so"
+
 
 @dataclass(frozen=True)
 class Word:
@@ -30,12 +32,14 @@ class Word:
 
     states_the_fault: bool = False
     """They have given its range, which vouches for the last wrong version in it."""
-    fault_is_back: bool = False
-    """They have given a finished recall again."""
     corrected: bool = False
     """The faulty source is right as it stands, and so is what has been derived from it since."""
     corrected_by_name: Collection[str] = ()
     """These derived sources are right as they stand."""
+    other_name: str | None = None
+    """Their word is about this source, which is where the faulty one was before its correction."""
+    reason: str | None = None
+    """Why they say that it is corrected, if they have given a reason."""
 
 
 class Review:
@@ -75,7 +79,7 @@ class Review:
                 self._end_by_rewrite(range_end)
             else:
                 vouched_for = self._after_the_range()
-        if not self.case.is_open:
+        if not self.case.is_open and not self._word.other_name:
             self._reopen_if_wrong_again()
         if self.case.is_open:
             self._end_by_condition(vouched_for if self._word.corrected else ())
@@ -108,7 +112,12 @@ class Review:
         if seen.error and seen.is_declared:
             raise seen.error
         if self.case.is_open or (seen.version and not self.case.ends_at(seen.version)):
-            self._correct(seen.source, "a person says so", vouched_for)
+            self._correct(seen.source, _BY_PERSON, vouched_for)
+            if seen.matches:
+                self.notes.append(
+                    f"{seen.matches:,} row(s) still meet the condition. If they are wrong, give "
+                    "the recall again without --corrected."
+                )
 
     def _is_said_to_be_right(self) -> bool:
         """Tell whether a person's word is about this source."""
@@ -121,18 +130,18 @@ class Review:
         return self._word.corrected and not (self.case.is_open and self._is_stale())
 
     def _is_stale(self) -> bool:
-        """Tell whether a derived table is evidently from before its source's correction."""
+        """Tell whether a derived table evidently still has rows from before the correction."""
         version = self._seen.version
         if version is None:
             return False
         corrected = [cause.case.corrections[0].version for cause in self._causes]
         if any(cause and version.changed_at < cause.changed_at for cause in corrected):
             return True
-        last_seen = self.case.source.last_seen
-        is_unchanged = last_seen is not None and last_seen.state == version.state
-        return is_unchanged and any(
-            read.state == version.state for read in self._seen.reads.values()
-        )
+        trained_on = [read for read in self._seen.reads.values() if self.case.covers(read)][:1]
+        for read in self._seen.recalled_reads[-1:] or trained_on:
+            if read.source_id == version.source_id:
+                return self._seen.history.was_rewritten(read, version) is False
+        return False
 
     def _after_the_range(self) -> set[str]:
         """Return the states that were read only after the incident's range."""
@@ -145,64 +154,58 @@ class Review:
         self, source: ResolvedSources | None, how: str, vouched_for: Iterable[str] = ()
     ) -> None:
         at_version = f" at version {short(source.versions[0].version)}" if source else ""
-        authorship = self._actor.says(f"{self.case.name} is right{at_version}, as {how}.")
-        self.drafts.append(
-            corrections.draft(self._seen, self.case, source, authorship, vouched_for)
+        by_person = how == _BY_PERSON
+        finding = f"{self.case.name} is right{at_version}, as {how}."
+        authorship = self._actor.says(
+            self._word.reason if by_person and self._word.reason else finding
         )
-        self._record(self.drafts[-1].entry)
+        draft = corrections.draft(
+            self._seen, self.case, source, authorship, vouched_for, by_person=by_person
+        )
+        self.drafts.append(draft)
+        self._record(draft.entry, finding)
 
     # Opening again
 
     def _reopen_if_wrong_again(self) -> None:
-        entries = (entry for cause in self._causes for entry in cause.entries)
-        if reopened := [entry for entry in entries if isinstance(entry, Reopening)]:
-            self._reopen("what it is made from is.", is_backdated=reopened[0].is_backdated)
+        if any(isinstance(entry, Reopening) for cause in self._causes for entry in cause.entries):
+            self._reopen("what it is made from is.")
         elif how := self._why_undone():
-            self._reopen(how, is_backdated=self._is_back_unseen())
-        elif self._is_back_unseen():
-            self._reopen("the same recall was made again.", is_backdated=True)
+            self._reopen(how)
         elif self.case.is_undone(index.relapses(self._seen.store)):
-            self._reopen("a run has read a version that undid its correction.", is_backdated=False)
+            self._reopen("a run has read a version that undid its correction.")
 
     def _why_undone(self) -> str | None:
-        store = self._seen.store
-        if self._seen.source is None:
+        seen = self._seen
+        if seen.source is None or seen.version is None:
             return None
-        correction = self.case.corrections[-1]
-        removed = self.drafts[-1].removed if self.drafts else removed_by(store, correction)
-        return why_undone(store, self.case, correction, removed, self._seen.source)
+        correction = self.case.correction_for(seen.version)
+        removed = self.drafts[-1].removed if self.drafts else removed_by(seen.store, correction)
+        return why_undone(seen.store, self.case, correction, removed, seen.source)
 
-    def _is_back_unseen(self) -> bool:
-        """Tell whether a person reports the fault again, and no check would have seen it return."""
-        case = self.case
-        if not (self._word.fault_is_back and case.source.direct) or case.incident.scope.has_end:
-            return False
-        correction = case.corrections[-1]
-        if self._seen.version is None or correction.is_at(self._seen.version):
-            return False
-        matches = self._seen.matches
-        return matches is None or (matches > 0 and not correction.matches_nothing)
-
-    def _reopen(self, how: str, *, is_backdated: bool) -> None:
+    def _reopen(self, how: str) -> None:
+        finding = f"The recall of {self.case.name} opens again: {how}"
         reopening = Reopening(
             incident=self.case.incident.id,
             source=self.case.name,
             version=self._seen.version,
-            is_backdated=is_backdated,
-            **self._actor.says(f"{self.case.name} is wrong again: {how}"),
+            **self._actor.says(finding),
         )
-        self._record(reopening)
+        self._record(reopening, finding)
 
-    def _record(self, entry: Correction | Reopening) -> None:
+    def _record(self, entry: Correction | Reopening, note: str) -> None:
         self.entries.append(entry)
-        self.notes.append(entry.reason)
+        self.notes.append(note)
         self.case = self.case.after([entry])
 
     def _what_it_waits_for(self) -> str:
         """Say what has become of a source that is still taken to be wrong, and how to end that."""
         seen = self._seen
         name = seen.version.name if seen.version else self.case.name
-        confirm = f"say so: `repro recall {name} --corrected`."
+        command = (
+            seen.incident.command(seen.store) if self.case.source.direct else f"repro recall {name}"
+        )
+        confirm = f"say so: `{command} --corrected`."
         if waiting := [cause.case.name for cause in self._causes if cause.case.is_open]:
             return f"{name} is made from {waiting[0]}, which has to be corrected first."
         if seen.error and seen.is_declared:

@@ -24,23 +24,33 @@ class Inspection:
         is_declared: Whether a pipeline still reads it.
     """
 
-    def __init__(self, store: Store, reads: Reads, present: Present, case: Case) -> None:
+    def __init__(
+        self, store: Store, reads: Reads, present: Present, case: Case, name: str | None = None
+    ) -> None:
+        """`name` is another of the project's sources, to look at in place of the case's own."""
         self.store = store
         self.present = present
         self.incident = case.incident
         self._reads = reads
         self._case = case
-        look = present.look(case.name, case.source.last_seen)
+        name = name or case.name
+        look = present.look(name, case.source.last_seen)
         self.source = look if isinstance(look, ResolvedSources) else None
         self.version = self.source.versions[0] if self.source else None
         self.error = look if isinstance(look, ReproError) else None
-        self.is_declared = present.declared_as(case.name, case.source.last_seen) is not None
+        self.is_declared = present.declared_as(name, case.source.last_seen) is not None
 
     @cached_property
     def reads(self) -> dict[SourceRead, SourceVersion]:
         """Every read of it under any name, oldest first."""
         by_files = bool(self._case.source.identity.contents)
         return self._reads.versions(self._reads.of(self._case.concerns, by_files=by_files))
+
+    @property
+    def recalled_reads(self) -> list[SourceVersion]:
+        """The versions whose rows the incident recalled when it was recorded, oldest first."""
+        rows = set(self.incident.rows)
+        return [version for read, version in self.reads.items() if read.rows in rows]
 
     @cached_property
     def matches(self) -> int | None:

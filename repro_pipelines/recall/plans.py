@@ -1,7 +1,7 @@
 """A recall: record an incident, bar what it reached, and tell when each pipeline can retrain."""
 
-import shlex
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import filterfalse
 
@@ -15,7 +15,8 @@ from repro_pipelines.recall.inspection import Inspection
 from repro_pipelines.recall.order import retraining_order
 from repro_pipelines.recall.present import Present
 from repro_pipelines.recall.reads import Reads
-from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, fault_of
+from repro_pipelines.recall.repeats import may_be_back_unseen, was_premature
+from repro_pipelines.recall.scopes import Fault
 from repro_pipelines.recall.suspects import Search, Suspect
 from repro_pipelines.registry import bundles, lineage, models
 from repro_pipelines.registry.incidents import Case, IncidentState, read_incidents
@@ -25,7 +26,14 @@ from repro_pipelines.store.layout import SHARED_LOG
 from repro_pipelines.store.records.base import digest_of
 from repro_pipelines.store.records.decisions import Recall
 from repro_pipelines.store.records.entries import Actor
-from repro_pipelines.store.records.incidents import AffectedSource, Correction, Incident, Reopening
+from repro_pipelines.store.records.incidents import (
+    DEFAULT_REASON,
+    AffectedSource,
+    Correction,
+    Incident,
+    Reopening,
+    Scope,
+)
 from repro_pipelines.store.records.references import Erasable, save_blob
 from repro_pipelines.trust.ledger import Ledger
 
@@ -97,30 +105,31 @@ class Planner:
 
     def recall(self, fault: Fault, reason: str, *, corrected: bool = False) -> Plan:
         """Plan a person's recall. `corrected` is their word that the source is right now."""
-        is_confirmation = corrected and fault.is_bare and reason == DEFAULT_REASON
-        if is_confirmation and (state := self._to_confirm(fault)):
-            named = [case for case in state.cases if fault.source in self._names_of(case)]
-            if derived := [case.name for case in named if not case.source.direct]:
-                return self._plan(state, Word(corrected_by_name=derived))
-            return self._plan(state, Word(states_the_fault=True, corrected=True))
-
-        if state := self._same_recall(fault, reason):
-            is_finished = not (self._is_unfinished(state) if corrected else state.waiting)
-            word = Word(states_the_fault=True, fault_is_back=is_finished, corrected=corrected)
-            return self._plan(state, word)
+        if corrected and fault.is_bare and (plan := self._confirmation(fault, reason)):
+            return plan
+        earlier = self._same_recall(fault, reason)
+        if earlier and not self._starts_anew(earlier, corrected):
+            return self._plan(earlier, Word(states_the_fault=True, corrected=corrected))
 
         search = Search(self._store, self._reads, self._declared, self._present.version)
         # Whether a range has an end is for a correction to say.
         suspects, downstream = search.suspects(Fault(fault.source, fault.scope.start, fault.where))
         _require_first_version(fault, suspects)
+        spared = self._still_right(earlier) if earlier else []
         where = None if fault.where is None else Erasable.of(fault.where)
         incident = Incident(
-            id=digest_of(fault.source, fault.scope.as_json(), where and where.sha256, reason),
+            id=digest_of(
+                fault.source,
+                fault.scope.as_json(),
+                where and where.sha256,
+                reason,
+                earlier and earlier.incident.id,
+            ),
             source=fault.source,
             scope=fault.scope,
             where=where,
             engine="duckdb",
-            affected_sources=tuple(map(self._affected_source, suspects)),
+            affected_sources=tuple(self._affected_source(suspect, spared) for suspect in suspects),
             downstream=tuple(sorted(downstream)),
             **self._actor.says(reason),
         )
@@ -143,6 +152,33 @@ class Planner:
                 return state
         return None
 
+    def _starts_anew(self, state: IncidentState, corrected: bool) -> bool:
+        """Tell whether giving an incident's recall again reports a fault that it does not cover."""
+        if self._is_unfinished(state) if corrected else state.waiting:
+            return False
+        for case in (case for case in state.cases if case.source.direct):
+            seen = self._inspect(case)
+            if may_be_back_unseen(case, seen) or (not corrected and was_premature(case, seen)):
+                return True
+        return False
+
+    def _still_right(self, state: IncidentState) -> list[Case]:
+        """Return the cases of a finished incident whose corrections a new one need not doubt."""
+        return [case for case in state.cases if not was_premature(case, self._inspect(case))]
+
+    def _confirmation(self, fault: Fault, reason: str) -> Plan | None:
+        """Plan a bare `--corrected`, unless it is a new recall of all that was read until now."""
+        state = self._to_confirm(fault, reason)
+        if state is None:
+            return None
+        word = Word(reason=None if reason == DEFAULT_REASON else reason)
+        named = [case for case in state.cases if fault.source in self._names_of(case)]
+        if derived := [case.name for case in named if not case.source.direct]:
+            return self._plan(state, replace(word, corrected_by_name=derived))
+        if not named and fault.source != state.incident.source:
+            return self._plan(state, replace(word, corrected=True, other_name=fault.source))
+        return self._plan(state, replace(word, states_the_fault=True, corrected=True))
+
     def _is_about(self, state: IncidentState, fault: Fault) -> bool:
         incident = state.incident
         direct = [case for case in state.cases if case.source.direct]
@@ -151,28 +187,29 @@ class Planner:
             return False
         return incident.read_where(self._store) == fault.where
 
-    def _to_confirm(self, fault: Fault) -> IncidentState | None:
-        """Return the unfinished incident that a bare `--corrected` is about, if there is one."""
-        unfinished = [
-            state
-            for state in self._incidents.values()
-            if fault.source in {state.incident.source}.union(*map(self._names_of, state.cases))
-            and self._is_unfinished(state)
+    def _to_confirm(self, fault: Fault, reason: str) -> IncidentState | None:
+        """Return the incident that a bare `--corrected` is about, if there is one."""
+        of_source = [
+            state for state in self._incidents.values() if self._involves(state, fault.source)
         ]
-        meant = [state for state in unfinished if state.waiting] or unfinished
+        meant = [state for state in of_source if state.waiting]
+        meant = meant or [state for state in of_source if self._is_unfinished(state)]
         meant = [state for state in meant if self._is_about(state, fault)][-1:] or meant
         if len(meant) > 1:
-            commands = [self._confirming_command(state) for state in meant]
+            commands = [f"{state.incident.command(self._store)} --corrected" for state in meant]
             raise DataError(
                 f"{fault.source} has {len(meant)} recalls that are not finished. Say which is "
                 "corrected:\n" + "\n".join(commands)
             )
-        return meant[0] if meant else None
+        confirmed_before = [state for state in of_source if _was_confirmed_with(state, reason)]
+        return next(iter(meant or confirmed_before[-1:]), None)
 
-    def _confirming_command(self, state: IncidentState) -> str:
-        incident = state.incident
-        reason = shlex.quote(incident.reason)
-        return f"{fault_of(self._store, incident).command} --reason {reason} --corrected"
+    def _involves(self, state: IncidentState, name: str) -> bool:
+        """Tell whether a name is one of an incident's, or once it has ended, is of the same place."""
+        if name in {state.incident.source}.union(*map(self._names_of, state.cases)):
+            return True
+        version = None if state.waiting else self._present.version(name, None)
+        return version is not None and any(case.concerns(version) for case in state.cases)
 
     def _names_of(self, case: Case) -> set[str]:
         """Return a source's name in an incident, and the one that it has now."""
@@ -195,9 +232,13 @@ class Planner:
 
     # The plan
 
-    def _affected_source(self, suspect: Suspect) -> AffectedSource:
+    def _affected_source(self, suspect: Suspect, spared: list[Case]) -> AffectedSource:
+        """Return the record of a source. The versions at which `spared` ended stay right."""
         versions = self._reads.versions(suspect.reads)
         wrong = {versions[read].state for read in suspect.wrong}
+        wrong -= {
+            read.state for read in versions.values() if any(case.ends_at(read) for case in spared)
+        }
         return AffectedSource(
             source=suspect.name,
             direct=suspect.direct,
@@ -242,17 +283,35 @@ class Planner:
         )
 
     def _review(self, state: IncidentState, word: Word) -> list[Review]:
-        """Review each of an incident's sources, the faulty ones first."""
+        """Review each of an incident's sources, after those that it is made from."""
+        cases = state.cases
+        if word.other_name and (other := self._present.version(word.other_name, None)):
+            cases = tuple(case for case in cases if case.concerns(other))
+        downstream = {case.name: self._derived_from(case, cases) for case in cases}
         reviews: list[Review] = []
-        for case in state.cases:
-            inspection = Inspection(self._store, self._reads, self._present, case)
-            faulty = [review for review in reviews if review.case.source.direct]
-            review = Review(
-                case, inspection, () if case.source.direct else faulty, word, self._actor
-            )
+        for case in sorted(
+            cases, key=lambda case: (not case.source.direct, -len(downstream[case.name]))
+        ):
+            causes = [review for review in reviews if case.name in downstream[review.case.name]]
+            review = Review(case, self._inspect(case, word.other_name), causes, word, self._actor)
             review.run()
             reviews.append(review)
         return reviews
+
+    def _derived_from(self, case: Case, cases: Sequence[Case]) -> set[str]:
+        """Return the names of those of an incident's sources that are made from one of them."""
+        derived = {other.name: self._asset_of(other) for other in cases if not other.source.direct}
+        if case.source.direct:
+            return set(derived)
+        assets = self._declared.downstream_of(derived[case.name]) or ()
+        return {name for name, asset in derived.items() if asset in assets}
+
+    def _asset_of(self, case: Case) -> str:
+        source = self._present.declared_as(case.name, case.source.last_seen)
+        return source.upstream if source and source.upstream else case.name
+
+    def _inspect(self, case: Case, name: str | None = None) -> Inspection:
+        return Inspection(self._store, self._reads, self._present, case, name)
 
     def _reads_of(self, state: IncidentState) -> list[SourceRead]:
         """Return every read of an incident's sources, with their records fetched."""
@@ -302,6 +361,18 @@ class Planner:
     @cached_property
     def _newest_reads(self) -> dict[str, SourceRead]:
         return {read.source: read for read in self._reads.all}
+
+
+def _was_confirmed_with(state: IncidentState, reason: str) -> bool:
+    """Tell whether a bare `--corrected` with this reason repeats what has been said of an incident.
+
+    If it came with the recall itself, then it is that recall that is being given again.
+    """
+    incident = state.incident
+    corrections = [entry for case in state.cases for entry in case.corrections]
+    if reason == incident.reason and incident.scope == Scope() and incident.where is None:
+        return all(entry.run != incident.run for entry in corrections)
+    return reason in {DEFAULT_REASON, *(entry.reason for entry in corrections)}
 
 
 def _require_first_version(fault: Fault, suspects: list[Suspect]) -> None:

@@ -1,15 +1,11 @@
 """Reading which part of a source a person says was wrong."""
 
-import shlex
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
 from repro_pipelines.errors import DataError
 from repro_pipelines.store.index import SourceRead, milliseconds
-from repro_pipelines.store.objects import Store
-from repro_pipelines.store.records.incidents import Incident, Scope
-
-DEFAULT_REASON = "The source was wrong."
+from repro_pipelines.store.records.incidents import Scope
 
 Moment = str | date | datetime
 """A date or a time, or its ISO 8601 text. It is in UTC unless it has a zone."""
@@ -27,20 +23,6 @@ class Fault:
     def is_bare(self) -> bool:
         """Whether it names only the source."""
         return self.scope == Scope() and self.where is None
-
-    @property
-    def command(self) -> str:
-        """The shell line that recalls it."""
-        words = ["repro", "recall", self.source]
-        for name, value in (self.scope.as_json() | {"where": self.where}).items():
-            if value is not None:
-                words += [f"--{name.replace('_', '-')}", str(value)]
-        return shlex.join(words)
-
-
-def fault_of(store: Store, incident: Incident) -> Fault:
-    """Return what an incident says was wrong."""
-    return Fault(incident.source, incident.scope, incident.read_where(store))
 
 
 def in_scope(scope: Scope, read: SourceRead) -> bool:

@@ -31,11 +31,23 @@ def identity_of(versions: Iterable[SourceVersion]) -> Identity:
 
 def is_read_of(identity: Identity, version: SourceVersion) -> bool:
     """Tell whether a version is of the same table, or shares a path or a file with it."""
+    return is_at_place_of(identity, version) or not identity.content_set.isdisjoint(
+        contents_of(version)
+    )
+
+
+def is_at_place_of(identity: Identity, version: SourceVersion) -> bool:
+    """Tell whether a version is of the same table, or shares a path with it."""
     if version.source_id in identity.ids:
         return True
-    if any(_overlap(ours, theirs) for ours in identity.paths for theirs in paths_of(version)):
-        return True
-    return not identity.content_set.isdisjoint(contents_of(version))
+    return any(_overlap(ours, theirs) for ours in identity.paths for theirs in paths_of(version))
+
+
+def is_same_place(one: SourceVersion | None, other: SourceVersion) -> bool:
+    """Tell whether two versions are of the same table, or share a path."""
+    if one is None:
+        return False
+    return is_at_place_of(Identity(ids=(one.source_id,), paths=tuple(paths_of(one))), other)
 
 
 def contents_of(version: SourceVersion) -> set[str]:

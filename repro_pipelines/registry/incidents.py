@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
-from repro_pipelines.registry.identity import is_read_of
+from repro_pipelines.registry.identity import is_read_of, is_same_place
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.data import SourceVersion, data_version
 from repro_pipelines.store.records.incidents import AffectedSource, Correction, Incident, Reopening
@@ -60,7 +60,12 @@ class Case:
 
     def is_undone(self, relapses: Container[str]) -> bool:
         """Tell whether a run has seen the source undo the correction that it stands on."""
-        return not self.is_open and self.corrections[-1].id in relapses
+        return any(correction.id in relapses for correction in self.corrections)
+
+    def correction_for(self, read: SourceVersion) -> Correction:
+        """Return the newest correction of the place that was read, or else the newest of all."""
+        at_place = [entry for entry in self.corrections if is_same_place(entry.version, read)]
+        return (at_place or self.corrections)[-1]
 
     def concerns(self, read: SourceVersion) -> bool:
         """Tell whether a read is of this source."""
@@ -84,13 +89,11 @@ class Case:
     @cached_property
     def _clearances(self) -> set[str]:
         """Every state that is known to be right, and every pass that counts."""
-        since_corrected: set[str] = set()
+        clearances = {*self.source.clear, self.outside_pass}
         for entry in self.entries:
             if isinstance(entry, Correction):
-                since_corrected |= {entry.id, *entry.later}
-            elif entry.is_backdated:
-                since_corrected.clear()
-        return {*self.source.clear, self.outside_pass, *since_corrected}
+                clearances |= {entry.id, *entry.later}
+        return clearances
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from repro_pipelines.registry.bundles import Bundle
 from repro_pipelines.registry.incidents import IncidentState, read_incidents
 from repro_pipelines.registry.lineage import Lineage
 from repro_pipelines.reprs import short
+from repro_pipelines.store import index
 from repro_pipelines.trust.ledger import Ledger
 from repro_pipelines.trust.log import Log
 
@@ -110,7 +111,7 @@ class Recalled:
         for id, cause in self.causes_of_training(made_from).items():
             raise CheckError(
                 f"What it is made from is recalled ({cause.reason}). {cause.route} "
-                + _remedy(self.incidents.get(id), made_from, self._answers)
+                + self._remedy(id, made_from)
             )
 
     def causes(self, bundle: Bundle) -> Causes:
@@ -167,14 +168,24 @@ class Recalled:
             causes |= self._answer(model, Lineage(pipeline, rows="", sources=()))
         return causes
 
-
-def _remedy(state: IncidentState | None, made_from: Lineage, upstream: Mapping[str, Causes]) -> str:
-    """Say what lets a barred training go on."""
-    if state is None or any(upstream[model] for model in made_from.upstream_models):
-        return "Replace that model first, and any scores that it made."
-    covering = [case for read in made_from.reads for case in state.cases_of(read)]
-    name = covering[0].name if covering else state.incident.source
-    confirm = f"If {name} is right as it stands, say so: `repro recall {name} --corrected`."
-    if state.waiting:
-        return f"Correct it, and run the recall again. {confirm}"
-    return f"The recall has ended, so run the pipeline on the source as it is now. {confirm}"
+    def _remedy(self, incident: str, made_from: Lineage) -> str:
+        """Say what lets a barred training go on."""
+        state = self.incidents.get(incident)
+        if state is None or any(
+            incident in self._answers[model] for model in made_from.upstream_models
+        ):
+            return "Replace that model first, and any scores that it made."
+        command = state.incident.command(self._ledger.store)
+        if state.waiting:
+            return f"Once that is put right, `{command}` carries on, or says how to."
+        if state.is_undone(index.relapses(self._ledger.store)):
+            return f"The correction has been undone. Put that right, and run `{command}` again."
+        covered = [read for read in made_from.reads if state.covers(read)]
+        if not covered:
+            return f"If the source is right as it stands, say so: `{command} --corrected`."
+        name = covered[0].name
+        return (
+            "The recall has ended, but not for this version. If it is a pinned or an earlier one, "
+            f"run on the source as it is now. If {name} is right as it stands, say so: "
+            f"`repro recall {name} --corrected`."
+        )

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from repro_pipelines.data import conditions
-from repro_pipelines.data.sources import ResolvedSources
+from repro_pipelines.data.sources import ResolvedSources, source_of
 from repro_pipelines.data.sources.history import SourceHistory
-from repro_pipelines.registry.identity import contents_of
+from repro_pipelines.errors import ReproError
+from repro_pipelines.registry.identity import contents_of, is_at_place_of, is_same_place
 from repro_pipelines.registry.incidents import Case, IncidentState, read_incidents
 from repro_pipelines.reprs import short
 from repro_pipelines.store import index
@@ -71,26 +72,62 @@ class Screening:
         if any(other.is_open or other.is_undone(undone) for other in (case, *causes)):
             return None
 
-        correction = case.corrections[-1]
+        correction = case.correction_for(version)
         passed = [read for read in earlier if correction.id in (read.passes or ())]
         since = next((read for read in passed if read.source_id == version.source_id), None)
-        relapse = why_undone(store, case, correction, removed_by(store, correction), source, since)
-        if relapse is None:
+        if since and since.state == version.state:
             return correction.id
+        if self._finds_undone(case, source, since):
+            return None
+
+        # The condition may not run on a derived table, an input or a part, but on the source it does.
+        if not (case.source.direct and _is_corrected_source(correction, version)):
+            for origin in causes or [case]:
+                present = self._present_source(origin)
+                if present and self._finds_undone(origin, present, None):
+                    return None
+        return correction.id
+
+    def _finds_undone(
+        self, case: Case, source: ResolvedSources, since: SourceVersion | None
+    ) -> bool:
+        """Tell whether a version undoes its source's correction, and if so leave a note of that."""
+        store = self.ledger.store
+        (version,) = source.versions
+        correction = case.correction_for(version)
+        how = why_undone(store, case, correction, removed_by(store, correction), source, since)
+        if how is None:
+            return False
         log.warning(
             "Version %s of %s undoes the correction of a recall (%s): %s",
             short(version.version),
             version.name,
             case.incident.reason,
-            relapse,
+            how,
         )
         # A copy that is still wrong says nothing against the source that was corrected.
-        corrected = correction.version
-        if corrected and (
-            corrected.source_id == version.source_id or corrected.name == version.name
-        ):
+        if _is_corrected_source(correction, version):
             index.add_relapse(store, correction.id)
-        return None
+        return True
+
+    def _present_source(self, case: Case) -> ResolvedSources | None:
+        """Hold the source that was corrected at its present version, if it can be read from here."""
+        corrected = case.corrections[0].version
+        if corrected is None:
+            return None
+        try:
+            return ResolvedSources.now([source_of(corrected)], self.ledger.store.project)
+        except ReproError as error:
+            log.info("%s is not checked for the return of its fault. %s", case.name, error)
+            return None
+
+
+def _is_corrected_source(correction: Correction, version: SourceVersion) -> bool:
+    """Tell whether a version is of the very source that was corrected, and of no part or copy."""
+    corrected = correction.version
+    if corrected is None or corrected.connector != version.connector:
+        return False
+    return corrected.source_id == version.source_id or corrected.name == version.name
 
 
 def why_undone(
@@ -107,24 +144,31 @@ def why_undone(
     not to undo it.
     """
     (version,) = source.versions
-    if correction.is_at(version) or (since and since.state == version.state):
+    if correction.is_at(version):
         return None
 
     # Where the condition describes the wrong values, it settles the matter.
-    if correction.matches_nothing:
+    if correction.matches == 0:
         count = count_matches(store, case.incident, source)
         if count is not None:
             return f"{count:,} row(s) meet its condition again." if count else None
+        if _is_corrected_source(correction, version):
+            return "its condition no longer fits the columns, so it cannot be checked."
 
     restored = "it has brought back what the correction removed."
     if not removed.isdisjoint(contents_of(version)):
         return restored
     corrected = correction.version
-    if corrected is None or not source.sources[0].has_history:
+    if corrected is None:
         return None
+    identity = case.source.identity
+    has_history = source.sources[0].has_history
     if version.source_id != corrected.source_id:
-        was_wrong = version.source_id in case.source.identity.ids
-        return "it is the table that the correction replaced." if was_wrong else None
+        is_old_table = has_history and version.source_id in identity.ids
+        is_old_place = is_at_place_of(identity, version) and not is_same_place(corrected, version)
+        return "it is what the correction replaced." if is_old_table or is_old_place else None
+    if not has_history:
+        return None
     history = SourceHistory(source.sources[0], source.root)
     is_of_format_1 = correction.removed is None  # It listed none, but the table's log may tell.
     if (
@@ -171,7 +215,7 @@ def _pass_as_of(store: Store, case: Case, source: ResolvedSources, as_of: dateti
     for correction in case.corrections:
         # Of one table, its history shows which version is the later.
         is_comparable = correction.version and correction.version.source_id == version.source_id
-        if correction.matches_nothing or not (is_comparable or as_of > correction.at):
+        if correction.matches == 0 or not (is_comparable or as_of > correction.at):
             continue
         if why_undone(store, case, correction, removed_by(store, correction), source) is None:
             return correction.id

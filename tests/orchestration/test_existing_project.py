@@ -83,6 +83,38 @@ def test_provenance_impact_and_recall_follow_the_projects_own_assets(trained):
     assert trained.production("later") != model
 
 
+def test_a_derived_table_waits_for_all_that_it_is_made_from_and_for_a_rewrite(project):
+    def rebuild(name, rows, mode="overwrite"):
+        project.write_source(rows, mode, name=name)
+
+    def confirm():
+        return project.repro("recall", "points", "--corrected", "--yes")["waiting_for"]
+
+    wrong = project.some_rows().with_columns(pl.col("y") - 1)
+    project.write("assets/defs/own.py", OWN_ASSETS)
+    project.declare("later", **CLEANED)
+    staged = '[DeltaSource("stage", "warehouse/stage", upstream="staged")]'
+    project.declare("middle", sources=staged, query='"FROM stage"')
+    for name in ("points", "stage", "cleaned"):
+        rebuild(name, wrong)
+    for name in ("middle", "later"):
+        project.repro("snapshot", name)
+    project.repro("recall", "points", "--where", "y < 0", "--yes")
+
+    rebuild("points", project.some_rows())
+    rebuild("stage", project.some_rows([100]), "append")
+    rebuild("cleaned", wrong)
+    assert confirm() == ["cleaned", "stage"]
+    rebuild("stage", project.some_rows())
+    assert confirm() == ["cleaned"]
+    rebuild("cleaned", project.some_rows())
+    assert confirm() == []
+
+    for name in ("points", "stage", "cleaned"):
+        rebuild(name, wrong.head(90))
+    project.repro("run", "later").failed(1, "recalled", "has been undone")
+
+
 def test_impact_follows_the_graph_from_a_sources_upstream(project):
     project.write("assets/defs/own.py", OWN_ASSETS)
     project.declare(sources='[DeltaSource("points", "warehouse/points", upstream="staged")]')

@@ -20,6 +20,7 @@ from recalls import (
 )
 
 from repro_pipelines.errors import DataError
+from repro_pipelines.store.records.incidents import DEFAULT_REASON
 
 ONLY_1 = Fault("points", Scope(from_version=1, to_version=1), None)
 
@@ -68,7 +69,7 @@ ROUTINE_LOADS = {
 
 
 @pytest.mark.parametrize("load", ROUTINE_LOADS)
-@pytest.mark.parametrize("fault", [BY_CONDITION, FROM_1, ONLY_1], ids=lambda fault: fault.command)
+@pytest.mark.parametrize("fault", [BY_CONDITION, FROM_1, ONLY_1], ids=["where", "from", "range"])
 def test_no_routine_load_ends_a_recall(broken, fault, load):
     incident = recall(broken, fault).incident
     ROUTINE_LOADS[load](broken)
@@ -174,6 +175,39 @@ def test_a_finished_recall_that_is_typed_again_covers_all_since_its_correction(b
     assert not plan.state.covers(corrected.sources[0])
 
 
+@pytest.mark.parametrize("is_fixed_since", [False, True])
+@pytest.mark.parametrize("fault", [BY_CONDITION, FROM_1], ids=["where", "from"])
+def test_giving_a_recall_again_takes_back_a_premature_correction(broken, fault, is_fixed_since):
+    (wrong,) = snapshot(broken).sources
+    recall(broken, fault)
+    assert not recall(broken, ALL, corrected=True).state.covers(wrong)
+    if is_fixed_since:
+        broken.write_source(rows(broken))
+    assert recall(broken, fault).state.covers(wrong)
+
+
+@pytest.mark.parametrize("reason", [DEFAULT_REASON, "Reloaded"])
+def test_a_bare_correction_recalls_nothing_more_however_often_it_is_given(broken, reason):
+    incident = recall(broken, FROM_1).incident
+    broken.write_source(rows(broken))
+    for id in (100, 101):
+        plan = recall(broken, ALL, reason, corrected=True)
+        assert (plan.incident.id, plan.waiting_for) == (incident.id, [])
+        broken.write_source(rows(broken, [id]), mode="append")
+        assert may_train(broken)
+    assert recall(broken, ALL, "Another fault", corrected=True).is_new
+
+
+def test_a_condition_that_no_longer_fits_asks_for_a_person_once(broken):
+    broken.write_source(rows(broken))
+    recall(broken, BY_CONDITION)
+    broken.write_source(rows(broken).with_columns(pl.col("y").cast(pl.String)))
+    assert not may_train(broken)
+    recall(broken, ALL, corrected=True)
+    table(broken).delete("id > 90")
+    assert may_train(broken)
+
+
 def test_a_bare_correction_asks_which_of_two_recalls_it_ends(broken):
     recall(broken, FROM_1)
     recall(broken, BY_CONDITION)
@@ -196,7 +230,7 @@ def exported(project):
     return project
 
 
-@pytest.mark.parametrize("fault", [BY_CONDITION, ALL], ids=lambda fault: fault.command)
+@pytest.mark.parametrize("fault", [BY_CONDITION, ALL], ids=["where", "all"])
 @pytest.mark.parametrize("line", ["100,1.0,2.0,0\n", "100,1.0,2.0,0.5\n"])
 def test_a_line_added_to_a_file_ends_nothing(exported, fault, line):
     incident = recall(exported, fault).incident
@@ -205,7 +239,7 @@ def test_a_line_added_to_a_file_ends_nothing(exported, fault, line):
     assert follow_up(exported, incident).waiting_for == ["points"] and not may_train(exported)
 
 
-@pytest.mark.parametrize("fault", [BY_CONDITION, ALL], ids=lambda fault: fault.command)
+@pytest.mark.parametrize("fault", [BY_CONDITION, ALL], ids=["where", "all"])
 def test_a_correction_may_come_under_a_new_file_name(exported, fault):
     recall(exported, fault)
     (exported.root / "warehouse/t.csv").rename(exported.root / "warehouse/old.csv")
@@ -218,6 +252,36 @@ def test_a_correction_may_come_under_a_new_file_name(exported, fault):
         sources='[FileSource("old", "warehouse/old.csv")]', query='"FROM old LIMIT 50"'
     )
     assert not may_train(exported)
+
+
+def test_the_file_that_a_correction_replaced_stays_covered_until_it_is_vouched_for(exported):
+    exported.declare("old", sources='[FileSource("old", "warehouse/t.csv")]', query='"FROM old"')
+    recall(exported)
+    rows(exported).write_csv(exported.root / "warehouse/fixed.csv")
+    exported.declare(sources='[FileSource("points", "warehouse/fixed.csv")]')
+    recall(exported, corrected=True)
+    rows(exported, range(101), wrong=[3]).write_csv(exported.root / "warehouse/t.csv")
+    assert not may_train(exported, "old") and may_train(exported)
+
+    rows(exported, range(101)).write_csv(exported.root / "warehouse/t.csv")
+    assert not recall(exported, Fault("old", Scope(), None), corrected=True).is_new
+    rows(exported, range(102)).write_csv(exported.root / "warehouse/t.csv")
+    assert may_train(exported, "old") and may_train(exported)
+
+
+def test_a_reader_of_one_partition_sees_the_fault_return_to_the_whole(project):
+    def export(wrong):
+        (project.root / "warehouse/h/c=de").mkdir(parents=True, exist_ok=True)
+        rows(project, wrong=wrong).write_parquet(project.root / "warehouse/h/c=de/0.parquet")
+
+    export([3])
+    project.declare(sources='[FileSource("points", "warehouse/h")]')
+    project.declare("de", sources='[FileSource("de", "warehouse/h/c=de")]', query='"FROM de"')
+    export([])
+    recall(project, Fault("points", Scope(), "c = 'de' AND y < 0"))
+    assert may_train(project, "de")
+    export([4])
+    assert not may_train(project, "de")
 
 
 def test_a_correction_may_be_a_setting(project):

@@ -121,6 +121,10 @@ def test_one_file_is_followed_by_name_by_a_glob_and_through_inputs(project, wher
         assert project.repro("run", name)["promoted"]
     assert all(is_recalled(project, model) for model in models.values())
 
+    if where:
+        project.some_rows().with_columns(pl.col("y") - 2).write_csv(file)
+        project.repro("run", "given").failed(1, "recalled", "has been undone")
+
 
 @pytest.mark.slow
 def test_an_input_and_outside_weights_can_be_recalled_by_their_own_names(project):

@@ -39,12 +39,12 @@ def test_a_recall_carries_on_while_its_model_is_in_production_though_its_rows_ar
     recall(trained, corrected=True)
     assert may_train(trained)
 
-    again = recall(trained)
+    again = recall(trained, corrected=True)
     assert ([entry.model for entry in again.models], again.retrain) == ([model], ["toy"])
 
     said = ACTOR.says("The same rows")
     trained.ledger.append("toy", Reinstatement(model=model, incidents=(incident.id,), **said))
-    done = recall(trained)
+    done = recall(trained, corrected=True)
     assert (done.models, done.retrain, trained.log().recalled) == ([], [], {})
 
 

@@ -17,10 +17,11 @@ from repro_pipelines.orchestration.stages import STAGES, asset_key
 from repro_pipelines.pipeline import Pipeline
 from repro_pipelines.recall.declared import Declared
 from repro_pipelines.recall.plans import Plan, Planner, carry_out
-from repro_pipelines.recall.scopes import DEFAULT_REASON, Fault, parse_scope
+from repro_pipelines.recall.scopes import Fault, parse_scope
 from repro_pipelines.registry.incidents import IncidentState
 from repro_pipelines.reprs import short
 from repro_pipelines.store.records.base import digest_of
+from repro_pipelines.store.records.incidents import DEFAULT_REASON
 
 INCIDENT_TAG = "repro/incident"
 _BACKFILL_ID_LENGTH = 8

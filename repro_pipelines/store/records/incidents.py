@@ -1,5 +1,6 @@
 """The entries of the shared log that say when a source was wrong, and when it was right again."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property
@@ -11,6 +12,8 @@ from repro_pipelines.store.records.base import Digest, Value, digest_of
 from repro_pipelines.store.records.data import SourceVersion, SqlEngine
 from repro_pipelines.store.records.entries import LogEntry, Prohibition
 from repro_pipelines.store.records.references import Erasable, Reference, blob
+
+DEFAULT_REASON = "The source was wrong."
 
 
 class Scope(Value, frozen=True):
@@ -96,6 +99,16 @@ class Incident(Prohibition, frozen=True):
         """Return the condition's SQL."""
         return self.where.read(store) if self.where else None
 
+    def command(self, store: Store) -> str:
+        """Return the shell line that continues this recall."""
+        reason = None if self.reason == DEFAULT_REASON else self.reason
+        options = self.scope.as_json() | {"where": self.read_where(store), "reason": reason}
+        words = ["repro", "recall", self.source]
+        for name, value in options.items():
+            if value is not None:
+                words += [f"--{name.replace('_', '-')}", str(value)]
+        return shlex.join(words)
+
     def references(self) -> Iterator[Reference]:
         yield from super().references()
         for source in self.affected_sources:
@@ -111,8 +124,9 @@ class Correction(LogEntry, frozen=True):
     source: str
     version: SourceVersion | None
     """None if the source no longer exists."""
-    matches_nothing: bool = False
-    """Whether the incident's condition matched no row, so that a later match is a relapse."""
+    by_person: bool = False
+    matches: int | None = None
+    """How many rows met the incident's condition. If none did, a later match is a relapse."""
     aliases: tuple[str, ...] = ()
     """The states of the same moment under the project's other names and globs for the source."""
     later: tuple[str, ...] = ()
@@ -147,7 +161,5 @@ class Reopening(Prohibition, frozen=True):
     incident: Digest
     source: str
     version: SourceVersion | None
-    is_backdated: bool = False
-    """Whether that may have been so since any time after the correction, as no check would see."""
     rows: tuple[str, ...] = ()
     """More of the incident's `rows`, as in a Correction."""

@@ -98,6 +98,7 @@ def test_a_range_ends_by_a_delete_and_a_rollback_past_that_opens_it_again(projec
     lake.append(some_rows([100]))
     wrong = lake.table.current_snapshot()
     lake.delete_positions({lake.data_files()[0]: [0]})
+    lake.append(some_rows([103]))
     only = Scope(from_version=wrong.sequence_number, to_version=wrong.sequence_number)
     assert recall(project, Fault("points", only, None)).waiting_for == []
     lake.append(some_rows([101]))

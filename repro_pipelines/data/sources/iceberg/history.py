@@ -130,8 +130,9 @@ class TableHistory:
         return None
 
     def abandoned_snapshots(self, first: int, last: Version) -> set[str]:
-        """Return the snapshots from number `first` on that a version does not build on."""
-        kept = {snapshot.snapshot_id for snapshot in self._ancestors(self._snapshot_of(last))}
+        """Return the snapshots from number `first` on that neither a version nor main builds on."""
+        tips = self._snapshot_of(last), self._metadata.current_snapshot()
+        kept = {snapshot.snapshot_id for tip in tips for snapshot in self._ancestors(tip)}
         return {
             str(snapshot.snapshot_id)
             for snapshot in self._metadata.snapshots
