@@ -80,7 +80,7 @@ class Screening:
         if self._finds_undone(case, source, since):
             return None
 
-        # The condition may not run on a derived table, an input or a part, but on the source it does.
+        # The condition may not run on a derived table, an input or a part. On the source, it does.
         if not (case.source.direct and _is_corrected_source(correction, version)):
             for origin in causes or [case]:
                 present = self._present_source(origin)
@@ -111,7 +111,7 @@ class Screening:
         return True
 
     def _present_source(self, case: Case) -> ResolvedSources | None:
-        """Hold the source that was corrected at its present version, if it can be read from here."""
+        """Hold the source that was corrected at its present version, if it reads from here."""
         corrected = case.corrections[0].version
         if corrected is None:
             return None
