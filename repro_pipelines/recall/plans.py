@@ -18,6 +18,7 @@ from repro_pipelines.registry.incidents import Case, IncidentState
 from repro_pipelines.registry.recalled import Recalled
 from repro_pipelines.store.index import SourceRead
 from repro_pipelines.store.layout import SHARED_LOG
+from repro_pipelines.store.records.data import SourceVersion
 from repro_pipelines.store.records.decisions import Recall
 from repro_pipelines.store.records.entries import Actor
 from repro_pipelines.store.records.incidents import (
@@ -106,120 +107,115 @@ class Planner:
             raise DataError(f"The store has no incident {incident}.")
         return self._plan(self._survey.incidents[incident], Word())
 
-    def _plan(
-        self, state: IncidentState, word: Word, details: list[Affected] | None = None
-    ) -> Plan:
+    def _plan(self, state: IncidentState, word: Word, details: Sequence[Affected] = ()) -> Plan:
         """Review an incident's sources. `details` is what `impact` has found, for a new one."""
-        reviews = self._review(state, word)
-        sequels = [entry for review in reviews for entry in review.entries]
-        reviewed = state.after(sequels)
-        reads = self._reads_of(reviewed)
-        covered = [read for read in reads if reviewed.covers(self._survey.reads.version(read))]
+        survey = self._survey
 
-        incident = state.incident
-        new_rows = {
-            "rows": tuple(sorted({read.rows for read in covered if read.rows} - state.rows))
-        }
-        is_new = incident.id not in self._survey.incidents
+        # 1. Each source may end or open again.
+        reviews = _review(survey, state, word, self._actor)
+        sequels = [entry for review in reviews for entry in review.entries]
+
+        # 2. One of the new entries signs the rows that wrong versions have given.
+        reviewed = state.after(sequels)
+        versions = _reads_of(survey, reviewed)
+        covered = [read for read, version in versions.items() if reviewed.covers(version)]
+        new_rows = tuple(sorted({read.rows for read in covered if read.rows} - state.rows))
+        is_new = state.incident.id not in survey.incidents
         if is_new:
-            incident = incident.model_copy(update=new_rows)
-            state = IncidentState.of(incident)
+            state = IncidentState.of(state.incident.model_copy(update={"rows": new_rows}))
         elif sequels:
-            sequels[-1] = sequels[-1].model_copy(update=new_rows)
+            sequels[-1] = sequels[-1].model_copy(update={"rows": new_rows})
         state = state.after(sequels)
 
-        suspect_reads = [*covered, *(read for read in reads if read.rows in state.rows)]
-        found = {affected.model: affected for affected in details or ()}
-        barred = [found.get(entry.model, entry) for entry in self._barred(state, suspect_reads)]
-        blocked = self._blocked(state)
+        # 3. The models of those reads and rows are barred, and their pipelines are retrained.
+        with_wrong_rows = [read for read in versions if read.rows in state.rows]
+        detailed = {affected.model: affected for affected in details}
+        barred = _barred(survey, state, [*covered, *with_wrong_rows])
         return Plan(
             state=state,
-            entries=[incident, *sequels] if is_new else [*sequels],
+            entries=[state.incident, *sequels] if is_new else [*sequels],
             blobs=[draft.blob for review in reviews for draft in review.drafts],
-            models=barred,
-            retrain=retraining_order(barred, self._survey.descent.children, blocked),
+            models=[detailed.get(affected.model, affected) for affected in barred],
+            retrain=retraining_order(barred, survey.descent.children, _blocked(survey, state)),
             notes=[note for review in reviews for note in review.notes],
         )
 
-    def _review(self, state: IncidentState, word: Word) -> list[Review]:
-        """Review each of an incident's sources, after those that it is made from."""
-        cases = state.cases
-        if word.other_name and (other := self._survey.present.version(word.other_name, None)):
-            cases = tuple(case for case in cases if case.concerns(other))
-        downstream = {case.name: self._derived_from(case, cases) for case in cases}
-        reviews: list[Review] = []
-        for case in sorted(
-            cases, key=lambda case: (not case.source.direct, -len(downstream[case.name]))
-        ):
-            causes = [review for review in reviews if case.name in downstream[review.case.name]]
-            review = Review(
-                case, self._survey.inspect(case, word.other_name), causes, word, self._actor
-            )
-            review.run()
-            reviews.append(review)
-        return reviews
 
-    def _derived_from(self, case: Case, cases: Sequence[Case]) -> set[str]:
-        """Return the names of those of an incident's sources that are made from one of them."""
-        derived = {
-            other.name: self._survey.asset_of(other) for other in cases if not other.source.direct
-        }
-        if case.source.direct:
-            return set(derived)
-        assets = self._survey.declared.downstream_of(derived[case.name]) or ()
-        return {name for name, asset in derived.items() if asset in assets}
+def _review(survey: Survey, state: IncidentState, word: Word, actor: Actor) -> list[Review]:
+    """Review each of an incident's sources, after those that it is made from."""
+    cases = state.cases
+    if word.other_name and (other := survey.present.version(word.other_name, None)):
+        cases = tuple(case for case in cases if case.concerns(other))
+    derived = {case.name: _derived_from(survey, case, cases) for case in cases}
 
-    def _reads_of(self, state: IncidentState) -> list[SourceRead]:
-        """Return every read of an incident's sources, with their records fetched."""
-        by_files = any(case.source.identity.contents for case in state.cases)
-        reads = self._survey.reads.of(
-            lambda version: bool(state.cases_of(version)), by_files=by_files
-        )
-        return list(self._survey.reads.versions(reads))
+    def position(case: Case) -> tuple[bool, int]:
+        return not case.source.direct, -len(derived[case.name])
 
-    def _barred(self, state: IncidentState, reads: list[SourceRead]) -> list[Affected]:
-        """Return those models of these reads, and of what builds on them, that an incident bars."""
-        id = state.incident.id
-        recalled = Recalled(self._survey.ledger, self._survey.incidents | {id: state})
+    reviews: list[Review] = []
+    for case in sorted(cases, key=position):
+        causes = [review for review in reviews if case.name in derived[review.case.name]]
+        review = Review(case, survey.inspect(case, word.other_name), causes, word, actor)
+        review.run()
+        reviews.append(review)
+    return reviews
 
-        def is_barred(affected: Affected) -> bool:
-            if not bundles.has_manifest(self._survey.store, affected.model):
-                return True  # Only the index tells of it, and its scores may have outlived it.
-            try:
-                return id in recalled.causes_by_id(affected.model)
-            except IntegrityError:
-                return True
 
-        made_from = Finding(True, "It was made from a recalled version.")
-        named = Finding(False, "It has not been reinstated.")
-        origins = [
-            self._survey.descent.affected(pipeline, model, named)
-            for pipeline in models.pipelines(self._survey.store)
-            for recall in self._survey.ledger.log(pipeline).of(Recall)
-            if recall.incident == id
-            for model in recall.models
-        ]
-        origins += filter(
-            is_barred, self._survey.descent.made_from((read, made_from) for read in reads)
-        )
+def _derived_from(survey: Survey, case: Case, cases: Sequence[Case]) -> set[str]:
+    """Return the names of those of an incident's sources that are made from one of them."""
+    derived = [other for other in cases if not other.source.direct]
+    if not case.source.direct:
+        assets = survey.declared.downstream_of(survey.asset_of(case)) or ()
+        derived = [other for other in derived if survey.asset_of(other) in assets]
+    return {other.name for other in derived}
 
-        def is_reinstated(affected: Affected) -> bool:
-            return id in self._survey.ledger.log(affected.pipeline).reinstatements_of(
-                affected.model
-            )
 
-        reached = self._survey.descent.with_descendants(filterfalse(is_reinstated, origins))
-        return list(filterfalse(is_reinstated, reached))
+def _reads_of(survey: Survey, state: IncidentState) -> dict[SourceRead, SourceVersion]:
+    """Return every read of an incident's sources."""
+    by_files = any(case.source.identity.contents for case in state.cases)
+    reads = survey.reads.of(lambda version: bool(state.cases_of(version)), by_files=by_files)
+    return survey.reads.versions(reads)
 
-    def _blocked(self, state: IncidentState) -> set[str]:
-        """Return the pipelines that are declared to read a source that is not corrected yet."""
-        awaited = set[str]().union(*map(self._survey.names_of, state.waiting))
-        newest_reads = {read.source: read for read in self._survey.reads.all}
-        for name, read in newest_reads.items():
-            if any(case.is_open for case in state.cases_of(self._survey.reads.version(read))):
-                awaited.add(name)
-        reads = self._survey.declared.reads
-        return {name for name in reads if any(source.name in awaited for source in reads[name])}
+
+def _barred(survey: Survey, state: IncidentState, reads: list[SourceRead]) -> list[Affected]:
+    """Return the models that an incident bars: of these reads, named before, or built on those."""
+    id = state.incident.id
+    ledger = survey.ledger
+    descent = survey.descent
+    recalled = Recalled(ledger, survey.incidents | {id: state})
+
+    def is_barred(affected: Affected) -> bool:
+        if not bundles.has_manifest(survey.store, affected.model):
+            return True  # Only the index tells of it, and its scores may have outlived it.
+        try:
+            return id in recalled.causes_by_id(affected.model)
+        except IntegrityError:
+            return True
+
+    def is_reinstated(affected: Affected) -> bool:
+        return id in ledger.log(affected.pipeline).reinstatements_of(affected.model)
+
+    named_before = [
+        descent.affected(pipeline, model, Finding(False, "It has not been reinstated."))
+        for pipeline in models.pipelines(survey.store)
+        for recall in ledger.log(pipeline).of(Recall)
+        if recall.incident == id
+        for model in recall.models
+    ]
+    finding = Finding(True, "It was made from a recalled version.")
+    of_reads = filter(is_barred, descent.made_from((read, finding) for read in reads))
+    reached = descent.with_descendants(filterfalse(is_reinstated, [*named_before, *of_reads]))
+    return list(filterfalse(is_reinstated, reached))
+
+
+def _blocked(survey: Survey, state: IncidentState) -> set[str]:
+    """Return the pipelines that are declared to read a source that is not corrected yet."""
+    awaited = set[str]().union(*map(survey.names_of, state.waiting))
+    newest_reads = {read.source: read for read in survey.reads.all}
+    for name, read in newest_reads.items():
+        if any(case.is_open for case in state.cases_of(survey.reads.version(read))):
+            awaited.add(name)
+    reads = survey.declared.reads
+    return {name for name in reads if any(source.name in awaited for source in reads[name])}
 
 
 def carry_out(ledger: Ledger, plan: Plan, actor: Actor) -> bool:
