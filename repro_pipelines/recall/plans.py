@@ -62,7 +62,7 @@ class Plan:
 
     @property
     def summary(self) -> str:
-        """The plan, in a few sentences."""
+        """The plan in a few sentences, and then a line for each note."""
         incident = self.incident
         in_production = sum(affected.promoted for affected in self.models)
         sentences = []
@@ -79,7 +79,7 @@ class Plan:
             sentences.append(
                 f"Wait for {listed(self.waiting_for)}: not corrected yet, so nothing trains on it."
             )
-        return " ".join([*sentences, *self.notes])
+        return "\n".join([" ".join(sentences), *self.notes])
 
 
 class Planner:
