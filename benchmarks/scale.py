@@ -119,6 +119,7 @@ def many_models(folder):
         "list --json",
         "history toy",
         "impact points",
+        "recall points",
         "audit",
         "gc",
         "run toy",

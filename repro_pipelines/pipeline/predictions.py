@@ -1,9 +1,11 @@
 """A pipeline can declare rows for its production model to score."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from repro_pipelines.pipeline.checks import require
 from repro_pipelines.pipeline.source import PathLike, Source
 
 
@@ -29,3 +31,18 @@ class Predictions:
     to: PathLike
     sources: Sequence[Source] = ()
     automation_condition: Any = None
+
+    def __post_init__(self) -> None:
+        require(
+            isinstance(self.query, str) or callable(self.query),
+            f"Predictions: its query must be SQL or a function; found {self.query!r}.",
+        )
+        require(
+            isinstance(self.to, str | os.PathLike),
+            f"Predictions: `to` must be a path or a URL; found {self.to!r}.",
+        )
+        is_list = isinstance(self.sources, list | tuple)
+        require(
+            is_list and all(isinstance(source, Source) for source in self.sources),
+            f"Predictions: its sources must be a list of sources; found {self.sources!r}.",
+        )

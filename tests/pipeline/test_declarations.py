@@ -56,6 +56,9 @@ def pipeline(name="p", **changes):
         (lambda: pipeline("../up"), "pipeline name"),
         (lambda: pipeline("class"), "Python keyword"),
         (lambda: pipeline(sources=[]), "list of sources"),
+        (lambda: Predictions(query=None, to="scores"), "SQL or a function"),
+        (lambda: Predictions(query="", to=DeltaSource("t", "t")), "a path or a URL"),
+        (lambda: Predictions(query="", to="scores", sources=["t"]), "list of sources"),
         (
             lambda: pipeline(sources=[DeltaSource("t", "a"), DeltaSource("t", "b")]),
             "repeats in sources",

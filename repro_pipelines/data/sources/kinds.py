@@ -10,7 +10,7 @@ from repro_pipelines.data.sources.database import DatabaseSource
 from repro_pipelines.data.sources.delta import DeltaSource
 from repro_pipelines.data.sources.files import FileSource, is_hidden_from_spark
 from repro_pipelines.data.sources.folder import FolderSource
-from repro_pipelines.data.sources.formats import Csv
+from repro_pipelines.data.sources.formats import Csv, is_parquet
 from repro_pipelines.data.sources.iceberg import IcebergSource
 from repro_pipelines.data.sources.inputs import InputFiles, inputs_of
 from repro_pipelines.errors import DataError, NewerFormatError, listed, summary
@@ -26,7 +26,6 @@ _BUILT_IN: list[type[BuiltInSource]] = [
     IcebergSource,
 ]
 KINDS = {kind.connector: kind for kind in _BUILT_IN}
-_PARQUET = (".parquet", ".pq")
 
 
 def connector_of(source: Source) -> str:
@@ -99,7 +98,7 @@ def source_at(
             return table
         if takes_files:
             files = listing.select(path, root, is_hidden_from_spark).files
-            if not files or not all(file.path.lower().endswith(_PARQUET) for file in files):
+            if not files or not all(is_parquet(file.path) for file in files):
                 return FolderSource("input", path)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {summary(error)}") from error

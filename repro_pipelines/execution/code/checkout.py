@@ -13,7 +13,7 @@ from pathlib import Path
 from repro_pipelines.errors import DeclarationError, SetupError, listed
 from repro_pipelines.execution.code import baked, git, trees
 from repro_pipelines.execution.code.baked import Baked
-from repro_pipelines.execution.code.imports import with_imports
+from repro_pipelines.execution.code.imports import is_of_project, with_imports
 from repro_pipelines.execution.code.trees import FileInMemory, FileOnDisk
 from repro_pipelines.execution.environments import lockfile
 from repro_pipelines.pipeline import Command, Pipeline
@@ -189,7 +189,7 @@ def _declaration_files(pipeline: Pipeline) -> list[str]:
     own_classes = [kind for source in pipeline.sources for kind in source.own_classes()]
     for definition in (pipeline.query, pipeline.schema, *own_classes):
         file = _defining_file(definition)
-        if file and file.is_relative_to(pipeline.root) and "site-packages" not in file.parts:
+        if file and is_of_project(file, pipeline.root):
             files.add(file)
     return sorted(_path_in_project(pipeline, file) for file in with_imports(files, pipeline.root))
 

@@ -20,13 +20,14 @@ def with_imports(files: Iterable[Path], root: Path) -> set[Path]:
     while pending:
         file = pending.pop()
         candidates = {*_packages_of(file, root), *_imported_by(file, root)} - found
-        modules = [module for module in candidates if _is_of_project(module, root)]
+        modules = [module for module in candidates if is_of_project(module, root)]
         found.update(modules)
         pending.extend(modules)
     return found
 
 
-def _is_of_project(file: Path, root: Path) -> bool:
+def is_of_project(file: Path, root: Path) -> bool:
+    """Tell whether a file is the project's own, and not a library's in its environment."""
     return file.is_relative_to(root) and file.is_file() and not is_library(file)
 
 

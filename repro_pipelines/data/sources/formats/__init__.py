@@ -10,7 +10,7 @@ from repro_pipelines.data.sources.formats.file import File
 from repro_pipelines.data.sources.formats.union import union_by_name
 from repro_pipelines.errors import DataError
 
-__all__ = ["Csv", "is_csv", "scan"]
+__all__ = ["Csv", "is_csv", "is_parquet", "scan"]
 
 _PARQUET_MAGIC = b"PAR1"
 _FORMATS = {
@@ -47,6 +47,11 @@ def scan(source: str, files: Mapping[str, Path], csv: Csv) -> pl.LazyFrame:
 def is_csv(name: str) -> bool:
     """Tell whether a file's name says that it is CSV."""
     return _FORMATS.get(File(name, Path(name)).suffix) == "CSV"
+
+
+def is_parquet(name: str) -> bool:
+    """Tell whether a file's name says that it is Parquet."""
+    return _FORMATS.get(File(name, Path(name)).suffix) == "Parquet"
 
 
 def _scan_each(files: list[File], csv: Csv) -> dict[File, pl.LazyFrame]:
