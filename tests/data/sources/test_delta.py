@@ -176,3 +176,43 @@ def test_a_commit_may_say_anything_of_its_time(warehouse, timestamp):
     )
     (version,) = warehouse.snapshot().sources
     assert abs(version.changed_at - datetime.now(UTC)) < timedelta(minutes=5)
+
+
+def commit_actions(table, actions):
+    number = DeltaTable(table).version() + 1
+    lines = "\n".join(map(json.dumps, actions))
+    (table / f"_delta_log/{number:020d}.json").write_text(lines)
+
+
+def test_taking_back_a_deletion_vector_restores_what_it_removed(outside_data, tmp_path):
+    """Spark wrote the deletion. The RESTORE is that commit turned round, as Spark's is."""
+    table = shutil.copytree(outside_data / "delta/table-with-dv-small", tmp_path / "t")
+    source = DeltaSource("t", table)
+    corrected = source.version(tmp_path)
+    removed = source.removed_files(tmp_path, 0, corrected)
+    commit_actions(table, [{"commitInfo": {}}])
+    assert not source.restores(tmp_path, corrected, source.version(tmp_path), removed)
+
+    lines = (table / f"_delta_log/{1:020d}.json").read_text().splitlines()
+    actions = {kind: action for line in lines for kind, action in json.loads(line).items()}
+    whole = {name: value for name, value in actions["add"].items() if name != "deletionVector"}
+    commit_actions(table, [{"remove": actions["add"]}, {"add": whole}])
+    assert source.restores(tmp_path, corrected, source.version(tmp_path), removed)
+
+
+def test_a_restored_file_is_known_by_its_escaped_path_after_the_log_is_cleaned(tmp_path):
+    table = tmp_path / "t"
+    source = DeltaSource("t", table)
+    for mode in ("error", "overwrite"):
+        rows = pl.DataFrame({"id": [1], "place": "São Paulo/50% off"})
+        write_deltalake(table, rows, mode=mode, partition_by="place")
+    corrected = source.version(tmp_path)
+    removed = source.removed_files(tmp_path, 0, corrected)
+    assert not source.restores(tmp_path, corrected, corrected, removed)
+
+    DeltaTable(table).restore(0)
+    write_deltalake(table, rows, mode="append")
+    DeltaTable(table).create_checkpoint()
+    for commit in sorted(table.glob("_delta_log/*.json"))[:-1]:
+        commit.unlink()
+    assert source.restores(tmp_path, corrected, source.version(tmp_path), removed)

@@ -5,6 +5,7 @@ the actions.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from repro_pipelines.pipeline import Version
 from repro_pipelines.store import buckets
 from repro_pipelines.store.objects import sha256
 
+_MODEL_ID = re.compile(r"[0-9a-f]{64}")
 _YEAR_10000_MS = 253_402_300_800_000
 
 
@@ -110,7 +112,7 @@ class Commits:
     def live_files(self) -> set[str]:
         """Return the name of each file that the version has."""
         paths = pa.table(self._table.get_add_actions())["path"]
-        return set(map(file_name, paths.to_pylist()))
+        return set(map(_file_name, paths.to_pylist()))
 
     def remove_rows(self, numbers: Iterable[int]) -> bool:
         """Tell whether any of these commits is known to have changed or removed a row."""
@@ -137,17 +139,17 @@ def _parse(number: int, content: bytes, written_at: datetime) -> Commit:
         removes_rows="remove" in changes,
         added=frozenset(files["add"]),
         removed=frozenset(files["remove"]),
-        model=info.get("model") if isinstance(info, dict) else None,
+        model=_model_of(info),
     )
 
 
 def _file_of(action: dict[str, Any]) -> DataFile:
     vector = action.get("deletionVector")
     deletions = f"{vector['pathOrInlineDv']}@{vector.get('offset')}" if vector else ""
-    return DataFile(file_name(action["path"]), deletions)
+    return DataFile(_file_name(action["path"]), deletions)
 
 
-def file_name(path: str) -> str:
+def _file_name(path: str) -> str:
     """Return a data file's path within its table, less the escapes that each reader writes anew."""
     while (plain := unquote(path)) != path:
         path = plain
@@ -156,6 +158,12 @@ def file_name(path: str) -> str:
 
 def _changes_data(kind: str, action: dict[str, Any]) -> bool:
     return kind in ("add", "remove") and action.get("dataChange", True)
+
+
+def _model_of(commit_info: Any) -> str | None:
+    """Return the id of the model that a commit names. Any writer may use that key for anything."""
+    model = commit_info.get("model") if isinstance(commit_info, dict) else None
+    return model if isinstance(model, str) and _MODEL_ID.fullmatch(model) else None
 
 
 def _time_of(commit_info: Any) -> datetime | None:
