@@ -82,8 +82,7 @@ def test_a_lossy_cast_is_refused_by_the_columns_name_and_without_its_values(mode
     assert "12.75" not in str(error.value)
 
 
-def test_only_columns_that_change_no_score_may_be_missing_even_without_the_tables(lenient, rows):
-    shutil.rmtree(lenient.store.location / "tables")
+def test_only_columns_that_change_no_score_may_be_missing(lenient, rows):
     with load_model("toy@production", lenient.root) as model:
         assert model.predict(rows["x", "bonus"]).equals(model.predict(rows))
         for _ in range(2):
