@@ -33,13 +33,15 @@ def confirmation(survey: Survey, fault: Fault, reason: str) -> tuple[IncidentSta
 
 def _to_confirm(survey: Survey, fault: Fault, reason: str) -> IncidentState | None:
     incidents = [state for state in survey.incidents.values() if _involves(survey, state, fault)]
-    meant = [state for state in incidents if state.waiting]
+    meant = [state for state in incidents if survey.is_open(state)]
     meant = meant or [state for state in incidents if survey.is_unfinished(state)]
     meant = [state for state in meant if _is_about(survey, state, fault)][-1:] or meant
-    if len(meant) > 1:
-        commands = [f"{state.incident.command(survey.store)} --corrected" for state in meant]
+    commands = dict.fromkeys(
+        f"{state.incident.command(survey.store)} --corrected" for state in meant
+    )
+    if len(commands) > 1:
         raise DataError(
-            f"{fault.source} has {len(meant)} recalls that are not finished. Say which is "
+            f"{fault.source} has {len(commands)} recalls that are not finished. Say which is "
             "corrected:\n" + "\n".join(commands)
         )
     meant = meant or [state for state in incidents if _was_confirmed_with(state, reason)]
@@ -70,11 +72,12 @@ def _was_confirmed_with(state: IncidentState, reason: str) -> bool:
 
 
 def same_recall(survey: Survey, fault: Fault, reason: str) -> IncidentState | None:
-    """Return the newest incident of this very fault that is open, or has this reason."""
-    for state in reversed(survey.incidents.values()):
-        if (state.waiting or state.incident.reason == reason) and _is_about(survey, state, fault):
-            return state
-    return None
+    """Return an incident of this very fault that is open, or else the newest with this reason."""
+    newest_first = reversed(survey.incidents.values())
+    same = [state for state in newest_first if _is_about(survey, state, fault)]
+    with_reason = [state for state in same if state.incident.reason == reason]
+    still_open = [state for state in (*with_reason, *same) if survey.is_open(state)]
+    return next(iter(still_open or with_reason), None)
 
 
 def _is_about(survey: Survey, state: IncidentState, fault: Fault) -> bool:
@@ -88,7 +91,7 @@ def _is_about(survey: Survey, state: IncidentState, fault: Fault) -> bool:
 
 def starts_anew(survey: Survey, state: IncidentState, *, corrected: bool) -> bool:
     """Tell whether giving an incident's recall again reports a fault that it does not cover."""
-    is_under_way = survey.is_unfinished(state) if corrected else bool(state.waiting)
+    is_under_way = survey.is_unfinished(state) if corrected else survey.is_open(state)
     if is_under_way:
         return False
     for case in state.cases:

@@ -36,7 +36,7 @@ def new_incident(
             fault.scope.as_json(),
             where and where.sha256,
             authorship["reason"],
-            earlier and earlier.incident.id,
+            len(survey.incidents),
         ),
         source=fault.source,
         scope=fault.scope,

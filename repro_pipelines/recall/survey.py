@@ -9,6 +9,7 @@ from repro_pipelines.recall.reads import Reads
 from repro_pipelines.registry import lineage
 from repro_pipelines.registry.incidents import Case, IncidentState, read_incidents
 from repro_pipelines.registry.recalled import Recalled
+from repro_pipelines.store import index
 from repro_pipelines.trust.ledger import Ledger
 
 
@@ -38,9 +39,13 @@ class Survey:
         source = self.present.declared_as(case.name, case.source.last_seen)
         return source.upstream if source and source.upstream else case.name
 
+    def is_open(self, state: IncidentState) -> bool:
+        """Tell whether an incident waits for a correction, or a run has seen one undone."""
+        return bool(state.waiting) or state.is_undone(index.relapses(self.store))
+
     def is_unfinished(self, state: IncidentState) -> bool:
         """Tell whether an incident is open, or bars a pipeline's newest rows or production."""
-        if state.waiting:
+        if self.is_open(state):
             return True
         recalled = Recalled(self.ledger)
         id = state.incident.id

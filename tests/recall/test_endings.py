@@ -175,6 +175,21 @@ def test_a_finished_recall_that_is_typed_again_covers_all_since_its_correction(b
     assert not plan.state.covers(corrected.sources[0])
 
 
+def test_one_command_ends_both_the_first_and_the_second_recall_of_a_fault(broken):
+    broken.write_source(rows(broken))
+    first = recall(broken, FROM_1, corrected=True)
+    assert may_train(broken)
+    broken.write_source(rows(broken, range(101)))
+    assert recall(broken, FROM_1, corrected=True).incident.id != first.incident.id
+
+    table(broken).restore(1)
+    assert not may_train(broken)
+    broken.write_source(rows(broken, range(102)))
+    for _ in range(2):
+        assert not recall(broken, FROM_1, corrected=True).is_new
+    assert may_train(broken)
+
+
 @pytest.mark.parametrize("is_fixed_since", [False, True])
 @pytest.mark.parametrize("fault", [BY_CONDITION, FROM_1], ids=["where", "from"])
 def test_giving_a_recall_again_takes_back_a_premature_correction(broken, fault, is_fixed_since):

@@ -6,6 +6,8 @@ which no right row has. A recall is truthful: it names that value, or the first 
 
 import itertools
 import os
+import re
+import shlex
 import shutil
 import sys
 from dataclasses import dataclass, field
@@ -276,11 +278,11 @@ class Team(RuleBasedStateMachine):
         assert reached <= {entry["model"] for entry in listed}
 
         fault.arguments = (*scope, "--reason", f"Fault {fault.value}", "--yes")
-        fault.incident = self.continue_recall(fault)["incident"]
+        self.continue_recall(fault)
 
     def continue_recall(self, fault, *more):
         answer = self.project.repro("recall", self.source, *fault.arguments, *more)
-        assert answer.get("incident") and fault.incident in (None, answer["incident"]), answer
+        fault.incident = answer["incident"]
         self.note_new_models()
         return answer
 
@@ -305,12 +307,12 @@ class Team(RuleBasedStateMachine):
             word = () if fault.has_condition else ("--corrected",)
             assert self.continue_recall(fault, *word)["waiting_for"] == []
 
-        # Where later rows equal wrong ones, a person's word is needed, and is enough.
+        # Each refusal names the command that lifts it.
         answer = self.run("toy")
-        if "--corrected" in answer.get("error", ""):
-            for fault in self.recalled:
-                self.continue_recall(fault, "--corrected")
-            answer = self.run("toy")
+        for _ in range(4):
+            if advice := re.search(r"`repro (recall .*?)`", answer.get("error", "")):
+                self.project.repro(*shlex.split(advice[1]), "--corrected", "--yes")
+                answer = self.run("toy")
         assert answer.code == 0, answer
         self.api.load_model(answer["model"]).close()
 
