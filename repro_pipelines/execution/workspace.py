@@ -138,7 +138,7 @@ class TrainingWorkspace:
         with self._run_worker("score", evaluated, sets, model) as output:
             predictions = {label: _read_predictions(output / f"{label}.parquet") for label in sets}
             metrics = outputs.read_metrics(output) if evaluated else {}
-            files = [sha256_of_file(output / f"{label}.parquet") for label in sets]
+            files = {label: sha256_of_file(output / f"{label}.parquet") for label in sets}
             return Scores(metrics, predictions, digest_of(files))
 
     def evaluate(

@@ -70,6 +70,11 @@ def python(tmp_path):
     return run
 
 
+def test_predictions_that_are_the_builders_are_not_made_again(trained, monkeypatch):
+    monkeypatch.setattr(clock, "predictions_that_move", lambda *_: pytest.fail("They were."))
+    assert trained.repro("replay", "toy@production")["match"] == "identical"
+
+
 @pytest.mark.slow
 def test_predictions_that_depend_on_the_date_fail_though_the_metrics_do_not(project):
     project.declare(
